@@ -26,7 +26,7 @@ set_property(SOURCE harness/support/torch_build.cpp PROPERTY COMPILE_DEFINITIONS
              RANKCHECK_TORCH_VERSION="${TORCH_VERSION}" RANKCHECK_TORCH_CUDA="${TORCH_CUDA}"
              RANKCHECK_TORCH_PACKAGE="${INSTALLED_TORCH}")
 
-glob_sources(sources harness/cli EXCEPT harness/cli/main.cpp)
+glob_sources(sources harness/cli harness/watch harness/bisect EXCEPT harness/cli/main.cpp)
 add_library(rankcheck_commands STATIC ${sources})
 compile_without_torch(rankcheck_commands)
 target_link_libraries(rankcheck_commands PUBLIC rankcheck_core CLI11::CLI11)

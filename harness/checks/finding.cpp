@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "harness/checks/watch_kinds.h"
+
 namespace rankcheck {
 namespace {
 
@@ -76,8 +78,10 @@ std::span<const Kind> all_kinds() { return kKinds; }
 
 std::vector<std::string_view> kinds_of(Check check) {
   std::vector<std::string_view> names;
-  for (const Kind& kind : kKinds) {
-    if (kind.check == check) names.push_back(kind.name);
+  for (const std::span<const Kind> kinds : {all_kinds(), std::span<const Kind>(kWatchKinds)}) {
+    for (const Kind& kind : kinds) {
+      if (kind.check == check) names.push_back(kind.name);
+    }
   }
   return names;
 }

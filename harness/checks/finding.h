@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "harness/checks/exhibits.h"
 #include "harness/support/json.h"
 
 namespace rankcheck {
@@ -40,10 +41,10 @@ struct Kind {
   std::string_view meaning;
 };
 
-/// Every kind, grouped by check.
+/// Every kind that `run` reports, grouped by check.
 std::span<const Kind> all_kinds();
 
-/// The names of one check's kinds.
+/// The names of one check's kinds, with those that only `watch` reports.
 std::vector<std::string_view> kinds_of(Check check);
 
 struct Finding {
@@ -59,10 +60,11 @@ struct Finding {
   std::optional<double> expected = {};
   std::optional<double> observed = {};
   std::optional<double> tolerance = {};
+  std::optional<std::string> source = {};  ///< Under `watch`, the user's "file:line".
 };
 
 RANKCHECK_JSON_FIELDS(Finding, check, kind, rank, step, tensor, message, detail, likely, expected,
-                      observed, tolerance)
+                      observed, tolerance, source)
 
 /// What the checks made of one case.
 struct Judgement {
@@ -70,8 +72,9 @@ struct Judgement {
   std::vector<Check> judged;  ///< The checks that applied and had evidence.
   /// Why a check that applied could not judge. With any of these, a case cannot pass.
   std::vector<std::string> gaps;
+  Exhibits exhibits = {};
 };
 
-RANKCHECK_JSON_FIELDS(Judgement, findings, judged, gaps)
+RANKCHECK_JSON_FIELDS(Judgement, findings, judged, gaps, exhibits)
 
 }  // namespace rankcheck
