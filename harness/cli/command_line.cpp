@@ -5,15 +5,15 @@
 
 #include <CLI/CLI.hpp>
 #include <iostream>
-#include <limits>
 
-#include "harness/catalog/limits.h"
 #include "harness/cli/commands.h"
+#include "harness/cli/config.h"
+#include "harness/cli/options.h"
 
 namespace rankcheck {
 namespace {
 
-constexpr int kMaxJobs = 1024;
+using Form = Argument::Form;
 
 constexpr const char* kAbout =
     "Is a trainer still correct on several ranks? If not, where did it go wrong?";
@@ -22,190 +22,213 @@ constexpr const char* kExamples = R"(Examples:
   rankcheck reproduce
   rankcheck run scaled-loss --ranks 2,4 --backend virtual
   rankcheck run --trainer ./my-trainer
+  rankcheck watch --ranks 2 -- python train.py
 
 `rankcheck COMMAND --help` lists a command's options.)";
 
-constexpr const char* kExitCodes = R"(Exit status:
-  0      something was judged, and nothing failed
-  1      a case failed
-  2      bad arguments or a bad file
-  125    no failure, but no full verdict
-  128+N  interrupted by signal N)";
+class ListCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.summary = "List the catalog's scenarios";
+    arguments.flag("--json", "Print an array of name, family, summary, source and faults", json_);
+  }
+  int run(const Invocation&) override {
+    return exit_status([&] { return list_command(json_); });
+  }
 
-using ReadValue = std::function<void(const std::string&)>;
+ private:
+  bool json_ = false;
+};
 
-ReadValue naming_option(const std::string& option, const ReadValue& read) {
-  return [=](const std::string& text) {
-    try {
-      if (text.empty()) throw UsageError("the value is empty");
-      read(text);
-    } catch (const UsageError& error) {
-      throw UsageError(fmt::format("{}: {}", option, error.what()));
-    }
+class ExplainCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.summary = "Tell a scenario's story, its faults, and what catches them";
+    arguments.positional("SCENARIO", "A scenario, a family or a .toml file", scenario_);
+  }
+  int run(const Invocation&) override {
+    return exit_status([&] { return explain_command(scenario_); });
+  }
+
+ private:
+  std::string scenario_;
+};
+
+/// In the order of the help.
+std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands() {
+  return {
+      {"list", std::make_unique<ListCommand>()},
+      {"explain", std::make_unique<ExplainCommand>()},
+      {"run", make_run_command()},
+      {"reproduce", make_reproduce_command()},
+      {"watch", make_watch_command()},
+      {"bisect", make_bisect_command()},
+      {"report", make_report_command()},
   };
 }
 
-void add_value(CLI::App& command, const std::string& option, const std::string& placeholder,
-               const std::string& help, const ReadValue& read) {
-  command.add_option_function<std::string>(option, naming_option(option, read), help)
-      ->option_text(placeholder);
-}
-
-/// An option that takes values with commas between them, and that may be repeated.
-void add_axis(CLI::App& command, const std::string& option, const std::string& help,
-              const ReadValue& read_item) {
-  const ReadValue read_list = naming_option(option, [=](const std::string& list) {
-    for (const std::string& item : split_list(list)) read_item(item);
-  });
-  const auto read_all = [=](const CLI::results_t& lists) {
-    std::ranges::for_each(lists, read_list);
-    return true;
-  };
-  command.add_option(option, read_all, help)
-      ->take_all()
-      ->option_text("LIST")
-      ->group("Matrix (each option replaces that axis of the scenarios)");
-}
-
-template <NamedEnum Enum>
-void add_axis(CLI::App& command, const std::string& option, std::set<Enum>& values,
-              std::string_view remark = "") {
-  add_axis(command, option, fmt::format("Of {}{}", fmt::join(Names<Enum>::names, ", "), remark),
-           [&values](const std::string& item) { values.insert(parse_name<Enum>(item)); });
-}
-
-void add_shared_options(CLI::App& command, SharedOptions& options) {
-  command
-      .add_option("SCENARIO", options.scenarios,
-                  "A scenario, a family or a .toml file (default: the whole catalog)")
-      ->option_text("...");
-
-  Matrix& axes = options.axes;
-  add_axis(command, "--ranks", "Numbers of ranks (of devices, under dp), such as 1,2,4",
-           [&](const auto& item) {
-             axes.ranks.insert(static_cast<int>(parse_integer(item, 1, kMaxRanks)));
-           });
-  add_axis(command, "--backend", axes.backends, " (default: all that this machine has)");
-  add_axis(command, "--strategy", axes.strategies);
-  add_axis(command, "--precision", axes.precisions);
-  add_axis(command, "--variant", "Only these variants of the job; `explain` lists them",
-           [&](const auto& item) { axes.variants.push_back(item); });
-
-  add_value(command, "--seed", "N", "Seeds the weights, the data and its order (default: 0)",
-            [&](const auto& text) {
-              options.seed = parse_integer(text, 0, std::numeric_limits<std::int64_t>::max());
-            });
-  add_value(
-      command, "--jobs", "N", "Cases to run at once (default: the usable cores)",
-      [&](const auto& text) { options.jobs = static_cast<int>(parse_integer(text, 1, kMaxJobs)); });
-  add_value(command, "--timeout", "SECONDS",
-            fmt::format("For each launch of a case (default: {})", options.timeout.count()),
-            [&](const auto& text) { options.timeout = parse_timeout(text); });
-  add_value(
-      command, "--out", "DIR",
-      fmt::format("Gets results.json, junit.xml and logs (default: {})", options.out.string()),
-      [&](const auto& text) { options.out = text; });
-  command.add_flag("--share-gpus", options.share_gpus,
-                   "Let ranks share real GPUs where there are too few");
-}
-
-/// CLI11's own message for a word that it does not know lists no choices.
-[[noreturn]] void refuse_arguments(const CLI::App& app, const CLI::ParseError& error) {
-  const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
-  const std::vector<std::string> extra = command.remaining();
-  std::vector<std::string> choices;
-  if (!extra.empty() && extra.front().starts_with('-')) {
-    for (const CLI::Option* option : command.get_options()) {
-      if (option->nonpositional()) choices.push_back(option->get_name());
-    }
-    throw UsageError(
-        unknown_name("option", extra.front().substr(0, extra.front().find('=')), choices));
-  }
-  if (&command != &app) {
-    throw UsageError(
-        fmt::format("{}; see `rankcheck {} --help`", error.what(), command.get_name()));
-  }
-  for (const CLI::App* each : app.get_subcommands({})) choices.push_back(each->get_name());
-  if (!extra.empty()) throw UsageError(unknown_name("command", extra.front(), choices));
-  throw UsageError(
-      fmt::format("name a command: {}; see `rankcheck --help`", fmt::join(choices, ", ")));
-}
-
-/// Prints the help or the version, if the arguments ask for it.
-void parse(CLI::App& app, int argc, const char* const* argv) {
+void read_word(const Argument& argument, const std::string& word) {
   try {
-    app.parse(argc, argv);
-  } catch (const CLI::CallForHelp&) {
-    // Not as CLI11's footer, which it refills, losing the columns.
-    std::cout << app.help();
-    if (app.get_subcommands().empty()) std::cout << '\n' << kExamples << '\n';
-    if (app.got_subcommand("run") || app.got_subcommand("reproduce"))
-      std::cout << '\n' << kExitCodes << '\n';
-  } catch (const CLI::CallForVersion&) {
-    std::cout << app.version() << '\n';
-  } catch (const CLI::ParseError& error) {
-    refuse_arguments(app, error);
+    if (word.empty()) throw UsageError("the value is empty");
+    if (argument.form != Form::list) return argument.read(word);
+    for (const std::string& item : split_list(word)) argument.read(item);
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{}: {}", argument.name, error.what()));
   }
 }
+
+const Argument* rest_of(const Arguments& arguments) {
+  const auto found = std::ranges::find(arguments.all(), Form::rest, &Argument::form);
+  return found == arguments.all().end() ? nullptr : &*found;
+}
+
+/// All the commands, and one reading of a command line.
+class Parser {
+ public:
+  explicit Parser(const std::string& program) {
+    app_.set_version_flag("--version", "rankcheck " RANKCHECK_VERSION);
+    app_.require_subcommand(1);
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    for (auto& [name, command] : all_commands()) {
+      Entry& entry = entries_.emplace(name, Entry{command, Arguments(program)}).first->second;
+      command->declare(entry.arguments);
+      CLI::App& app = *app_.add_subcommand(name, entry.arguments.summary)->group("Commands");
+      for (const Argument& argument : entry.arguments.all()) add(app, argument);
+    }
+  }
+
+  /// Returns the help or the version, if that is what the words ask for.
+  std::optional<std::string> parse(std::vector<std::string> words) {
+    const auto entry = words.empty() ? entries_.end() : entries_.find(words.front());
+    const Argument* rest = entry == entries_.end() ? nullptr : rest_of(entry->second.arguments);
+    if (const auto mark = std::ranges::find(words, "--"); rest != nullptr && mark != words.end()) {
+      invocation_.given[rest->name].assign(mark + 1, words.end());
+      words.erase(mark, words.end());
+    }
+    try {
+      std::ranges::reverse(words);  // As CLI11 takes them.
+      app_.parse(words);
+    } catch (const CLI::CallForHelp&) {
+      return help();
+    } catch (const CLI::CallForVersion&) {
+      return app_.version() + "\n";
+    } catch (const CLI::ParseError& error) {
+      refuse(error, rest);
+    }
+    invocation_.command = app_.get_subcommands().front()->get_name();
+    if (rest != nullptr) {
+      if (invocation_.given[rest->name].empty()) refuse_rest(*rest);
+      std::ranges::for_each(invocation_.given[rest->name], rest->read);
+    }
+    return std::nullopt;
+  }
+
+  void read_config() const {
+    std::map<std::string, const Arguments*> commands;
+    for (const auto& [name, entry] : entries_) commands.emplace(name, &entry.arguments);
+    apply_config(commands, invocation_);
+  }
+
+  [[nodiscard]] const Invocation& invocation() const { return invocation_; }
+  int run() { return entries_.at(invocation_.command).command->run(invocation_); }
+
+ private:
+  struct Entry {
+    std::shared_ptr<Command> command;
+    Arguments arguments;
+  };
+
+  void add(CLI::App& app, const Argument& argument) {
+    const auto read = [this, &argument](const CLI::results_t& words) {
+      invocation_.given[argument.name] = words;
+      for (const std::string& word : words) read_word(argument, word);
+      return true;
+    };
+    if (argument.form == Form::rest) return;
+    if (argument.form == Form::flag) {
+      app.add_flag_callback(
+             argument.name, [read] { read({"true"}); }, argument.help)
+          ->group(argument.heading);
+      return;
+    }
+    CLI::Option* option = app.add_option(argument.name, read, argument.help);
+    option->option_text(argument.placeholder)->required(argument.required);
+    if (option->nonpositional()) option->group(argument.heading);
+    if (argument.form == Form::values || argument.form == Form::list) option->take_all();
+    if (argument.form == Form::positionals) option->expected(1, -1)->allow_extra_args()->take_all();
+  }
+
+  /// The footer is not CLI11's, which it would refill, losing the columns.
+  [[nodiscard]] std::string help() const {
+    std::string text = app_.help();
+    if (app_.get_subcommands().empty()) return fmt::format("{}\n{}\n", text, kExamples);
+    const Arguments& arguments = entries_.at(app_.get_subcommands().front()->get_name()).arguments;
+    if (const Argument* rest = rest_of(arguments)) {
+      constexpr std::string_view kUsageEnd = "[OPTIONS]";
+      if (const std::size_t at = text.find(kUsageEnd); at != std::string::npos) {
+        text.insert(at + kUsageEnd.size(), fmt::format(" -- {}...", rest->name));
+      }
+      text += fmt::format("\n{}: {}\n", rest->name, rest->help);
+    }
+    return arguments.footer.empty() ? text : fmt::format("{}\n{}\n", text, arguments.footer);
+  }
+
+  [[noreturn]] void refuse_rest(const Argument& rest) const {
+    throw UsageError(fmt::format("{0} is required, after '--': rankcheck {1} [OPTIONS] -- {0}...",
+                                 rest.name, app_.get_subcommands().front()->get_name()));
+  }
+
+  /// CLI11's own message for a word that it does not know lists no choices.
+  [[noreturn]] void refuse(const CLI::ParseError& error, const Argument* rest) const {
+    const CLI::App& command = app_.get_subcommands().empty() ? app_ : *app_.get_subcommands()[0];
+    const std::vector<std::string> extra = command.remaining();
+    std::vector<std::string> choices;
+    if (!extra.empty() && extra.front().starts_with('-')) {
+      for (const CLI::Option* option : command.get_options()) {
+        if (option->nonpositional()) choices.push_back(option->get_name());
+      }
+      throw UsageError(
+          unknown_name("option", extra.front().substr(0, extra.front().find('=')), choices));
+    }
+    if (!extra.empty() && rest != nullptr && !invocation_.given.contains(rest->name)) {
+      refuse_rest(*rest);
+    }
+    if (&command != &app_) {
+      throw UsageError(
+          fmt::format("{}; see `rankcheck {} --help`", error.what(), command.get_name()));
+    }
+    for (const CLI::App* each : app_.get_subcommands({})) choices.push_back(each->get_name());
+    if (!extra.empty()) throw UsageError(unknown_name("command", extra.front(), choices));
+    throw UsageError(
+        fmt::format("name a command: {}; see `rankcheck --help`", fmt::join(choices, ", ")));
+  }
+
+  std::map<std::string, Entry> entries_;
+  Invocation invocation_;
+  CLI::App app_{kAbout, "rankcheck"};
+};
 
 }  // namespace
 
 int run_command_line(int argc, const char* const* argv) {
-  CLI::App app(kAbout, "rankcheck");
-  app.set_version_flag("--version", "rankcheck " RANKCHECK_VERSION);
-  app.require_subcommand(1);
-  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
-
-  std::function<int()> chosen;
-  const auto add_command = [&](const char* name, const char* help,
-                               const std::function<int()>& action) {
-    CLI::App* command = app.add_subcommand(name, help)->group("Commands");
-    command->callback([&chosen, action] { chosen = action; });
-    return command;
-  };
-
-  bool as_json = false;
-  add_command("list", "List the catalog's scenarios", [&] {
-    return exit_status([&] { return list_command(as_json); });
-  })->add_flag("--json", as_json, "Print an array of name, family, summary, source and faults");
-
-  std::string scenario;
-  add_command("explain", "Tell a scenario's story, its faults, and what catches them",
-              [&] { return exit_status([&] { return explain_command(scenario); }); })
-      ->add_option("SCENARIO", scenario, "A scenario, a family or a .toml file")
-      ->option_text(" ")
-      ->required();
-
-  SharedOptions shared;
-  shared.program = argv[0];
-  RunOptions options;
-  CLI::App* run = add_command("run", "Run scenarios on a trainer, and check what it does",
-                              [&] { return run_command(shared, options); });
-  add_value(*run, "--trainer", "TRAINER", trainer_help(),
-            [&](const auto& text) { options.trainer = text; });
-  add_value(*run, "--python", "PATH",
-            "Runs a Python trainer (default: the interpreter that rankcheck was built with)",
-            [&](const auto& text) { options.python = text; });
-  add_value(*run, "--fault", "NAME", "Put this fault in, and run the scenarios that list it",
-            [&](const auto& text) { options.fault = text; });
-  add_value(*run, "--known", "FILE",
-            "Accept the findings that this .toml file lists, or a built-in trainer's by its name",
-            [&](const auto& text) { options.known = text; });
-  add_value(*run, "--write-known", "FILE", "Start such a file from this run's new findings",
-            [&](const auto& text) { shared.write_known = text; });
-  run->add_flag("--list", options.list, "Run nothing; print each case's id, a tab and its command");
-  add_shared_options(*run, shared);
-
-  CLI::App* reproduce =
-      add_command("reproduce", "Prove that each fault is caught, and that the sound trainer passes",
-                  [&] { return reproduce_command(shared); });
-  add_shared_options(*reproduce, shared);
-
+  Parser parser(argv[0]);
+  std::optional<std::string> answer;
   const int status = exit_status([&] {
-    parse(app, argc, argv);
+    answer = parser.parse({argv + 1, argv + argc});
+    if (answer) {
+      std::cout << *answer;
+    } else {
+      parser.read_config();
+    }
     return Conclusion::passed;
   });
-  return chosen ? chosen() : status;
+  return status != 0 || answer ? status : parser.run();
+}
+
+Invocation check_arguments(const std::vector<std::string>& words) {
+  Parser parser("rankcheck");
+  if (parser.parse(words)) throw UsageError("--help and --version run nothing");
+  return parser.invocation();
 }
 
 }  // namespace rankcheck

@@ -1,28 +1,21 @@
-// The commands, once their arguments are read. Each has a source file of its name.
+// The commands. Each has a source file of its name, and a line in command_line.cpp's table.
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
 
+#include "harness/cli/arguments.h"
 #include "harness/cli/exit_status.h"
-#include "harness/cli/options.h"
-#include "harness/cli/trainers.h"
 
 namespace rankcheck {
-
-struct RunOptions {
-  std::string trainer = kReferenceTrainer;
-  std::optional<std::string> python;
-  std::optional<std::string> fault;
-  std::optional<std::string> known;
-  bool list = false;
-};
 
 Conclusion list_command(bool as_json);
 Conclusion explain_command(const std::string& scenario);
 
-// These return the exit status, which under a launcher may be another rank's.
-int run_command(const SharedOptions& shared, const RunOptions& options);
-int reproduce_command(const SharedOptions& shared);
+std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_reproduce_command();
+std::unique_ptr<Command> make_watch_command();
+std::unique_ptr<Command> make_bisect_command();
+std::unique_ptr<Command> make_report_command();
 
 }  // namespace rankcheck

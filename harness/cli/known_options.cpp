@@ -32,7 +32,7 @@ std::set<std::string> built_in_names() {
 /// failure: such an entry accepts nothing.
 void warn_of_unknown_scenarios(const std::vector<KnownDeviation>& entries,
                                const std::vector<Scenario>& scenarios) {
-  std::set<std::string_view> names;
+  std::set<std::string_view> names = {kWatchScenario};
   for (const Scenario& scenario : scenarios) names.insert(scenario.name);
   std::set<std::string_view> unknown;
   for (const KnownDeviation& entry : entries) {
@@ -44,15 +44,21 @@ void warn_of_unknown_scenarios(const std::vector<KnownDeviation>& entries,
 
 }  // namespace
 
-KnownChoice choose_known(const std::string& name, const std::vector<Scenario>& selected) {
+fs::path find_known_file(const std::string& name) {
   const std::set<std::string> built_in = built_in_names();
-  const bool is_built_in = built_in.contains(name);
-  const bool looks_like_file = name.ends_with(".toml") || name.find('/') != std::string::npos;
-  if (std::error_code error; !is_built_in && !looks_like_file && !fs::exists(name, error)) {
-    throw UsageError(fmt::format("--known: {}, or the path of a .toml file",
-                                 unknown_name("name", name, built_in)));
+  if (built_in.contains(name)) return built_in_folder() / (name + ".toml");
+  std::error_code error;
+  if (fs::exists(fs::status(name, error))) return name;
+  if (name.ends_with(".toml") || name.find('/') != std::string::npos) {
+    throw UsageError(fmt::format("--known: cannot read {}: {}", name, error.message()));
   }
-  const fs::path file = is_built_in ? built_in_folder() / (name + ".toml") : fs::path(name);
+  throw UsageError(fmt::format("--known: {}, or the path of a .toml file",
+                               unknown_name("name", name, built_in)));
+}
+
+KnownChoice choose_known(const std::string& name, const std::vector<Scenario>& selected) {
+  const fs::path file = find_known_file(name);
+  const bool is_built_in = file != name;
 
   // The selected ones come first, since a user's file may have a name that the catalog has too.
   std::vector<Scenario> scenarios = selected;

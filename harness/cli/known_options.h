@@ -16,8 +16,10 @@ struct KnownChoice {
   std::vector<std::string> options;
 };
 
-/// `name` is a file, or a built-in trainer that comes with one. Throws UsageError. Warns of an
-/// entry whose scenario is neither in the catalog nor `selected`.
+/// `name` is a file, or a built-in trainer that comes with one. Throws UsageError if it is neither.
+fs::path find_known_file(const std::string& name);
+
+/// Reads that file. Warns of an entry whose scenario is neither in the catalog nor `selected`.
 KnownChoice choose_known(const std::string& name, const std::vector<Scenario>& selected);
 
 /// Throws UsageError if `file` exists or cannot be made, which is better known before the run.

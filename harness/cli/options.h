@@ -12,6 +12,7 @@
 
 #include "harness/catalog/choices.h"
 #include "harness/catalog/matrix.h"
+#include "harness/cli/arguments.h"
 #include "harness/cli/known_options.h"
 #include "harness/launch/site.h"
 #include "harness/support/errors.h"
@@ -30,11 +31,41 @@ struct SharedOptions {
   std::chrono::duration<double> timeout = kDefaultTimeout;
   fs::path out = "rankcheck-results";
   bool share_gpus = false;
+  bool no_config = false;
+  int repeat = 1;
+  std::optional<Shard> shard;
+  std::optional<std::string> known_name;  ///< As given, until `read_known_option` reads it.
   KnownChoice known;
   std::optional<fs::path> write_known;
+  std::vector<fs::path> baselines;
+
+  /// The ids of the matrix's cases that --shard or --failed leaves out, and a baseline cannot miss.
+  std::set<std::string> deselected;
+  std::chrono::duration<double> default_timeout = kDefaultTimeout;  ///< This command's.
+  std::string config_note;            ///< What rankcheck.toml gave, in a line.
   std::shared_ptr<Site> site;         ///< A launcher's ranks, if one started the command.
   std::string program = "rankcheck";  ///< As the user started it.
 };
+
+// The options come in groups. The help gives the values that `options` has by then as the defaults.
+
+/// --ranks and --backend.
+void declare_rank_options(Arguments& arguments, SharedOptions& options);
+
+/// SCENARIO, the matrix's other axes, --seed, --share-gpus and --shard.
+void declare_scenario_options(Arguments& arguments, SharedOptions& options);
+
+void declare_jobs_option(Arguments& arguments, SharedOptions& options);
+
+/// --timeout, --repeat, --out and --no-config, which every command that calls `run_flow` takes. It
+/// lets rankcheck.toml have a table for the command, and ends the help with the exit codes.
+void declare_flow_options(Arguments& arguments, SharedOptions& options);
+
+/// --known, --write-known and --baseline.
+void declare_gate_options(Arguments& arguments, SharedOptions& options);
+
+/// Fills `options.known`, unless that is done. Throws UsageError.
+void read_known_option(SharedOptions& options, const std::vector<Scenario>& selected);
 
 // These throw a UsageError that says what would be right. The caller adds the option's name.
 
@@ -45,6 +76,9 @@ std::vector<std::string> split_list(std::string_view text);
 std::int64_t parse_integer(std::string_view text, std::int64_t lowest, std::int64_t highest);
 
 std::chrono::duration<double> parse_timeout(std::string_view text);
+
+/// "I/N"
+Shard parse_shard(std::string_view text);
 
 template <NamedEnum Enum>
 Enum parse_name(std::string_view text) {

@@ -142,35 +142,14 @@ Plan make_plan(const std::vector<Case>& cases, const SharedOptions& options, int
     }
 
     CaseResult result = start_result(one, greeting, options);
-    if (result.verdict != Verdict::skip) server.cases.push_back(plan.cases.size());
+    if (result.verdict != Verdict::skip && !options.deselected.contains(result.id)) {
+      server.cases.push_back(plan.cases.size());
+    }
     plan.cases.push_back(&one);
     plan.results.push_back(std::move(result));
   }
   plan.batches = make_batches(servers, plan, options.jobs, cores);
   return plan;
-}
-
-std::vector<std::string> find_shortfalls(const Results& results, const SharedOptions& options) {
-  std::vector<std::string> shortfalls;
-  const auto require = [&](const std::string& what, const auto& is_meant) {
-    const CaseResult* skipped = nullptr;
-    for (const CaseResult& result : results.cases) {
-      if (!is_meant(result)) continue;
-      if (result.verdict != Verdict::skip) return;
-      if (skipped == nullptr) skipped = &result;
-    }
-    shortfalls.push_back(skipped == nullptr ? what : what + ": " + skipped->reason.value_or(""));
-  };
-  for (const Backend backend : options.axes.backends) {
-    require(fmt::format("no case ran on {}", name_of(backend)),
-            [=](const CaseResult& result) { return result.backend == backend; });
-  }
-  for (const int ranks : options.axes.ranks) {
-    require("no case ran at " + count_of(ranks, "rank"),
-            [=](const CaseResult& result) { return result.ranks == ranks; });
-  }
-  if (shortfalls.empty()) require("no case ran", [](const CaseResult&) { return true; });
-  return shortfalls;
 }
 
 }  // namespace rankcheck

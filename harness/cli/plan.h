@@ -26,8 +26,8 @@ struct Plan {
   std::vector<const Case*> cases;
   /// One for each case. That of a skipped case is final; the others await their verdict.
   std::vector<CaseResult> results;
-  /// All that are not skipped: those on the host, then those on real GPUs, which may allow fewer
-  /// jobs. None is empty.
+  /// All that are neither skipped nor deselected: those on the host, then those on real GPUs, which
+  /// may allow fewer jobs. None is empty.
   std::vector<Batch> batches;
 };
 
@@ -36,8 +36,5 @@ using Greet = std::function<Greeting(const TrainerCommand&, Backend)>;
 /// Greets each trainer once for each backend. Throws UsageError if one lacks a case's fault.
 Plan make_plan(const std::vector<Case>& cases, const SharedOptions& options, int cores,
                const Greet& greet);
-
-/// What the options asked for by name and no case of `results` ran with; or that none ran at all.
-std::vector<std::string> find_shortfalls(const Results& results, const SharedOptions& options);
 
 }  // namespace rankcheck

@@ -34,14 +34,29 @@ Conclusion reproduce_cases(const SharedOptions& shared) {
   return execute("reproduce", cases, shared);
 }
 
+class ReproduceCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.summary = "Prove that each fault is caught, and that the sound trainer passes";
+    declare_scenario_options(arguments, options_);
+    declare_jobs_option(arguments, options_);
+    declare_flow_options(arguments, options_);
+  }
+
+  int run(const Invocation&) override {
+    const auto trainers = [] {
+      return std::vector{choose_trainer(kReferenceTrainer, /*with_faults=*/false).command,
+                         choose_trainer(kReferenceTrainer, /*with_faults=*/true).command};
+    };
+    return run_across_ranks(options_, trainers, reproduce_cases);
+  }
+
+ private:
+  SharedOptions options_;
+};
+
 }  // namespace
 
-int reproduce_command(const SharedOptions& shared) {
-  const auto trainers = [] {
-    return std::vector{choose_trainer(kReferenceTrainer, /*with_faults=*/false).command,
-                       choose_trainer(kReferenceTrainer, /*with_faults=*/true).command};
-  };
-  return run_across_ranks(shared, trainers, reproduce_cases);
-}
+std::unique_ptr<Command> make_reproduce_command() { return std::make_unique<ReproduceCommand>(); }
 
 }  // namespace rankcheck

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "harness/cli/config.h"
 #include "harness/results/text.h"
 
 namespace rankcheck {
@@ -21,23 +22,38 @@ std::vector<std::string> words_for(const char* command, const Case& one,
   add("--ranks", one.point.ranks);
   add("--precision", name_of(one.point.precision));
   if (options.seed != 0) add("--seed", options.seed);
-  if (options.timeout != SharedOptions::kDefaultTimeout) add("--timeout", options.timeout.count());
   if (options.share_gpus) words.emplace_back("--share-gpus");
   return words;
 }
 
+std::string finish(std::vector<std::string> words, const SharedOptions& options) {
+  for (std::string& word : flow_options_again(options)) words.push_back(std::move(word));
+  return shell_command(words);
+}
+
 }  // namespace
+
+std::vector<std::string> flow_options_again(const SharedOptions& options) {
+  std::vector<std::string> words;
+  if (options.timeout != options.default_timeout) {
+    words.insert(words.end(), {"--timeout", fmt::to_string(options.timeout.count())});
+  }
+  if (options.repeat > 1) words.insert(words.end(), {"--repeat", fmt::to_string(options.repeat)});
+  words.insert(words.end(), options.known.options.begin(), options.known.options.end());
+  static const bool has_config = find_config().has_value();
+  if (has_config) words.emplace_back(kNoConfig);
+  return words;
+}
 
 std::string run_alone(const Case& one, const SharedOptions& options) {
   std::vector<std::string> words = words_for("run", one, options);
   words.insert(words.end(), one.trainer.options.begin(), one.trainer.options.end());
   if (one.fault) words.insert(words.end(), {"--fault", *one.fault});
-  words.insert(words.end(), options.known.options.begin(), options.known.options.end());
-  return shell_command(words);
+  return finish(std::move(words), options);
 }
 
 std::string reproduce_point(const Case& one, const SharedOptions& options) {
-  return shell_command(words_for("reproduce", one, options));
+  return finish(words_for("reproduce", one, options), options);
 }
 
 }  // namespace rankcheck

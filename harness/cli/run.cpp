@@ -12,6 +12,13 @@
 namespace rankcheck {
 namespace {
 
+struct RunOptions {
+  std::string trainer = kReferenceTrainer;
+  std::optional<std::string> python;
+  std::optional<std::string> fault;
+  bool list = false;
+};
+
 void keep_those_with_fault(std::vector<Scenario>& scenarios, const std::string& name) {
   std::set<std::string_view> listed;
   for (const Scenario& scenario : scenarios) {
@@ -36,8 +43,7 @@ Conclusion list_cases(const std::vector<Case>& cases, const SharedOptions& share
 Conclusion run_cases(SharedOptions shared, const RunOptions& options) {
   std::vector<Scenario> scenarios = select_scenarios(shared.scenarios, catalog_folder());
   if (options.fault) keep_those_with_fault(scenarios, *options.fault);
-  if (options.known) shared.known = choose_known(*options.known, scenarios);
-  if (shared.write_known) check_new_known_file(*shared.write_known);
+  read_known_option(shared, scenarios);
 
   const TrainerChoice trainer =
       choose_trainer(options.trainer, options.fault.has_value(), options.python);
@@ -46,16 +52,49 @@ Conclusion run_cases(SharedOptions shared, const RunOptions& options) {
   return options.list ? list_cases(cases, shared) : execute("run", cases, shared);
 }
 
+class RunCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    using InConfig = Argument::InConfig;
+    arguments.summary = "Run scenarios on a trainer, and check what it does";
+    Argument& trainer = arguments.value("--trainer", "TRAINER", trainer_help(),
+                                        [&](const std::string& text) { options_.trainer = text; });
+    trainer.verify = [](const std::string& name) { choose_trainer(name, /*with_faults=*/false); };
+    Argument& python = arguments.value(
+        "--python", "PATH",
+        "Runs a Python trainer (default: the interpreter that rankcheck was built with)",
+        [&](const std::string& text) { options_.python = text; });
+    trainer.in_config = python.in_config = InConfig::name_or_path;
+    Argument& fault =
+        arguments.value("--fault", "NAME", "Put this fault in, and run the scenarios that list it",
+                        [&](const std::string& text) { options_.fault = text; });
+    Argument& list = arguments.flag(
+        "--list", "Run nothing; print each case's id, a tab and its command", options_.list);
+    fault.in_config = list.in_config = InConfig::refused;
+    declare_scenario_options(arguments, shared_);
+    declare_jobs_option(arguments, shared_);
+    declare_flow_options(arguments, shared_);
+    declare_gate_options(arguments, shared_);
+  }
+
+  int run(const Invocation&) override {
+    if (options_.list) return exit_status([&] { return run_cases(shared_, options_); });
+    const auto trainers = [&] {
+      return std::vector{
+          choose_trainer(options_.trainer, options_.fault.has_value(), options_.python).command};
+    };
+    return run_across_ranks(shared_, trainers, [&](const SharedOptions& fitted) {
+      return run_cases(fitted, options_);
+    });
+  }
+
+ private:
+  SharedOptions shared_;
+  RunOptions options_;
+};
+
 }  // namespace
 
-int run_command(const SharedOptions& shared, const RunOptions& options) {
-  if (options.list) return exit_status([&] { return run_cases(shared, options); });
-  const auto trainers = [&] {
-    return std::vector{
-        choose_trainer(options.trainer, options.fault.has_value(), options.python).command};
-  };
-  return run_across_ranks(shared, trainers,
-                          [&](const SharedOptions& fitted) { return run_cases(fitted, options); });
-}
+std::unique_ptr<Command> make_run_command() { return std::make_unique<RunCommand>(); }
 
 }  // namespace rankcheck

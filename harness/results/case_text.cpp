@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::size_t kMostOfOneKind = 3;
 constexpr std::size_t kMostLines = 24;
+constexpr std::size_t kMostWatchedLines = 1000;  // Room for the deep stacks of 8 ranks.
 constexpr std::size_t kMostLineBytes = 1000;
 constexpr std::size_t kMostRemarkedKinds = 3;
 
@@ -25,7 +26,7 @@ struct MergedFinding {
 
 std::vector<MergedFinding> merge_ranks(const std::vector<Finding>& findings) {
   const auto but_rank = [](const Finding& f) {
-    return std::tie(f.check, f.kind, f.step, f.tensor, f.message, f.detail, f.likely);
+    return std::tie(f.check, f.kind, f.step, f.tensor, f.message, f.detail, f.likely, f.source);
   };
   std::vector<MergedFinding> merged;
   for (const Finding& finding : findings) {
@@ -54,10 +55,10 @@ std::string first_line(std::string_view text) {
 }
 
 /// A trainer's error can be of any length. results.json has it whole.
-std::string abridged(std::string_view text) {
+std::string abridged(std::string_view text, std::size_t most_lines = kMostLines) {
   std::vector<std::string> lines = split_lines(text);
-  if (const std::size_t count = lines.size(); count > kMostLines) {
-    lines.resize(kMostLines - 1);
+  if (const std::size_t count = lines.size(); count > most_lines) {
+    lines.resize(most_lines - 1);
     lines.push_back(fmt::format("({} more lines in results.json)", count - lines.size()));
   }
   for (std::string& line : lines) {
@@ -79,20 +80,18 @@ std::string describe_known(const CaseResult& result) {
   return text;
 }
 
-}  // namespace
-
-TableRow case_cells(const CaseResult& result) {
-  return {result.scenario,
-          result.variant.value_or(""),
-          result.trainer,
-          std::string(name_of(result.strategy)),
-          fmt::format("{} x{}{}", name_of(result.backend), result.ranks,
-                      result.shared_gpus ? " (shared GPUs)" : ""),
-          std::string(name_of(result.precision)),
-          result.fault.value_or("")};
+/// Such as "failed 2 of 5 runs". Empty without --repeat, and if all passed.
+std::string describe_rate(const CaseResult& result) {
+  const Repeats repeats = result.repeats.value_or(Repeats());
+  std::vector<std::string> parts;
+  if (repeats.failed > 0) parts.push_back(fmt::format("failed {}", repeats.failed));
+  if (repeats.errors > 0) parts.push_back(fmt::format("in error in {}", repeats.errors));
+  if (repeats.known > 0) parts.push_back(fmt::format("known in {}", repeats.known));
+  if (parts.empty()) return "";
+  return fmt::format("{} of {}", fmt::join(parts, ", "), count_of(repeats.runs, "run"));
 }
 
-std::string case_remark(const CaseResult& result) {
+std::string remark_on_verdict(const CaseResult& result) {
   const bool is_known = result.verdict == Verdict::known;
   if (result.reason && !is_known) return first_line(*result.reason);
   if (result.fault_must == FaultMust::hide) return "hidden, as it must be";
@@ -107,6 +106,24 @@ std::string case_remark(const CaseResult& result) {
     kinds.emplace_back("...");
   }
   return fmt::to_string(fmt::join(kinds, ", "));
+}
+
+}  // namespace
+
+TableRow case_cells(const CaseResult& result) {
+  return {result.scenario,
+          result.variant.value_or(""),
+          result.trainer,
+          std::string(name_of(result.strategy)),
+          fmt::format("{} x{}{}", name_of(result.backend), result.ranks,
+                      result.shared_gpus ? " (shared GPUs)" : ""),
+          std::string(name_of(result.precision)),
+          result.fault.value_or("")};
+}
+
+std::string case_remark(const CaseResult& result) {
+  const std::string rate = describe_rate(result);
+  return remark_on_verdict(result) + (rate.empty() ? "" : fmt::format(" ({})", rate));
 }
 
 std::string case_headline(const CaseResult& result) {
@@ -127,11 +144,13 @@ std::string labelled(std::string_view label, std::string_view text) {
 }
 
 std::string describe_findings(const CaseResult& result) {
-  if (result.verdict == Verdict::known) return describe_known(result);
-  std::string text = labelled("reason", abridged(result.reason.value_or("")));
+  std::string text = labelled("repeats", describe_rate(result));
+  if (result.verdict == Verdict::known) return text + describe_known(result);
+  text += labelled("reason", abridged(result.reason.value_or("")));
   std::vector<std::string> causes;
   std::map<std::string, std::size_t> seen;
   std::size_t left_out = 0;
+  const std::size_t most_lines = result.scenario == kWatchScenario ? kMostWatchedLines : kMostLines;
   const std::vector<Finding> findings = result.new_findings();
   for (const MergedFinding& merged : merge_ranks(findings)) {
     const Finding& finding = *merged.finding;
@@ -139,7 +158,9 @@ std::string describe_findings(const CaseResult& result) {
       left_out += std::max<std::size_t>(1, merged.ranks.size());
       continue;
     }
-    text += labelled(name_of(finding.check), abridged(sentence(merged) + "\n" + finding.detail));
+    const std::string source = finding.source ? fmt::format("at {}\n", *finding.source) : "";
+    text += labelled(name_of(finding.check),
+                     abridged(sentence(merged) + "\n" + source + finding.detail, most_lines));
     add_once(causes, finding.likely);
   }
   if (left_out > 0) {

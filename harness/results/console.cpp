@@ -66,8 +66,13 @@ void Console::show_status(std::string_view text) {
   progress_shown_ = true;
 }
 
-void Console::begin(const Environment& environment, const std::vector<CaseResult>& cases,
-                    int jobs) {
+void Console::say(std::string_view line) {
+  if (!line.empty()) print(fmt::format("{}\n", line));
+  stream_.flush();
+}
+
+void Console::begin(const Environment& environment, const std::vector<CaseResult>& cases, int jobs,
+                    std::string_view how) {
   planned_ = cases.size();
   for (const CaseResult& result : cases) columns_.measure(case_cells(result));
   print(describe_machine(environment));
@@ -75,8 +80,7 @@ void Console::begin(const Environment& environment, const std::vector<CaseResult
     print("Some cases share GPUs between ranks: there, which GPU a tensor is on proves nothing.\n");
   }
   if (!cases.empty()) {
-    print(fmt::format("Running {}, {} at a time\n\n", count_of(cases.size(), "case"),
-                      std::min<std::size_t>(jobs, cases.size())));
+    print(fmt::format("Running {}{}, {} at a time\n\n", count_of(cases.size(), "case"), how, jobs));
   }
   stream_.flush();
 }
@@ -110,7 +114,9 @@ void Console::end(const Results& results, const fs::path& out) {
   erase_progress();
   if (planned_ == 0) return;
   print_summary(results);
+  if (results.command == kWatchScenario) print(describe_evidence(results));
   print_failures(results, out);
+  if (const std::string table = describe_baseline(results); !table.empty()) print("\n" + table);
   if (const std::string table = describe_unmatched(results); !table.empty()) print("\n" + table);
   print(fmt::format("\nResults: {}\n", (out / "results.json").string()));
   if (const std::string table = describe_faults(results); !table.empty()) print("\n" + table);

@@ -37,8 +37,13 @@ class Console {
   /// On a terminal, says what the run waits for until the next output replaces it.
   void show_status(std::string_view text);
 
-  /// `cases` are all that are to come, so that their lines can be aligned.
-  void begin(const Environment& environment, const std::vector<CaseResult>& cases, int jobs);
+  /// Prints a line, unless it is empty.
+  void say(std::string_view line);
+
+  /// `cases` are all that are to come, so that their lines can be aligned. `how` follows their
+  /// number, as in ", 5 times each".
+  void begin(const Environment& environment, const std::vector<CaseResult>& cases, int jobs,
+             std::string_view how = "");
 
   void started(const CaseResult& result);
   void finished(const CaseResult& result);

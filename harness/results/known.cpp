@@ -5,19 +5,13 @@
 
 #include <algorithm>
 
+#include "harness/results/comparison.h"
+
 namespace rankcheck {
 namespace {
 
 bool admits(const auto& axis, const auto& value) {
   return axis.empty() || std::ranges::find(axis, value) != axis.end();
-}
-
-bool applies(const KnownDeviation& entry, const CaseResult& result) {
-  const Matrix& where = entry.where;
-  return entry.scenario == result.scenario && result.verdict != Verdict::skip &&
-         admits(where.variants, result.variant.value_or("")) &&
-         admits(where.strategies, result.strategy) && admits(where.backends, result.backend) &&
-         admits(where.ranks, result.ranks) && admits(where.precisions, result.precision);
 }
 
 bool matches(const KnownDeviation& entry, const CaseResult& result) {
@@ -31,21 +25,40 @@ bool matches(const KnownDeviation& entry, const CaseResult& result) {
   return found;
 }
 
-}  // namespace
-
-void accept_known(CaseResult& result, const std::vector<KnownDeviation>& known) {
-  std::vector<std::string> reasons;
-  for (const KnownDeviation& entry : known) {
-    if (!matches(entry, result)) continue;
-    const std::string name = check_and_kind(entry.check, entry.kind);
-    if (result.known.emplace(name, entry.reason).second) {
-      reasons.push_back(fmt::format("{}: {}", name, entry.reason));
-    }
-  }
+void settle_verdict(CaseResult& result) {
   if (result.known.empty() || !result.new_findings().empty()) return;
+  std::vector<std::string> reasons;
+  reasons.reserve(result.known.size());
+  for (const auto& [name, reason] : result.known) reasons.push_back(name + ": " + reason);
   // What a check could not look at may hold a finding that nobody has accepted.
   result.verdict = result.gaps.empty() ? Verdict::known : Verdict::error;
   result.reason = fmt::to_string(fmt::join(result.gaps.empty() ? reasons : result.gaps, "\n"));
+}
+
+}  // namespace
+
+bool applies(const KnownDeviation& entry, const CaseResult& result) {
+  const Matrix& where = entry.where;
+  return entry.scenario == result.scenario && result.verdict != Verdict::skip &&
+         admits(where.variants, result.variant.value_or("")) &&
+         admits(where.strategies, result.strategy) && admits(where.backends, result.backend) &&
+         admits(where.ranks, result.ranks) && admits(where.precisions, result.precision);
+}
+
+void accept_known(CaseResult& result, const std::vector<KnownDeviation>& known) {
+  for (const KnownDeviation& entry : known) {
+    if (!matches(entry, result)) continue;
+    result.known.emplace(check_and_kind(entry.check, entry.kind), entry.reason);
+  }
+  settle_verdict(result);
+}
+
+void accept_baseline(CaseResult& result, const CaseResult& before) {
+  for (const Finding& finding : result.findings) {
+    if (!has_finding(before, finding.check, finding.kind)) continue;
+    result.known.emplace(check_and_kind(finding.check, finding.kind), "in the baseline");
+  }
+  settle_verdict(result);
 }
 
 std::vector<UnmatchedEntry> find_unmatched(const std::vector<CaseResult>& cases,

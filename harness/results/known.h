@@ -20,9 +20,15 @@ struct KnownDeviation {
   std::string error = {};  ///< Words that each such finding has in its message or detail.
 };
 
+/// Whether the case is of the entry's scenario and `where`, and not skipped.
+bool applies(const KnownDeviation& entry, const CaseResult& result);
+
 /// Notes which of a judged case's findings are listed. If all are, the case is no longer a `fail`:
 /// it is `known`, or `error` if a check had no evidence.
 void accept_known(CaseResult& result, const std::vector<KnownDeviation>& known);
+
+/// Accepts, in the same way, each kind of finding that the case had in a baseline.
+void accept_baseline(CaseResult& result, const CaseResult& before);
 
 /// The entries that apply to a case that ran, and that no such case has a finding for.
 std::vector<UnmatchedEntry> find_unmatched(const std::vector<CaseResult>& cases,

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "harness/results/junit.h"
+#include "harness/results/results_file.h"
 #include "harness/support/errors.h"
 
 namespace rankcheck {
@@ -19,7 +20,6 @@ namespace {
 
 /// Paths within the folder, each ended by a NUL, parents first. The name carries the version.
 constexpr const char* kManifest = ".rankcheck-written-1";
-constexpr const char* kResultsFile = "results.json";
 constexpr const char* kJunitFile = "junit.xml";
 
 void refuse_foreign(const fs::path& file, std::string_view our_start) {

@@ -81,6 +81,27 @@ TableRow fault_row(const AlikeCases& cases) {
           fmt::to_string(fmt::join(caught_by, ", "))};
 }
 
+/// A table under a heading, cut short if it is long. Empty if it has no rows.
+std::string section(std::string_view heading, std::vector<TableRow> rows) {
+  constexpr std::size_t kMostRows = 20;
+  const std::size_t count = rows.size();
+  if (count == 0) return "";
+  rows.resize(std::min(count, kMostRows));
+  return fmt::format("  {}:\n{}{}", heading, format_table(rows, "    "),
+                     count > kMostRows
+                         ? fmt::format("    and {} more, in results.json\n", count - kMostRows)
+                         : "");
+}
+
+std::vector<TableRow> rows_of(const std::vector<CaseKind>& findings) {
+  std::vector<TableRow> rows;
+  rows.reserve(findings.size());
+  for (const CaseKind& each : findings) {
+    rows.push_back({each.id, check_and_kind(each.check, each.kind)});
+  }
+  return rows;
+}
+
 }  // namespace
 
 std::string describe_machine(const Environment& environment) {
@@ -130,6 +151,41 @@ std::string describe_alike(const AlikeCases& cases) {
       variants.empty() ? "" : "; ", values_of(others, &CaseResult::strategy),
       values_of(others, &CaseResult::backend), describe_numbers(ranks),
       ranks == RankSet{1} ? "rank" : "ranks", values_of(others, &CaseResult::precision));
+}
+
+std::string describe_evidence(const Results& results) {
+  const std::size_t ran = results.cases.size() - results.count(Verdict::skip);
+  if (ran == 0) return "";
+  std::vector<std::string> with;
+  std::vector<std::string_view> without;
+  for (const Check check : all_values<Check>()) {
+    const std::size_t count = std::ranges::count_if(results.cases, [&](const CaseResult& each) {
+      return std::ranges::count(each.judged, check) > 0;
+    });
+    if (count == 0) {
+      without.push_back(name_of(check));
+    } else {
+      const std::string share = count < ran ? fmt::format(" ({} of {} cases)", count, ran) : "";
+      with.push_back(std::string(name_of(check)) + share);
+    }
+  }
+  std::string text;
+  if (!with.empty()) text += fmt::format("Checks with evidence: {}\n", fmt::join(with, ", "));
+  if (!without.empty()) text += fmt::format("Checks with none: {}\n", fmt::join(without, ", "));
+  return text;
+}
+
+std::string describe_baseline(const Results& results) {
+  if (!results.baseline) return "";
+  const Comparison& changes = results.baseline->changes;
+  std::vector<TableRow> lost;
+  lost.reserve(changes.no_longer_run.size());
+  for (const LostCase& each : changes.no_longer_run) lost.push_back({each.id, each.reason});
+  return fmt::format("Against the baseline: {} new, {} fixed, {} still failing, {} no longer run\n",
+                     changes.added.size(), changes.fixed.size(), changes.still_failing.size(),
+                     lost.size()) +
+         section("new", rows_of(changes.added)) + section("fixed", rows_of(changes.fixed)) +
+         section("still failing", rows_of(changes.still_failing)) + section("no longer run", lost);
 }
 
 std::string describe_unmatched(const Results& results) {

@@ -20,6 +20,12 @@ std::vector<AlikeCases> group_failures(const Results& results);
 /// "3 more cases: ddp; gloo, virtual; 2 to 4 ranks; fp16", for all but the first.
 std::string describe_alike(const AlikeCases& cases);
 
+/// Which checks had evidence, and which had none. Empty if no case ran.
+std::string describe_evidence(const Results& results);
+
+/// What is new, fixed, still failing or no longer run. Empty without a baseline.
+std::string describe_baseline(const Results& results);
+
 /// The known deviations that matched nothing, under a heading. Empty if there is none.
 std::string describe_unmatched(const Results& results);
 

@@ -29,6 +29,17 @@ struct Names<FaultMust> {
   static constexpr auto names = name_list("show", "hide");
 };
 
+/// The scenario of every case under `watch`, whose trainer is the script's name.
+inline constexpr const char* kWatchScenario = "watch";
+
+/// How a case's runs went under --repeat. The others passed.
+struct Repeats {
+  int runs = 0;
+  int failed = 0;
+  int known = 0;
+  int errors = 0;
+};
+
 struct CaseResult {
   std::string id;
   std::string scenario;
@@ -55,6 +66,9 @@ struct CaseResult {
   std::map<std::string, std::string> known;  ///< By "check/kind", why findings are accepted.
   std::vector<Check> judged;
   std::vector<std::string> gaps;
+  std::optional<Repeats> repeats;
+  std::optional<Exhibits> exhibits;    ///< Unless it passed with no findings.
+  std::vector<std::string> log_tails;  ///< By rank, if it went wrong.
 
   /// Those that are not known.
   [[nodiscard]] std::vector<Finding> new_findings() const;
@@ -87,6 +101,40 @@ struct UnmatchedEntry {
   std::string kind;
 };
 
+/// All the findings of one kind in one case.
+struct CaseKind {
+  std::string id;
+  Check check = Check::completion;
+  std::string kind;
+
+  bool operator==(const CaseKind&) const = default;
+};
+
+/// A case that one run judged and a later one did not, wholly or in part.
+struct LostCase {
+  std::string id;
+  std::string reason;
+};
+
+/// What has changed between two runs. comparison.h has the rules.
+struct Comparison {
+  std::vector<CaseKind> added;  ///< "new" in results.json.
+  std::vector<CaseKind> fixed;
+  std::vector<CaseKind> still_failing;
+  std::vector<LostCase> no_longer_run;
+};
+
+struct BaselineOutcome {
+  std::vector<std::string> files;
+  Comparison changes;
+};
+
+/// Part `index` of `count`, from 1.
+struct Shard {
+  int index = 1;
+  int count = 1;
+};
+
 struct Results {
   std::string command;
   bool complete = false;  ///< Every case has its verdict.
@@ -96,17 +144,14 @@ struct Results {
   /// Why the cases are not the whole verdict, if they are not: what was asked for and never ran.
   std::vector<std::string> shortfalls;
   std::vector<UnmatchedEntry> unmatched_known;
+  std::optional<Shard> shard;
+  int repeat = 1;
+  std::optional<BaselineOutcome> baseline;
 
   [[nodiscard]] std::size_t count(Verdict verdict) const;
 };
 
 /// "gradient/scaled"
 std::string check_and_kind(Check check, std::string_view kind);
-
-/// The content of results.json.
-std::string results_json(const Results& results);
-
-/// How that of every version starts, by which rankcheck knows a file of its own.
-inline constexpr std::string_view kResultsJsonStart = "{\n  \"tool\": \"rankcheck\",";
 
 }  // namespace rankcheck

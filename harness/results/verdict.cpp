@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <map>
 #include <set>
 
 namespace rankcheck {
@@ -62,12 +64,53 @@ std::set<std::string> stray_endings(const CaseResult& result,
   return strays;
 }
 
+int severity(Verdict verdict) {
+  constexpr std::array kRising = {Verdict::skip, Verdict::pass, Verdict::known, Verdict::error,
+                                  Verdict::fail};
+  return static_cast<int>(std::ranges::find(kRising, verdict) - kRising.begin());
+}
+
+/// Takes each kind that `into` lacks, or has only as known where `other` does not.
+void take_other_kinds(CaseResult& into, const CaseResult& other) {
+  const auto name = [](const Finding& each) { return check_and_kind(each.check, each.kind); };
+  std::map<std::string, std::vector<Finding>> by_kind;
+  for (const Finding& finding : other.findings) by_kind[name(finding)].push_back(finding);
+  for (const auto& group : by_kind) {
+    const std::string& kind = group.first;
+    const auto is_same = [&](const Finding& each) { return name(each) == kind; };
+    const bool is_graver = into.known.contains(kind) && !other.known.contains(kind);
+    if (std::ranges::any_of(into.findings, is_same) && !is_graver) continue;
+    std::erase_if(into.findings, is_same);
+    into.findings.insert(into.findings.end(), group.second.begin(), group.second.end());
+    into.known.erase(kind);
+    if (other.known.contains(kind)) into.known[kind] = other.known.at(kind);
+  }
+}
+
 }  // namespace
+
+bool merge_repeat(CaseResult& merged, CaseResult run) {
+  Repeats repeats = merged.repeats.value_or(Repeats());
+  ++repeats.runs;
+  if (run.verdict == Verdict::fail) ++repeats.failed;
+  if (run.verdict == Verdict::known) ++repeats.known;
+  if (run.verdict == Verdict::error) ++repeats.errors;
+  const double seconds = merged.seconds + run.seconds;
+
+  const bool is_worst = repeats.runs == 1 || severity(run.verdict) > severity(merged.verdict);
+  if (is_worst) std::swap(merged, run);
+  // The findings of a run that caught its fault would contradict one that let it escape.
+  if (merged.fault_must != FaultMust::show) take_other_kinds(merged, run);
+  merged.repeats = repeats;
+  merged.seconds = seconds;
+  return is_worst;
+}
 
 void decide_verdict(CaseResult& result, const Judgement& judgement) {
   result.findings = judgement.findings;
   result.judged = judgement.judged;
   result.gaps = judgement.gaps;
+  result.exhibits = judgement.exhibits;
   if (!result.findings.empty()) {
     result.verdict = Verdict::fail;
   } else if (!result.gaps.empty()) {
@@ -78,6 +121,7 @@ void decide_verdict(CaseResult& result, const Judgement& judgement) {
     result.reason = "no check had any evidence";
   } else {
     result.verdict = Verdict::pass;
+    result.exhibits.reset();
   }
 }
 

@@ -17,4 +17,9 @@ void decide_verdict(CaseResult& result, const Judgement& judgement);
 void decide_fault_verdict(CaseResult& result, const Judgement& judgement,
                           const std::vector<Expectation>& expected);
 
+/// Adds a further run to a case under --repeat. `merged` starts as the planned case, and ends as
+/// the first of its worst runs, with every kind of finding that any run had. Returns whether `run`
+/// has become that one.
+bool merge_repeat(CaseResult& merged, CaseResult run);
+
 }  // namespace rankcheck

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/cli/exit_status.h"
+#include "harness/cli/flow.h"
 #include "tests/core/catalog/scenario_text.h"
 
 namespace rankcheck {
@@ -44,7 +45,7 @@ class Planning : public testing::Test {
     for (CaseResult& result : results.cases) {
       if (result.verdict != Verdict::skip) result.verdict = Verdict::pass;
     }
-    results.shortfalls = find_shortfalls(results, options);
+    results.shortfalls = find_shortfalls(results.cases, options);
     return results;
   }
 

@@ -5,6 +5,7 @@
 #include "harness/results/case_text.h"
 #include "harness/results/console.h"
 #include "harness/results/junit.h"
+#include "harness/results/results_file.h"
 
 namespace rankcheck {
 namespace {

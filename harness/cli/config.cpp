@@ -1,0 +1,154 @@
+#include "harness/cli/config.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "harness/catalog/toml_fields.h"
+#include "harness/cli/options.h"
+#include "harness/results/text.h"
+
+namespace rankcheck {
+namespace {
+
+using Form = Argument::Form;
+using InConfig = Argument::InConfig;
+
+constexpr const char* kFileName = "rankcheck.toml";
+constexpr int kFormat = 1;
+constexpr std::size_t kMaxFileBytes = 65'536;
+
+/// "share-gpus" for --share-gpus, and "scenarios" for SCENARIO.
+std::string key_of(const Argument& argument) {
+  if (argument.name.starts_with("--")) return argument.name.substr(2);
+  std::string key = argument.name + "s";
+  for (char& c : key) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return key;
+}
+
+std::map<std::string, const Argument*> keys_of(const Arguments& arguments) {
+  std::map<std::string, const Argument*> keys;
+  for (const Argument& argument : arguments.all()) {
+    if (argument.in_config != InConfig::refused) keys.emplace(key_of(argument), &argument);
+  }
+  return keys;
+}
+
+template <class Value>
+std::vector<std::string_view> names_in(const std::map<std::string, Value>& map) {
+  std::vector<std::string_view> names;
+  names.reserve(map.size());
+  for (const auto& entry : map) names.emplace_back(entry.first);
+  return names;
+}
+
+/// The value as it would be typed in the working folder.
+std::string word_of(const TomlValue& value, const Argument& argument, const fs::path& folder) {
+  if (argument.in_config == InConfig::text && !value.is_text()) {
+    try {
+      return fmt::to_string(value.number());
+    } catch (const UsageError&) {
+      value.expected("a number or a string");
+    }
+  }
+  const std::string text = value.line();
+  const bool is_name = text.find('/') == std::string::npos && !text.ends_with(".toml") &&
+                       !text.ends_with(".py") && argument.in_config == InConfig::name_or_path;
+  if (argument.in_config == InConfig::text || is_name || folder.empty()) return text;
+  return folder / (text.starts_with("./") ? text.substr(2) : text);
+}
+
+/// Returns the words of a command line that would do the same.
+std::vector<std::string> read_key(const TomlValue& value, const Argument& argument,
+                                  const fs::path& folder) {
+  if (argument.form == Form::flag) {
+    if (!value.boolean()) return {};
+    argument.read("true");
+    return {argument.name};
+  }
+  std::vector<std::string> taken;
+  const bool several = argument.form != Form::value && value.is_list();
+  for (const TomlValue& item : several ? value.list("values") : std::vector{value}) {
+    const std::string word = word_of(item, argument, folder);
+    try {
+      for (const auto& each : argument.form == Form::list ? split_list(word) : std::vector{word}) {
+        if (argument.verify) argument.verify(each);
+        argument.read(each);
+      }
+    } catch (const UsageError& error) {
+      std::string_view problem = error.what();
+      if (problem.starts_with(argument.name + ": "))
+        problem.remove_prefix(argument.name.size() + 2);
+      item.refuse(problem);
+    }
+    if (argument.form == Form::value || argument.form == Form::values) {
+      taken.push_back(argument.name);
+    }
+    taken.push_back(word);
+  }
+  if (argument.form == Form::list) return {argument.name, fmt::to_string(fmt::join(taken, ","))};
+  return taken;
+}
+
+/// Of every table, so that a misspelt key shows whichever command is run.
+void check_keys(const TomlValue& root, std::map<std::string, const Arguments*> commands) {
+  std::erase_if(commands, [](const auto& each) { return each.second->config_note == nullptr; });
+  for (const TomlValue& table : root.entries()) {
+    if (table.name() == "format") continue;
+    const auto command = commands.find(table.name());
+    if (command == commands.end()) {
+      if (keys_of(*commands.at("run")).contains(table.name())) {
+        table.refuse("this key belongs in a command's table: put the line [run] above it");
+      }
+      table.refuse(unknown_name("table", table.name(), names_in(commands)));
+    }
+    const auto keys = keys_of(*command->second);
+    for (const TomlValue& value : table.entries()) {
+      if (!keys.contains(value.name())) {
+        value.refuse(unknown_name("key", value.name(), names_in(keys)));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<fs::path> find_config() {
+  std::error_code error;
+  const auto exists = [&](const fs::path& path) {
+    return fs::exists(fs::symlink_status(path, error));
+  };
+  if (exists(kFileName)) return kFileName;
+  std::optional<fs::path> nearest;
+  fs::path up;
+  for (fs::path folder = fs::current_path(error);; folder = folder.parent_path(), up /= "..") {
+    if (!nearest && exists(folder / kFileName)) nearest = up / kFileName;
+    if (exists(folder / ".git")) return nearest;
+    if (!folder.has_relative_path()) return std::nullopt;
+  }
+}
+
+void apply_config(const std::map<std::string, const Arguments*>& commands,
+                  const Invocation& invocation) {
+  const Arguments& arguments = *commands.at(invocation.command);
+  if (arguments.config_note == nullptr || invocation.given.contains(kNoConfig)) return;
+  const std::optional<fs::path> file = find_config();
+  if (!file) return;
+  const TomlValue root = TomlValue::load(*file, kMaxFileBytes);
+  check_format(root, kFileName, kFormat);
+  check_keys(root, commands);
+  const TomlValue* table = root.find(invocation.command);
+  if (table == nullptr) return;
+
+  const auto keys = keys_of(arguments);
+  std::vector<std::string> taken;
+  for (const TomlValue& value : table->entries()) {
+    const Argument& argument = *keys.at(value.name());
+    if (invocation.given.contains(argument.name)) continue;
+    const std::vector<std::string> words = read_key(value, argument, file->parent_path());
+    taken.insert(taken.end(), words.begin(), words.end());
+  }
+  if (taken.empty()) return;
+  *arguments.config_note = fmt::format("From {}: {}", file->string(), shell_command(taken));
+}
+
+}  // namespace rankcheck

@@ -1,0 +1,25 @@
+// rankcheck.toml: a repository's defaults, in a table for each command. docs/gating.md has the
+// keys.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "harness/cli/arguments.h"
+#include "harness/support/files.h"
+
+namespace rankcheck {
+
+inline constexpr const char* kNoConfig = "--no-config";
+
+/// The nearest one, from the working folder up to the root of its git repository; outside a
+/// repository, only the working folder's. The path is relative to the working folder.
+std::optional<fs::path> find_config();
+
+/// Hands the invoked command's arguments the file's values, but for those that the command line
+/// gave. `commands` has all of them, by name. Throws UsageError.
+void apply_config(const std::map<std::string, const Arguments*>& commands,
+                  const Invocation& invocation);
+
+}  // namespace rankcheck

@@ -1,0 +1,229 @@
+#include "harness/cli/flow.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <utility>
+
+#include "harness/cli/machine.h"
+#include "harness/results/baseline.h"
+#include "harness/results/console.h"
+#include "harness/results/log_tails.h"
+#include "harness/results/output_folder.h"
+#include "harness/results/verdict.h"
+#include "harness/support/interrupt.h"
+#include "harness/support/text.h"
+
+namespace rankcheck {
+namespace {
+
+class OneRun final : public Flow {
+ public:
+  OneRun(const std::string& command, const SharedOptions& options)
+      : options_(options),
+        baseline_(options.baselines, command, options.out),  // Before the folder is replaced.
+        out_(options.out),
+        console_(std::cout, ConsoleStyle::detect(options.program)) {
+    results_.command = command;
+    results_.environment = inspect_machine();
+    results_.shard = options.shard;
+    results_.repeat = options.repeat;
+    baseline_.set_aside();
+  }
+
+  Conclusion conduct(std::string_view first_line, const std::function<void(Flow&)>& run_cases) {
+    // From here on, even a run that is killed leaves no earlier run's verdict standing.
+    results_.shortfalls = {"the run has not ended"};
+    out_.write(results_);
+    console_.say(first_line);
+    console_.say(options_.config_note);
+    try {
+      run_cases(*this);
+      if (unfinished_ > 0) {
+        throw_if_interrupted();
+        throw HarnessError(count_of(unfinished_, "case") + " never finished");
+      }
+      results_.complete = true;
+    } catch (const UsageError& error) {
+      results_.shortfalls = {error.what()};
+      out_.write(results_);
+      throw;
+    } catch (const std::exception& error) {
+      results_.shortfalls = {interruption() == 0 ? std::string(error.what())
+                                                 : "interrupted by " + signal_name(interruption())};
+    }
+    return end();
+  }
+
+  [[nodiscard]] const SharedOptions& options() const override { return options_; }
+  [[nodiscard]] int cores() const override { return results_.environment.cores; }
+  void show_status(std::string_view text) override { console_.show_status(text); }
+  void add_shortfall(std::string reason) override { shortfalls_.push_back(std::move(reason)); }
+
+  void begin(std::vector<CaseResult> planned, std::map<std::string, BackendFacts> backends,
+             int jobs) override {
+    results_.environment.backends = std::move(backends);
+    for (std::string& each : find_shortfalls(planned, options_)) add_shortfall(std::move(each));
+    cases_ = planned;
+    runs_.resize(cases_.size());
+    std::erase_if(planned, [&](const CaseResult& each) { return !is_selected(each); });
+    unfinished_ = planned.size();
+
+    std::string how;
+    if (const auto shard = options_.shard) {
+      how = fmt::format(" (shard {}/{})", shard->index, shard->count);
+    }
+    if (options_.repeat > 1) how += fmt::format(", {} times each", options_.repeat);
+    const int runs = static_cast<int>(planned.size()) * options_.repeat;
+    console_.begin(results_.environment, planned, std::min(jobs, runs), how);
+    for (std::size_t index = 0; index < cases_.size(); ++index) {
+      if (cases_[index].verdict == Verdict::skip && is_selected(cases_[index])) finish(index);
+    }
+  }
+
+  void started(std::size_t index) override { console_.started(cases_[index]); }
+
+  void record(std::size_t index, CaseResult run, const fs::path& folder) override {
+    accept_known(run, options_.known.entries);
+    baseline_.accept(run);
+    CaseResult& result = cases_[index];
+    bool is_worst = true;
+    if (options_.repeat > 1) {
+      is_worst = merge_repeat(result, std::move(run));
+    } else {
+      result = std::move(run);
+    }
+    unsaved_ = true;
+    // First, so that a failure to copy the logs does not cost the verdict.
+    if (++runs_[index] == options_.repeat) finish(index);
+    if (is_worst && result.went_wrong() && fs::exists(folder)) {
+      if (result.log_tails.empty()) result.log_tails = read_log_tails(folder);
+      result.logs = out_.keep(result.id, folder);
+    }
+  }
+
+  /// Also saves the results so far, for a run that is killed outright, as a launcher does on losing
+  /// a node. It waits longer as the file grows, so that writing takes a twentieth of the time.
+  void tick() override {
+    console_.redraw_progress();
+    const Clock::time_point start = Clock::now();
+    if (start < next_save_ || !std::exchange(unsaved_, false)) return;
+    results_.cases = decided_cases();
+    out_.write(results_);
+    next_save_ = start + (20 * (Clock::now() - start));
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  [[nodiscard]] bool is_selected(const CaseResult& result) const {
+    return !options_.deselected.contains(result.id);
+  }
+
+  void finish(std::size_t index) {
+    runs_[index] = options_.repeat;
+    --unfinished_;
+    console_.finished(cases_[index]);
+  }
+
+  /// A case that has gone wrong once is decided, even if it has runs to go.
+  [[nodiscard]] std::vector<CaseResult> decided_cases() const {
+    std::vector<CaseResult> decided;
+    for (std::size_t index = 0; index < cases_.size(); ++index) {
+      if (runs_[index] == options_.repeat || (runs_[index] > 0 && cases_[index].went_wrong())) {
+        decided.push_back(cases_[index]);
+      }
+    }
+    return decided;
+  }
+
+  Conclusion end() {
+    results_.cases = decided_cases();
+    if (results_.complete) {
+      results_.shortfalls = shortfalls_;
+      results_.unmatched_known = unmatched_known();
+    }
+    baseline_.compare(results_, options_.deselected);
+    results_.seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+    out_.write(results_);
+    const Conclusion conclusion = conclude(results_);
+    // A rerun of some failures says nothing of the other cases.
+    if (conclusion == Conclusion::passed && (options_.shard || options_.deselected.empty())) {
+      baseline_.release();
+    }
+
+    console_.end(results_, out_.path());
+    for (const std::string& shortfall : results_.shortfalls) print_error(shortfall);
+    if (options_.write_known && results_.complete) {
+      write_known_file(*options_.write_known, results_.cases);
+      console_.say(fmt::format("Wrote {}. Give each entry its reason, or remove it.",
+                               options_.write_known->string()));
+    }
+    return conclusion;
+  }
+
+  /// Leaves out the entries that a deselected case may need.
+  [[nodiscard]] std::vector<UnmatchedEntry> unmatched_known() const {
+    std::vector<KnownDeviation> entries = options_.known.entries;
+    std::erase_if(entries, [&](const KnownDeviation& entry) {
+      return std::ranges::any_of(cases_, [&](const CaseResult& each) {
+        return applies(entry, each) && !is_selected(each);
+      });
+    });
+    return find_unmatched(results_.cases, entries);
+  }
+
+  const SharedOptions& options_;
+  Clock::time_point start_ = Clock::now();
+  Baseline baseline_;
+  OutputFolder out_;
+  Console console_;
+  Results results_;
+  std::vector<CaseResult> cases_;  ///< As planned, until a run of theirs is recorded.
+  std::vector<int> runs_;          ///< How many of each case's runs are over.
+  std::size_t unfinished_ = 0;
+  std::vector<std::string> shortfalls_;
+  bool unsaved_ = false;
+  Clock::time_point next_save_;
+};
+
+}  // namespace
+
+Conclusion run_flow(const std::string& command, SharedOptions options, std::string_view first_line,
+                    const std::function<void(Flow&)>& run_cases) {
+  read_known_option(options, {});
+  if (options.write_known) check_new_known_file(*options.write_known);
+  catch_interruptions();
+  return OneRun(command, options).conduct(first_line, run_cases);
+}
+
+std::vector<std::string> find_shortfalls(const std::vector<CaseResult>& planned,
+                                         const SharedOptions& options) {
+  std::vector<std::string> shortfalls;
+  const auto require = [&](const std::string& what, const auto& is_meant) {
+    const CaseResult* skipped = nullptr;
+    for (const CaseResult& result : planned) {
+      if (!is_meant(result)) continue;
+      if (result.verdict != Verdict::skip) return;
+      if (skipped == nullptr) skipped = &result;
+    }
+    shortfalls.push_back(skipped == nullptr ? what : what + ": " + skipped->reason.value_or(""));
+  };
+  for (const Backend backend : options.axes.backends) {
+    require(fmt::format("no case ran on {}", name_of(backend)),
+            [=](const CaseResult& result) { return result.backend == backend; });
+  }
+  for (const int ranks : options.axes.ranks) {
+    require("no case ran at " + count_of(ranks, "rank"),
+            [=](const CaseResult& result) { return result.ranks == ranks; });
+  }
+  if (shortfalls.empty()) {
+    require("no case ran",
+            [&](const CaseResult& result) { return !options.deselected.contains(result.id); });
+  }
+  return shortfalls;
+}
+
+}  // namespace rankcheck

@@ -1,0 +1,93 @@
+#include "harness/results/baseline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/results/comparison.h"
+#include "harness/results/known.h"
+#include "harness/results/results_file.h"
+#include "harness/support/text.h"
+
+namespace rankcheck {
+namespace {
+
+constexpr const char* kCopy = ".rankcheck-baseline.json";
+
+bool is_same_file(const fs::path& one, const fs::path& other) {
+  std::error_code absent;
+  return fs::equivalent(one, other, absent);
+}
+
+}  // namespace
+
+Baseline::Baseline(const std::vector<fs::path>& paths, const std::string& command,
+                   const fs::path& out)
+    : copy_(out / kCopy) {
+  try {
+    for (const fs::path& path : paths) {
+      for (fs::path& file : find_results_files(path)) {
+        if (is_same_file(file, out / kResultsFile)) {
+          if (fs::exists(copy_)) file = copy_;
+          replaced_ = file;
+        }
+        add(file, command);
+      }
+    }
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("--baseline: {}", error.what()));
+  }
+}
+
+void Baseline::add(const fs::path& file, const std::string& command) {
+  const auto is_this = [&](const std::string& other) { return is_same_file(file, other); };
+  if (std::ranges::any_of(files_, is_this)) return;
+  Results results = read_results(file);
+  if (results.command != command) {
+    throw UsageError(fmt::format("{} has the results of `{}`, not of `{}`", file.string(),
+                                 results.command, command));
+  }
+  if (!results.complete) {
+    throw UsageError(
+        fmt::format("{} is of a run that did not finish, so it lacks cases", file.string()));
+  }
+  for (CaseResult& result : results.cases) {
+    if (!index_.emplace(result.id, before_.cases.size()).second) {
+      throw UsageError(fmt::format("{} has {} a second time; name one run, or its shards",
+                                   file.string(), result.id));
+    }
+    before_.cases.push_back(std::move(result));
+  }
+  files_.push_back(file);
+}
+
+void Baseline::set_aside() const {
+  if (!replaced_) {
+    release();
+  } else if (*replaced_ != copy_) {
+    replace_file(copy_, read_file(*replaced_));
+  }
+}
+
+void Baseline::release() const { fs::remove(copy_); }
+
+void Baseline::accept(CaseResult& result) const {
+  const auto found = index_.find(result.id);
+  if (found != index_.end()) accept_baseline(result, before_.cases[found->second]);
+}
+
+void Baseline::compare(Results& results, const std::set<std::string>& deselected) const {
+  if (files_.empty()) return;
+  Comparison changes = compare_results(before_, results);
+  std::vector<LostCase>& lost = changes.no_longer_run;
+  std::erase_if(lost, [&](const LostCase& each) { return deselected.contains(each.id); });
+  if (!lost.empty()) {
+    results.shortfalls.push_back(
+        fmt::format("{} of the baseline no longer ran, such as {} ({}); if that is meant, renew "
+                    "the baseline",
+                    count_of(lost.size(), "case"), lost.front().id, lost.front().reason));
+  }
+  results.baseline = BaselineOutcome{files_, std::move(changes)};
+}
+
+}  // namespace rankcheck

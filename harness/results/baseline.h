@@ -1,0 +1,48 @@
+// The earlier run that `--baseline` names. docs/gating.md has the rules.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/results/results.h"
+#include "harness/support/files.h"
+
+namespace rankcheck {
+
+/// With no paths it accepts nothing, and compares nothing.
+///
+/// A baseline may be the very results.json that the run replaces. It then stays in force, as a copy
+/// beside that file, until a run passes: otherwise a new failure would pass at the second try.
+class Baseline {
+ public:
+  /// Throws UsageError unless all are whole runs of `command`, with no case twice.
+  Baseline(const std::vector<fs::path>& paths, const std::string& command, const fs::path& out);
+
+  /// Makes that copy, or removes one that this run has no use for. The run must hold `out` by now.
+  void set_aside() const;
+
+  /// The run has passed, so its results are the next baseline.
+  void release() const;
+
+  /// Makes known each kind of finding that the case had before.
+  void accept(CaseResult& result) const;
+
+  /// Fills `results.baseline`, and adds a shortfall if a case is no longer run that is not among
+  /// the `deselected`.
+  void compare(Results& results, const std::set<std::string>& deselected) const;
+
+ private:
+  void add(const fs::path& file, const std::string& command);
+
+  fs::path copy_;
+  std::optional<fs::path> replaced_;  ///< The file that this run overwrites, or its earlier copy.
+  std::vector<std::string> files_;
+  Results before_;
+  std::map<std::string, std::size_t> index_;  ///< Into its cases, by id.
+};
+
+}  // namespace rankcheck
