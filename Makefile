@@ -39,6 +39,7 @@ run: build
 	"$(BUILD)/bin/rankcheck" reproduce
 
 test: build frameworks
+	@ci/environment packages "$(environment)" tests/reports/requirements.txt
 	"$(environment)/bin/ctest" --test-dir "$(BUILD)" --output-on-failure --no-tests=error
 	RANKCHECK_BUILD="$(BUILD)" "$(BUILD)/bin/python" -m pytest
 
@@ -57,3 +58,4 @@ configure: environment
 
 environment:
 	@ci/environment $(TORCH) "$(environment)" "$(conda)"
+	@ci/environment packages "$(environment)" reports/requirements.txt

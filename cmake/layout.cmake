@@ -43,15 +43,17 @@ function(place target folder)
   install(TARGETS ${target} DESTINATION ${folder})
 endfunction()
 
-# The build tree links to the catalog and the Python package, so an edit there needs no build.
+# The build tree links to the catalog and the Python packages, so an edit there needs no build.
 set(share "${PROJECT_BINARY_DIR}/share/rankcheck")
 file(MAKE_DIRECTORY "${share}/python")
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/scenarios" "${share}/scenarios" SYMBOLIC)
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/adapters/rankcheck" "${share}/python/rankcheck" SYMBOLIC)
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/reports" "${share}/reports" SYMBOLIC)
 install(DIRECTORY scenarios DESTINATION share/rankcheck
         FILES_MATCHING PATTERN *.toml REGEX /scenarios/faults$ EXCLUDE)
 install(DIRECTORY adapters/rankcheck DESTINATION share/rankcheck/python
         PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY reports DESTINATION share/rankcheck PATTERN __pycache__ EXCLUDE)
 
 # A script, because a virtual environment's interpreter loses its packages when started by a link.
 file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/bin/python"

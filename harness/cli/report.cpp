@@ -1,21 +1,89 @@
+// `rankcheck report`: finds the results, and becomes the Python program in reports/ that renders
+// them.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <optional>
+
 #include "harness/cli/commands.h"
+#include "harness/results/results_file.h"
+#include "harness/support/layout.h"
 
 namespace rankcheck {
 namespace {
 
+constexpr const char* kFooter = R"(Examples:
+  rankcheck report rankcheck-results
+  rankcheck report shard-1 shard-2 --out merged
+  rankcheck report rankcheck-results --compare results-of-main
+
+It exits 0 once it has written both files, whatever their verdict.)";
+
+// NOLINTBEGIN(concurrency-mt-unsafe): this command starts no thread.
+
+/// Replaces this process, so that signals and the exit status are the program's own.
+[[noreturn]] void become_renderer(std::vector<std::string> words) {
+  std::string path = prefix() / "share/rankcheck/reports";
+  const char* inherited = std::getenv("PYTHONPATH");
+  if (inherited != nullptr && *inherited != '\0') path += fmt::format(":{}", inherited);
+  ::setenv("PYTHONPATH", path.c_str(), 1);
+
+  // A wheel's launcher names its interpreter. -P keeps the current folder off the path.
+  const char* launcher = std::getenv("_RANKCHECK_PYTHON");
+  const std::string python = launcher != nullptr ? launcher : RANKCHECK_PYTHON;
+  words.insert(words.begin(), {python, "-P", "-Xutf8", "-m", "rankcheck_reports"});
+
+  std::vector<char*> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string& word : words) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  ::execvp(python.c_str(), argv.data());
+  throw_errno(fmt::format("cannot start {}, which renders reports", python));
+}
+
+// NOLINTEND(concurrency-mt-unsafe)
+
 class ReportCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.summary = "Render results as a page and a summary";
-    arguments.positionals("DIR", "A folder that holds results.json", folders_).required = true;
+    arguments.summary = "Render results as report.html, and as summary.md for a pull request";
+    arguments.footer = kFooter;
+    Argument& results = arguments.positionals(
+        "DIR", "A run's folder, its results.json, or a folder of runs' folders; several are merged",
+        results_);
+    results.required = true;
+    arguments.values("--compare", "DIR",
+                     "An earlier run: mark what is new, gone, still failing or fixed since",
+                     [this](const std::string& path) { earlier_.push_back(path); });
+    arguments.value("--out", "DIR", "Gets report.html and summary.md (default: the first DIR)",
+                    [this](const std::string& path) { out_ = path; });
   }
 
   int run(const Invocation&) override {
-    return exit_status([]() -> Conclusion { throw HarnessError("this build has no `report`"); });
+    return exit_status([this]() -> Conclusion {
+      std::vector<std::string> words;
+      const auto add_files = [&](std::string_view option, const std::vector<std::string>& paths) {
+        for (const std::string& path : paths) {
+          for (const fs::path& file : find_results_files(path)) {
+            words.push_back(fmt::format("{}={}", option, file.string()));
+          }
+        }
+      };
+      add_files("--results", results_);
+      add_files("--compare", earlier_);
+
+      const fs::path first = results_.front();
+      const fs::path out = out_.value_or(fs::is_directory(first) ? first : first.parent_path());
+      words.push_back("--out=" + out.string());
+      become_renderer(std::move(words));
+    });
   }
 
  private:
-  std::vector<std::string> folders_;
+  std::vector<std::string> results_;
+  std::vector<std::string> earlier_;
+  std::optional<fs::path> out_;
 };
 
 }  // namespace
