@@ -141,13 +141,20 @@ def _describe_copies(entries: list[Entry]) -> list[str]:
     return [f"{text}; verdicts differ in {differing:,}" if differing else text]
 
 
+def _describe_unmatched(runs: list[Run]) -> list[str]:
+    """An entry is stale only if no run needed it."""
+    places = [{entry.place for entry in run.results.unmatched_known} for run in runs]
+    stale = ", ".join(sorted(set.intersection(*places)))
+    return [f"no case had the known deviations at {stale}"] if stale else []
+
+
 def _entries_of(runs: list[Run]) -> list[Entry]:
     return [Entry(case, run) for run in runs for case in run.results.cases]
 
 
 def merge(runs: list[Run], earlier_runs: list[Run]) -> Report:
     entries = _entries_of(runs)
-    cautions = _describe_copies(entries)
+    cautions = _describe_copies(entries) + _describe_unmatched(runs)
     earlier: str | None
     if earlier_runs:
         earlier = earlier_runs[0].name if len(earlier_runs) == 1 else "the earlier runs"

@@ -4,14 +4,15 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from .text import printable
 
 FORMAT = 1
+_MOST_SHARDS = 1 << 16
 
 Verdict = Literal["fail", "error", "known", "pass", "skip"]
 
@@ -118,8 +119,12 @@ class Environment(Struct):
 
 
 class Shard(Struct):
-    index: int
-    count: int
+    index: Annotated[int, Meta(ge=1, le=_MOST_SHARDS)]
+    count: Annotated[int, Meta(ge=1, le=_MOST_SHARDS)]
+
+
+class UnmatchedEntry(Struct):
+    place: str
 
 
 class CaseKind(Struct):
@@ -145,6 +150,7 @@ class Results(Struct):
     complete: bool
     cases: list[Case]
     shortfalls: list[str] = field(default_factory=list)
+    unmatched_known: list[UnmatchedEntry] = field(default_factory=list)
     seconds: float = 0
     environment: Environment = field(default_factory=Environment)
     shard: Shard | None = None

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+PATIENCE_MS = 120_000  # Only a failure waits this long, or a very busy machine.
+
 
 @dataclass(frozen=True)
 class Rendered:
@@ -59,10 +61,10 @@ def chromium():
 
 @pytest.fixture
 def expect():
-    """Playwright's assertions, which wait for the page; for long enough on a busy machine."""
+    """Playwright's assertions, which wait for the page."""
     from playwright.sync_api import expect
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=PATIENCE_MS)
     return expect
 
 
@@ -76,6 +78,7 @@ def complaints():
 def browse(chromium, complaints):
     """Opens a report offline. A test fails if it leaves any complaint."""
     context = chromium.new_context(offline=True, viewport={"width": 1280, "height": 800})
+    context.set_default_timeout(PATIENCE_MS)
     context.grant_permissions(["clipboard-read", "clipboard-write"])
 
     def open_page(file, fragment=""):

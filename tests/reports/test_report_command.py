@@ -86,6 +86,7 @@ def test_results_that_an_editor_saved_give_the_same_report(encoding, render, tmp
         (lambda data: data[:-30], "is cut off, or is not JSON"),
         (lambda data: b"", "is cut off, or is not JSON"),
         (lambda data: data.replace(b"gloo", b"gl\xf6\xf6"), "can't decode byte 0xf6"),
+        (lambda data: data[:-1] + b', "shard": {"index": 0, "count": 2}}', "`$.shard.index`"),
         (lambda data: b"[]", "does not hold rankcheck's results"),
         (lambda data: data.replace(b'"rankcheck",', b'"other",'), "does not hold rankcheck's"),
         (lambda data: b'{"tool": "rankcheck", "format": 2}', "has format 2, and this rankcheck"),
@@ -95,7 +96,7 @@ def test_results_that_an_editor_saved_give_the_same_report(encoding, render, tmp
             "missing required field `complete`",
         ),
     ],
-    ids=["cut off", "empty", "latin-1", "array", "foreign", "newer", "verdict", "key"],
+    ids=["cut off", "empty", "latin-1", "shard", "array", "foreign", "newer", "verdict", "key"],
 )
 def test_one_bad_file_is_named_and_nothing_is_written(spoil, message, render, tmp_path):
     good = write_results(tmp_path / "good", [case("a")])

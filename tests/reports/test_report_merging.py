@@ -112,6 +112,13 @@ def test_the_verdict_of_runs_together(runs, lines, render, tmp_path):
         assert line.partition(": ")[2] in rendered.summary
 
 
+def test_a_known_deviation_is_stale_if_no_run_had_it(render, tmp_path):
+    places = [{"place": "known.toml:3"}, {"place": "known.toml:9"}]
+    one = write_results(tmp_path / "one", [A], unmatched_known=places)
+    two = write_results(tmp_path / "two", [B], unmatched_known=places[1:])
+    assert "no case had the known deviations at known.toml:9\n" in render(one, two).stdout
+
+
 def test_a_copy_counts_once(render, tmp_path):
     folder = write_results(tmp_path / "run", [A])
     copy = shutil.copytree(folder, tmp_path / "copy")

@@ -41,7 +41,7 @@ const PLOTS = [
   },
   {
     title: "Relative error of the gradient",
-    axis: { type: "log", exponentformat: "e", hoverformat: ".2e" },
+    axis: { type: "log", tickformat: ".0e", hoverformat: ".2e" },
     traces: (steps) => [
       series(steps, "gradient_tolerance", "tolerance", yardstick()),
       series(steps, "gradient_error", "error", measured()),
