@@ -18,6 +18,8 @@ class ModelSpec:
     architecture: Literal["mlp", "language"]
     rare_branch: bool
     step_output: Literal["loss", "dictionary"]
+    batch_norm: bool  # Its statistics are to be those of the global batch.
+    freeze_step: int | None  # Once so many steps are done, the trainer freezes `model.input`.
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class DataSpec:
     seed_globally: bool
     custom_sampler: bool
     loader_workers: int
+    streamed: bool  # `Session.training_data` is this rank's alone, and the ranks' differ in length.
+    augment: bool  # The trainer adds noise to the inputs: other noise for each micro-batch.
+
+
+@dataclass(frozen=True)
+class ShardingSpec:
+    max_group_size: int
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,8 @@ class ValidationSpec:
     auc: bool
     drop_last: bool
     unordered_keys: bool
+    mid_step: bool  # Also after the first micro-batch of each step.
+    interim: bool  # Also computes the metrics after the first batches, and does not report those.
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,8 @@ class CheckpointSpec:
     every_steps: int  # 0 saves after each epoch's validation.
     name: str
     resume_step: int | None
+    resume_ranks: Literal["same", "fewer", "more"]
+    background: bool
 
 
 @dataclass(frozen=True)
@@ -83,11 +96,13 @@ class Job:
     epochs: int
     accumulation: int
     clip_norm: float | None
+    skip_non_finite: bool  # Even in a precision with no loss scale.
     model: ModelSpec
     data: DataSpec
     optimizer: OptimizerSpec
     schedule: ScheduleSpec
     loss_scale: LossScaleSpec
+    sharding: ShardingSpec | None
     validation: ValidationSpec | None
     checkpoint: CheckpointSpec | None
 
@@ -102,7 +117,15 @@ class Job:
     @property
     def steps_per_epoch(self) -> int:
         samples_per_step = self.data.batch_size * self.ranks * self.accumulation
-        return math.ceil(self.training_samples / samples_per_step)
+        # The longest stream sets the pace, as if every process had that many samples.
+        lag = self.data.extra_samples * (self.processes - 1) if self.data.streamed else 0
+        return math.ceil((self.training_samples + lag) / samples_per_step)
+
+    @property
+    def shard_group_size(self) -> int:
+        """So many consecutive ranks hold one whole model. It divides `processes`."""
+        limit = (self.sharding.max_group_size or self.processes) if self.sharding else 1
+        return max(size for size in range(1, limit + 1) if self.processes % size == 0)
 
     @property
     def total_steps(self) -> int:

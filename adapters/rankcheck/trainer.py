@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from rankcheck._rank import probe
+from rankcheck._rank import probe, steps
 from rankcheck.job import Job, Precision, Strategy
 from rankcheck.workload import Model, Samples
 
@@ -23,6 +23,7 @@ class Supports:
     precisions: Sequence[Precision] = ("fp32",)
     gpu_precisions: Sequence[Precision] = ()  # Further ones, which it lacks on the CPU.
     features: Sequence[str] = ()
+    gpu_features: Sequence[str] = ()  # Likewise.
     # On a CUDA build of torch, the virtual GPUs are "vgpu". Elsewhere they pose as "cuda".
     device_types: Sequence[str] = ("cpu", "cuda", "vgpu")
 
@@ -36,7 +37,7 @@ class Session:
     # One device, or under dp one per replica (all of them the CPU on gloo).
     devices: tuple[torch.device, ...]
     model: Model
-    training_data: Samples
+    training_data: Samples  # The same on every rank, unless the job streams it.
     validation_data: Samples  # Empty unless the job validates.
     # An existing, empty folder. Checkpoints go in it, at any depth, and nothing else does.
     checkpoint_folder: Path
@@ -69,6 +70,10 @@ class Session:
         A custom sampler reports "sampler_epoch", the epoch that it was told, as it draws an order.
         """
         probe.record_claim(name, value)
+
+    def report_skip(self, optimizer: torch.optim.Optimizer) -> None:
+        """Call it on every rank in place of a step that is skipped. A GradScaler's are seen anyway."""
+        steps.record_skip(optimizer)
 
     def report_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Claims that the current state is saved at `path`, a file or a folder."""

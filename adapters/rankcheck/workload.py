@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from rankcheck._rank import probe
+from rankcheck._rank import bridge, probe
+from rankcheck.job import Job
 
 PADDING_TARGET = -100
 _RARE_TOKEN = 1
@@ -24,7 +25,7 @@ Batch = dict[str, Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Samples(Dataset[Batch]):
-    """A data set on the CPU, the same on every rank."""
+    """A data set on the CPU."""
 
     ids: Tensor  # The probe reads them in the model's `forward`: keep them with the rows.
     inputs: Tensor  # float32 features, or int64 tokens.
@@ -51,6 +52,7 @@ class Model(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
+        self._records_inputs = False
         probe.models.add(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -60,14 +62,31 @@ class Model(nn.Module):
     def forward(self, batch: Batch) -> ModelOutput:
         if len(batch["ids"]) == 0:
             raise ValueError("the model was given an empty batch")
+        before = self._capture_buffers()
         logits, weight = self._logits(batch["inputs"])
         wide = logits.to(torch.promote_types(logits.dtype, torch.float32)).flatten(0, -2)
         targets = batch["targets"].flatten()
         losses = functional.cross_entropy(wide, targets, reduction="none")
         loss = losses.sum() / targets.ne(PADDING_TARGET).sum()
         training = self.training and torch.is_grad_enabled()
-        probe.record_forward(batch, weight, loss, logits, training)
+        seen: dict[str, Any] = {
+            "buffers": [
+                {"name": name, "before": before[name], "after": after}
+                for name, after in self._capture_buffers().items()
+            ]
+        }
+        if training and self._records_inputs:
+            seen["inputs"] = probe.capture(batch["inputs"])
+        probe.record_forward(batch, weight, loss, logits, training, **seen)
         return ModelOutput(loss, logits)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _capture_buffers(self) -> dict[str, Any]:
+        layer = getattr(self, "batch_norm", None)
+        return {
+            f"batch_norm.{name}": probe.capture(getattr(layer, name))
+            for name in (() if layer is None else ("running_mean", "running_var"))
+        }
 
     def _logits(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Also returns a tensor with the device and the dtype of the weights that it used."""
@@ -81,6 +100,22 @@ def _enter(layer: Any, arguments: tuple[Tensor]) -> Tensor:
     return inputs.to(layer.weight.dtype) if inputs.is_floating_point() else inputs
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _leave(layer: Any, _arguments: object, output: Tensor) -> Tensor:
+    """Runs after it. Under a disruption, adds a zero that puts one infinity in the gradient."""
+    if not (layer.training and torch.is_grad_enabled() and bridge.take_infinity()):
+        return output
+    element = layer.weight.flatten()[0]
+    zero = element - element.detach()
+    zero.register_hook(lambda gradient: torch.full_like(gradient, math.inf))
+    return output + zero  # type: ignore[no-any-return]
+
+
+def _observe_first(layer: nn.Module) -> None:
+    layer.register_forward_pre_hook(_enter)
+    layer.register_forward_hook(_leave)
+
+
 def _linear(name: str, weights: Mapping[str, Tensor]) -> nn.Linear:
     outputs, inputs = weights[f"{name}.weight"].shape
     return nn.Linear(inputs, outputs, bias=f"{name}.bias" in weights)
@@ -90,14 +125,18 @@ class _Mlp(Model):
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.input = _linear("input", weights)
+        width = self.input.out_features
+        self.batch_norm = nn.BatchNorm1d(width) if "batch_norm.weight" in weights else None
         self.hidden = _linear("hidden", weights)
         self.output = _linear("output", weights)
-        self.input.register_forward_pre_hook(_enter)
+        _observe_first(self.input)
         self.load_state_dict(weights)
 
     def _logits(self, inputs: Tensor) -> tuple[Tensor, Any]:
-        x = torch.tanh(self.input(inputs))
-        x = functional.gelu(self.hidden(x))
+        x = self.input(inputs)
+        if self.batch_norm is not None:
+            x = self.batch_norm(x)
+        x = functional.gelu(self.hidden(torch.tanh(x)))
         return self.output(x), self.input.like_weight
 
 
@@ -116,7 +155,7 @@ class _LanguageModel(Model):
         self.norm = nn.LayerNorm(width)
         self.decoder = nn.Linear(width, vocabulary)
         self.decoder.weight = self.embedding.weight
-        self.embedding.register_forward_pre_hook(_enter)
+        _observe_first(self.embedding)
         self.load_state_dict({**weights, "decoder.weight": weights["embedding.weight"]})
 
     def _logits(self, inputs: Tensor) -> tuple[Tensor, Any]:
@@ -138,5 +177,7 @@ class _LanguageModel(Model):
         return torch.matmul(torch.softmax(scores.masked_fill(future, -math.inf), -1), value)
 
 
-def _make_model(architecture: str, weights: Mapping[str, Tensor]) -> Model:
-    return _Mlp(weights) if architecture == "mlp" else _LanguageModel(weights)
+def _make_model(job: Job, weights: Mapping[str, Tensor]) -> Model:
+    model = _Mlp(weights) if job.model.architecture == "mlp" else _LanguageModel(weights)
+    model._records_inputs = job.data.augment
+    return model

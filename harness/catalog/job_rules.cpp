@@ -22,14 +22,40 @@ Conflict at_rank_count(const Job& job, std::string key, std::string_view message
   return {{std::move(key), fmt::format("at {}, {}", count_of(job.ranks, "rank"), message)}};
 }
 
+Conflict too_late(const Job& job, std::string key) {
+  return at_rank_count(
+      job, std::move(key),
+      fmt::format("must be below the job's number of steps, {}", job.total_steps()));
+}
+
 Conflict check_combinations(const Job& job) {
+  constexpr const char* kNeedsMlp = "needs model.architecture = \"mlp\"";
   if (job.model.rare_branch && job.model.architecture != Architecture::language) {
     return {{"model.rare_branch", "needs model.architecture = \"language\""}};
   }
   if (job.validation && job.model.architecture != Architecture::mlp) {
-    constexpr const char* kNeedsMlp = "needs model.architecture = \"mlp\"";
     if (job.validation->auc) return {{"validation.auc", kNeedsMlp}};
     if (job.validation->unordered_keys) return {{"validation.unordered_keys", kNeedsMlp}};
+  }
+  if (job.model.architecture != Architecture::mlp) {
+    if (job.model.batch_norm) return {{"model.batch_norm", kNeedsMlp}};
+    if (job.model.freeze_step) return {{"model.freeze_step", kNeedsMlp}};
+    if (job.data.augment) return {{"data.augment", kNeedsMlp}};
+  }
+  if (job.model.batch_norm && job.accumulation > 1) {
+    return {{"model.batch_norm", "needs accumulation = 1"}};
+  }
+  if (job.validation && job.validation->mid_step && job.accumulation == 1) {
+    return {{"validation.mid_step", "needs an accumulation of 2 or more"}};
+  }
+  if (job.data.streamed) {
+    if (job.data.shuffle) return {{"data.streamed", "needs data.shuffle = false"}};
+    if (job.model.batch_norm) return {{"data.streamed", "needs model.batch_norm = false"}};
+  }
+  if (job.checkpoint && job.checkpoint->resume_ranks != ResumeRanks::same) {
+    constexpr const char* kKey = "checkpoint.resume_ranks";
+    if (!job.checkpoint->resume_step) return {{kKey, "needs checkpoint.resume_step"}};
+    if (job.data.streamed) return {{kKey, "needs data.streamed = false"}};
   }
   if (!job.data.shuffle) {
     constexpr const char* kNeedsShuffle = "needs data.shuffle = true";
@@ -78,9 +104,12 @@ Conflict check_sizes(const Job& job) {
     return at_rank_count(
         job, "epochs", fmt::format("the job has {} steps, and the limit is {}", steps, kMaxSteps));
   }
-  if (job.schedule.warmup_steps >= steps) {
-    return at_rank_count(job, "schedule.warmup_steps",
-                         fmt::format("must be below the job's number of steps, {}", steps));
+  if (job.schedule.warmup_steps >= steps) return too_late(job, "schedule.warmup_steps");
+  if (job.model.freeze_step >= steps) return too_late(job, "model.freeze_step");
+  const int last_batch = ((job.training_samples() - 1) % job.samples_per_step()) + 1;
+  if (job.model.batch_norm && last_batch < std::max({2, job.ranks, resumed_job(job).ranks})) {
+    return at_rank_count(job, "model.batch_norm",
+                         "an epoch's last step needs a sample for every rank, and two in all");
   }
   return std::nullopt;
 }
@@ -116,11 +145,24 @@ Conflict check_checkpoint_name(const Job& job) {
   return std::nullopt;
 }
 
+Conflict check_is_save(const Job& job, const char* key, int steps_done) {
+  const int steps = job.total_steps();
+  const int interval = save_interval(job);
+  if (steps_done > 0 && steps_done % interval == 0 && steps_done < steps) return std::nullopt;
+  RankSet saves;
+  for (int done = interval; done < steps; done += interval) saves.insert(done);
+  return at_rank_count(
+      job, key,
+      fmt::format("must be a step after which a checkpoint is saved, before the end at {}; {}",
+                  steps,
+                  saves.empty() ? "there is none" : "the choices are " + describe_numbers(saves)));
+}
+
 Conflict check_saves(const Job& job) {
   if (!job.checkpoint) return std::nullopt;
   const CheckpointSpec& spec = *job.checkpoint;
   const int steps = job.total_steps();
-  const int interval = spec.every_steps > 0 ? spec.every_steps : job.steps_per_epoch();
+  const int interval = save_interval(job);
   if (interval > steps) {
     return at_rank_count(job, "checkpoint.every_steps",
                          fmt::format("the job ends after step {}, so nothing is saved", steps));
@@ -136,48 +178,32 @@ Conflict check_saves(const Job& job) {
                     next - interval, next));
   }
 
-  if (spec.resume_step && (*spec.resume_step % interval != 0 || *spec.resume_step >= steps)) {
-    RankSet saves;
-    for (int done = interval; done < steps; done += interval) saves.insert(done);
-    return at_rank_count(
-        job, "checkpoint.resume_step",
-        fmt::format(
-            "must be a step after which a checkpoint is saved, before the end at {}; {}", steps,
-            saves.empty() ? "there is none" : "the choices are " + describe_numbers(saves)));
+  return spec.resume_step ? check_is_save(job, "checkpoint.resume_step", *spec.resume_step)
+                          : std::nullopt;
+}
+
+Conflict check_disruption(const Job& job, const Disruption& disruption) {
+  // The runner knows a checkpoint that was never reported by its name in the main launch.
+  if (disruption.is_fatal() && job.checkpoint && name_has(*job.checkpoint, "{val_loss}")) {
+    return {{"disruption.kind", "needs a checkpoint.name without {val_loss}"}};
   }
-  return std::nullopt;
+  if (!disruption.strikes_a_save()) {
+    return disruption.step < job.total_steps() ? std::nullopt : too_late(job, "disruption.step");
+  }
+  if (!job.checkpoint) return {{"disruption.kind", "needs a [job.checkpoint] table"}};
+  return check_is_save(job, "disruption.step", disruption.step);
 }
 
 }  // namespace
 
-std::optional<JobConflict> find_conflict(const Job& job) {
+std::optional<JobConflict> find_conflict(const Job& job,
+                                         const std::optional<Disruption>& disruption) {
   // The sizes come before the saves, whose arithmetic relies on them.
   for (const auto check :
        {check_combinations, check_optimizer, check_checkpoint_name, check_sizes, check_saves}) {
     if (Conflict conflict = check(job)) return conflict;
   }
-  return std::nullopt;
-}
-
-std::vector<Feature> needed_features(const Job& job) {
-  std::vector<Feature> features;
-  const auto need = [&](Feature feature, bool needed) {
-    if (needed) features.push_back(feature);
-  };
-  need(Feature::accumulation, job.accumulation > 1);
-  need(Feature::clipping, job.clip_norm.has_value());
-  need(Feature::schedule, job.schedule.decay != Decay::constant || job.schedule.warmup_steps > 0);
-  need(Feature::uneven_data,
-       job.training_samples() % job.ranks != 0 || job.validation_samples() % job.ranks != 0);
-  need(Feature::validation, job.validation.has_value());
-  need(Feature::auc, job.validation && job.validation->auc);
-  need(Feature::checkpoints, job.checkpoint.has_value());
-  need(Feature::checkpoint_names, job.checkpoint && job.checkpoint->name != CheckpointSpec().name);
-  need(Feature::resume, job.checkpoint && job.checkpoint->resume_step);
-  need(Feature::custom_sampler, job.data.custom_sampler);
-  need(Feature::drop_last, job.validation && job.validation->drop_last);
-  need(Feature::unordered_keys, job.validation && job.validation->unordered_keys);
-  return features;
+  return disruption ? check_disruption(job, *disruption) : std::nullopt;
 }
 
 }  // namespace rankcheck

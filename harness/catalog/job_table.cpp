@@ -55,6 +55,8 @@ void read_spec(const TomlValue& table, ModelSpec& spec) {
       {"architecture", choice(spec.architecture)},
       {"rare_branch", flag(spec.rare_branch)},
       {"step_output", choice(spec.step_output)},
+      {"batch_norm", flag(spec.batch_norm)},
+      {"freeze_step", integer(spec.freeze_step, 0, kMaxSteps)},
   });
 }
 
@@ -68,7 +70,13 @@ void read_spec(const TomlValue& table, DataSpec& spec) {
       {"seed_globally", flag(spec.seed_globally)},
       {"custom_sampler", flag(spec.custom_sampler)},
       {"loader_workers", integer(spec.loader_workers, 0, kMaxLoaderWorkers)},
+      {"streamed", flag(spec.streamed)},
+      {"augment", flag(spec.augment)},
   });
+}
+
+void read_spec(const TomlValue& table, ShardingSpec& spec) {
+  table.read({{"max_group_size", integer(spec.max_group_size, 0, kMaxRanks)}});
 }
 
 void read_spec(const TomlValue& table, OptimizerSpec& spec) {
@@ -104,6 +112,8 @@ void read_spec(const TomlValue& table, ValidationSpec& spec) {
       {"auc", flag(spec.auc)},
       {"drop_last", flag(spec.drop_last)},
       {"unordered_keys", flag(spec.unordered_keys)},
+      {"mid_step", flag(spec.mid_step)},
+      {"interim", flag(spec.interim)},
   });
 }
 
@@ -112,7 +122,30 @@ void read_spec(const TomlValue& table, CheckpointSpec& spec) {
       {"every_steps", integer(spec.every_steps, 0, kMaxSteps)},
       {"name", [&](const TomlValue& value) { spec.name = value.line(); }},
       {"resume_step", integer(spec.resume_step, 1, kMaxSteps)},
+      {"resume_ranks", choice(spec.resume_ranks)},
+      {"background", flag(spec.background)},
   });
+}
+
+/// A variant's disruption takes the place of the job's, since its keys depend on its kind.
+void read_spec(const TomlValue& table, Disruption& spec) {
+  spec = {};
+  table.read({
+      {"kind", choice(spec.kind), TomlValue::Presence::required},
+      {"rank", integer(spec.rank, 0, kMaxRanks - 1)},
+      {"step", integer(spec.step, 0, kMaxSteps)},
+      {"collective", integer(spec.collective, 0, std::numeric_limits<int>::max())},
+      {"seconds", number(spec.seconds, "a number above 0 and up to 3600",
+                         [](double x) { return x > 0 && x <= 3600; })},
+  });
+  using enum DisruptionKind;
+  const auto refuse_unless = [&](bool applies, const char* key) {
+    const TomlValue* value = table.find(key);
+    if (value != nullptr && !applies)
+      value->refuse(fmt::format("means nothing to {}", name_of(spec.kind)));
+  };
+  refuse_unless(!spec.strikes_a_save() && spec.kind != infinity, "collective");
+  refuse_unless(spec.kind == stop || spec.kind == slow_rank || spec.kind == slow_disk, "seconds");
 }
 
 /// The table's presence, even with no keys, turns this part of the job on.
@@ -136,13 +169,16 @@ void JobTable::read(const TomlValue& table) {
       {"epochs", integer(job_.epochs, 1, kMaxSteps)},
       {"accumulation", integer(job_.accumulation, 1, kMaxAccumulation)},
       {"clip_norm", positive(job_.clip_norm)},
+      {"skip_non_finite", flag(job_.skip_non_finite)},
       {"model", section(job_.model)},
       {"data", section(job_.data)},
       {"optimizer", section(job_.optimizer)},
       {"schedule", section(job_.schedule)},
       {"loss_scale", section(job_.loss_scale)},
+      {"sharding", section(job_.sharding)},
       {"validation", section(job_.validation)},
       {"checkpoint", section(job_.checkpoint)},
+      {"disruption", section(disruption_)},
   });
   places_[""] = table.place();
   for (const TomlValue& key : table.entries()) places_[key.name()] = key.place();
@@ -156,7 +192,7 @@ Job JobTable::at(const Point& point, std::uint64_t seed) const {
   job.ranks = point.ranks;
   job.seed = seed;
 
-  const std::optional<JobConflict> conflict = find_conflict(job);
+  const std::optional<JobConflict> conflict = find_conflict(job, disruption_);
   if (!conflict) return job;
   // A key that kept its default is blamed on the nearest table around it.
   std::string key = conflict->key;

@@ -5,10 +5,12 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "harness/catalog/matrix.h"
 #include "harness/catalog/toml_value.h"
+#include "harness/trace/disruption.h"
 
 namespace rankcheck {
 
@@ -25,11 +27,15 @@ class JobTable {
   /// The keys as read, at the default point.
   [[nodiscard]] const Job& settings() const { return job_; }
 
+  /// It is in the table, but is no part of the job: a trainer is not told of it.
+  [[nodiscard]] const std::optional<Disruption>& disruption() const { return disruption_; }
+
   /// Throws UsageError if the job cannot be done at that rank count.
   [[nodiscard]] Job at(const Point& point, std::uint64_t seed) const;
 
  private:
   Job job_;
+  std::optional<Disruption> disruption_;
   std::map<std::string, KeyPlace> places_;  ///< By key: "", "model", "model.rare_branch".
 };
 

@@ -31,6 +31,7 @@ struct FaultSpec {
   std::string name;
   std::string summary;
   std::string fix;
+  std::string source;  ///< If it has another than its scenario.
   std::vector<Expectation> shows;
   std::vector<Matrix> hides;
 
@@ -49,6 +50,7 @@ struct Scenario {
   std::string source;
   std::string story;
   Job job;                               ///< The [job] table, before any variant.
+  std::optional<Disruption> disruption;  ///< Likewise.
   std::map<std::string, JobTable> jobs;  ///< By variant; under "" if there are none.
   Matrix matrix;
   std::vector<FaultSpec> faults;
@@ -56,6 +58,9 @@ struct Scenario {
   /// Throws UsageError if the job cannot be done at the point's rank count.
   [[nodiscard]] Job job_at(const Point& point, std::uint64_t seed) const {
     return jobs.at(point.variant).at(point, seed);
+  }
+  [[nodiscard]] const std::optional<Disruption>& disruption_at(const Point& point) const {
+    return jobs.at(point.variant).disruption();
   }
   [[nodiscard]] bool has_variants() const { return !jobs.contains(""); }
   [[nodiscard]] const FaultSpec* find_fault(std::string_view fault) const;

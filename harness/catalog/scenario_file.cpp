@@ -31,6 +31,7 @@ void read_job(const TomlValue& table, Scenario& scenario) {
   JobTable& job = scenario.jobs.at("");
   job.read(table);
   scenario.job = job.settings();
+  scenario.disruption = job.disruption();
 }
 
 void read_variants(const TomlValue& table, Scenario& scenario) {
@@ -161,6 +162,7 @@ FaultSpec read_fault(const TomlValue& table, const RuleReader& rules) {
   table.read({
       {"summary", [&](const auto& value) { fault.summary = value.text(); }, kRequired},
       {"fix", [&](const auto& value) { fault.fix = value.text(); }, kRequired},
+      {"source", [&](const auto& value) { fault.source = value.text(); }},
       {"shows", read_shows, kRequired},
       {"hides", read_hides},
   });

@@ -1,36 +1,20 @@
 // The checkpoints that are due exist and no others; each has one writer, is whole, and holds the
-// state of its step. Formats differ between trainers, but all of them store a tensor's bytes as
-// they are, so the check looks for those bytes and needs no loader.
+// state of its step. Whenever a disruption strikes, the latest one is all of that.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
 
+#include "harness/catalog/job_rules.h"
+#include "harness/checks/checkpoint_files.h"
 #include "harness/checks/checks.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
 namespace {
 
-using Files = std::map<std::string_view, std::string_view>;
-
-bool is_under(std::string_view file, const std::string& path) {
-  return file == path || file.starts_with(path + "/");
-}
-
-Files files_under(const Launch& launch, const std::string& path) {
-  Files files;
-  for (const auto& [name, bytes] : launch.files) {
-    if (is_under(name, path)) files[name] = bytes;
-  }
-  return files;
-}
-
 bool is_due(const Launch& launch, int steps_done) {
-  const int period = launch.job.checkpoint->every_steps;
-  return steps_done > 0 && (launch.steps_before() + steps_done) %
-                                   (period > 0 ? period : launch.job.steps_per_epoch()) ==
-                               0;
+  return steps_done > 0 && (launch.steps_before() + steps_done) % save_interval(launch.job) == 0;
 }
 
 /// Nothing if the template needs a validation loss and none was reported.
@@ -49,49 +33,6 @@ std::optional<std::string> expected_name(const Launch& launch, int steps_done) {
   return fmt::format(fmt::runtime(pattern), fmt::arg("step", step),
                      fmt::arg("epoch", (step - 1) / launch.job.steps_per_epoch()),
                      fmt::arg("val_loss", fmt::format("{:.4f}", val_loss.value_or(0))));
-}
-
-/// A zip archive, as torch.save writes, ends in a record of 22 bytes.
-bool is_cut_off(std::string_view bytes) {
-  constexpr std::size_t kEndRecordBytes = 22;
-  if (!bytes.starts_with("PK\x03\x04")) return false;
-  const std::size_t end = bytes.rfind("PK\x05\x06");
-  return end == std::string_view::npos || bytes.size() - end < kEndRecordBytes;
-}
-
-/// Whether the files hold each of the blocks of rows that `torch.chunk` makes of `tensor`.
-bool holds_shards(const Files& files, const TensorData& tensor, int shards) {
-  const std::string_view bytes = tensor.bytes();
-  if (bytes.empty()) return true;
-  const std::int64_t rows = tensor.shape.empty() ? 1 : tensor.shape.front();
-  const std::size_t shard_bytes = bytes.size() / rows * ((rows + shards - 1) / shards);
-  for (std::size_t begin = 0; begin < bytes.size(); begin += shard_bytes) {
-    const auto holds_shard = [&](const auto& file) {
-      return file.second.find(bytes.substr(begin, shard_bytes)) != std::string_view::npos;
-    };
-    if (std::ranges::none_of(files, holds_shard)) return false;
-  }
-  return true;
-}
-
-/// The first weight or optimizer state of `step` that the files hold neither whole nor, as a
-/// sharded checkpoint does, in a block of rows for each rank of a group.
-std::optional<std::string> first_absent_tensor(const Files& files, const Step& step,
-                                               int processes) {
-  const auto is_saved = [&](const TensorData& tensor) {
-    for (int shards = 1; shards <= processes; ++shards) {
-      if (processes % shards == 0 && holds_shards(files, tensor, shards)) return true;
-    }
-    return false;
-  };
-  for (const ParameterStep& parameter : step.parameters) {
-    if (!is_saved(parameter.after)) return parameter.name;
-    for (const auto& [key, tensor] : parameter.state_after) {
-      // A step count may be saved as a plain number.
-      if (!tensor.shape.empty() && !is_saved(tensor)) return parameter.name + "." + key;
-    }
-  }
-  return std::nullopt;
 }
 
 /// `paths` is what each rank that reported this checkpoint called it.
@@ -157,6 +98,53 @@ void judge_writers(const Launch& launch, CheckResult& result) {
   }
 }
 
+/// What is wrong with a checkpoint that a disruption left under its final name, if anything.
+std::optional<std::string> find_tear(const Subject& subject, const SavedCheckpoint& latest) {
+  const Files files = files_under(subject.launch, latest.path);
+  if (files.empty()) return "it has no file";
+  for (const auto& [name, bytes] : files_under(subject.evidence.main(), latest.path)) {
+    if (!files.contains(name)) return fmt::format("it lacks {}", name);
+    if (files.at(name).empty() && !bytes.empty()) return fmt::format("{} is empty", name);
+  }
+  for (const auto& [name, bytes] : files) {
+    if (is_cut_off(bytes)) return fmt::format("{} is cut off", name);
+  }
+  for (const Trace& trace : subject.launch.traces) {
+    if (latest.step == 0 || std::ssize(trace.steps) < latest.step) continue;
+    const auto tensor =
+        first_absent_tensor(files, trace.steps[latest.step - 1], subject.launch.processes());
+    return tensor ? std::optional("it does not hold " + *tensor) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+CheckResult judge_what_is_left(const Subject& subject, int victim) {
+  const Launch& launch = subject.launch;
+  const std::string strike = fmt::format("rank {} {}", victim, *launch.traces[victim].disruption);
+  const std::optional<SavedCheckpoint>& latest = launch.outcome.latest;
+  if (const std::optional<std::string> tear = latest ? find_tear(subject, *latest) : std::nullopt) {
+    return {
+        {Finding{.kind = "torn",
+                 .rank = victim,
+                 .step = latest->step,
+                 .message = fmt::format("the latest checkpoint is {}, and {}", latest->path, *tear),
+                 .detail = strike,
+                 .likely = "it has its final name before all of it is known to be written"}}};
+  }
+  // Another rank may report a checkpoint while rank 0 still writes it, and so may any rank that
+  // saves in the background.
+  const std::vector<CheckpointClaim>& claims = launch.traces[0].checkpoints;
+  if (claims.empty() || launch.job.checkpoint->background ||
+      (latest && latest->step >= claims.back().steps_done))
+    return {};
+  return {{Finding{.kind = "missing",
+                   .rank = 0,
+                   .step = claims.back().steps_done,
+                   .message = fmt::format("reported {}, which is not there", claims.back().path),
+                   .detail = strike,
+                   .likely = "a failed save was taken for a good one"}}};
+}
+
 }  // namespace
 
 CheckResult check_checkpoint(const Subject& subject) {
@@ -164,6 +152,11 @@ CheckResult check_checkpoint(const Subject& subject) {
   if (!launch.job.checkpoint) return CheckResult::not_applicable();
   if (!std::ranges::all_of(launch.traces, &Trace::watches_files)) {
     return CheckResult::no_evidence("file writes were not observed, as the shim was not preloaded");
+  }
+
+  if (launch.kind == LaunchKind::disrupted) {
+    return launch.victim() ? judge_what_is_left(subject, *launch.victim())
+                           : CheckResult::not_applicable();
   }
 
   std::map<int, std::map<int, std::string>> paths_by_step;

@@ -46,7 +46,12 @@ CheckResult check_data(const Subject& subject);
 CheckResult check_checkpoint(const Subject& subject);
 CheckResult check_resume(const Subject& subject);
 
+// These fill in their part of `steps`, which has an entry for each step that was replayed.
+void measure_losses(const Subject& subject, std::vector<StepFigures>& steps);
+void measure_gradients(const Subject& subject, std::vector<StepFigures>& steps);
+
 /// Runs every check on every launch. A kind of finding is reported for its first launch only.
+/// Of a disrupted launch, only the ending and what it left behind are judged.
 Judgement judge(const Evidence& evidence, const Oracle& oracle);
 
 }  // namespace rankcheck

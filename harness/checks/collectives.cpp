@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "harness/checks/checks.h"
 #include "harness/trace/waits.h"
@@ -11,6 +12,13 @@ namespace rankcheck {
 CheckResult check_collectives(const Subject& subject) {
   const std::vector<Trace>& traces = subject.launch.traces;
   if (traces.size() == 1) return CheckResult::not_applicable();
+  // A rank that a disruption takes away leaves its peers to end in whatever way they can.
+  const std::optional<int> victim = subject.launch.victim();
+  if (subject.launch.kind == LaunchKind::disrupted &&
+      (!victim || subject.launch.disruption->kind != DisruptionKind::sigterm ||
+       subject.launch.outcome.ends[*victim].code == SIGTERM)) {
+    return CheckResult::not_applicable();
+  }
   if (std::ranges::all_of(traces, [](const Trace& trace) { return trace.collectives.empty(); })) {
     return CheckResult::no_evidence("no rank issued a collective");
   }

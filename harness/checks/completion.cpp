@@ -1,4 +1,5 @@
 // Every rank ends cleanly and in time. Blames the ranks that failed, not those they took down.
+// After a fatal disruption, any ending will do that comes in time and hides no loss.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -88,6 +89,7 @@ std::string who_does_what(const Launch& launch, const std::vector<Wait>& waits) 
     std::string activity = "running, after " + count_of(trace.steps.size(), "step");
     if (!trace.connected) activity = "not connected yet";
     if (wait != waits.end()) activity = "waiting " + describe(*wait);
+    if (trace.error || has_died(launch, rank)) activity = "gone";
     if (trace.finished) activity = "finished, after " + count_of(trace.steps.size(), "step");
 
     auto same =
@@ -132,6 +134,49 @@ std::optional<Finding> standstill(const Launch& launch) {
                  .likely = "a collective under a condition that differs between the ranks"};
 }
 
+/// `victim` is the rank that a fatal disruption struck.
+std::optional<Finding> judge_aftermath(const Launch& launch, int victim) {
+  const std::vector<RankEnd>& ends = launch.outcome.ends;
+  const std::string strike = fmt::format("rank {} {}", victim, *launch.traces[victim].disruption);
+  const bool was_killed = ends[victim].ending == Ending::signalled;
+  const bool any_is_gone = std::ranges::any_of(ends, [](const RankEnd& end) {
+    return end.ending != Ending::stopped && end.ending != Ending::returned;
+  });
+  // Gloo fails a collective once a peer is gone. NCCL waits on, until its watchdog ends that.
+  const bool waits_have_failed = any_is_gone && launch.job.backend != Backend::nccl;
+  const auto waits = waits_have_failed ? std::vector<Wait>() : find_waits(launch.traces);
+  for (int rank = 0; rank < launch.processes(); ++rank) {
+    const Trace& trace = launch.traces[rank];
+    Finding finding{.rank = rank, .step = current_step(trace)};
+    const auto wait = std::ranges::find(waits, rank, &Wait::rank);
+    if (ends[rank].ending == Ending::stopped && !trace.finished) {
+      if (wait != waits.end() && any_is_gone) continue;
+      finding.kind = wait != waits.end() ? "hang" : "timeout";
+      finding.message = fmt::format("did not end after {}", strike);
+      finding.detail = who_does_what(launch, waits);
+      finding.likely = wait != waits.end() ? "the ranks did not agree on when to stop"
+                                           : "it waits for its peer, or retries, with no deadline";
+      return finding;
+    }
+    const bool claims_success =
+        trace.finished || (ends[rank].ending == Ending::exited && ends[rank].code == 0);
+    const bool did_all_together = steps_done(trace) == launch.job.total_steps() &&
+                                  steps_done(launch.traces[victim]) == steps_done(trace);
+    if (was_killed && claims_success && !did_all_together) {
+      finding.kind = "false-success";
+      finding.message = fmt::format("ended without an error, although {}", strike);
+      finding.likely = "the error of a collective is caught and dropped, so no restart follows";
+      return finding;
+    }
+  }
+  return std::nullopt;
+}
+
+CheckResult never_struck(const Disruption& disruption) {
+  return CheckResult::no_evidence(
+      fmt::format("the disruption {} never struck: no rank came to that point", disruption.kind));
+}
+
 }  // namespace
 
 CheckResult check_completion(const Subject& subject) {
@@ -147,6 +192,17 @@ CheckResult check_completion(const Subject& subject) {
           fmt::format("rank {} needs what rankcheck cannot do: {}", rank, *trace.unsupported));
     }
   }
+  if (launch.kind == LaunchKind::disrupted && !launch.victim() && launch.is_complete()) {
+    // Which rank makes a folder, and so how many operations each has, can differ between launches.
+    const bool another_was = std::ranges::any_of(
+        subject.evidence.launches, [](const Launch& other) { return other.victim().has_value(); });
+    return another_was ? CheckResult::not_applicable() : never_struck(*launch.disruption);
+  }
+  if (launch.kind == LaunchKind::disrupted && launch.victim()) {
+    CheckResult result;
+    result.note(judge_aftermath(launch, *launch.victim()));
+    return result;
+  }
   if (std::vector<Finding> findings = crashes(launch); !findings.empty()) return {findings};
   if (const std::optional<Finding> finding = standstill(launch)) return {{*finding}};
 
@@ -155,9 +211,11 @@ CheckResult check_completion(const Subject& subject) {
       return CheckResult::no_evidence(fmt::format("rank {}'s trace is cut off", rank));
     }
   }
-  if (launch.kind == LaunchKind::main && !launch.has_steps()) {
+  if (launch.kind == LaunchKind::main && !launch.has_steps() && !launch.shard_defect) {
     return CheckResult::no_evidence("the trainer returned, but no optimizer step was seen");
   }
+  if (launch.disruption && !launch.disruption->is_fatal() && !launch.victim())
+    return never_struck(*launch.disruption);
   return {};
 }
 

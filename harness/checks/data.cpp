@@ -3,9 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "harness/checks/checks.h"
+#include "harness/checks/tolerance.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
@@ -13,6 +15,9 @@ namespace {
 
 // An order is held against a trainer only if a fair shuffle gives it less often than this.
 constexpr double kRareChance = 1e-7;
+// Relative to their size, equal draws differ by far less than this, and independent ones by far
+// more.
+constexpr double kSameNoise = 1e-4;
 
 /// The samples that each device of each rank took, in order.
 using Order = std::map<std::pair<int, std::string>, Ids>;
@@ -149,6 +154,48 @@ std::optional<Finding> judge_sampler_epochs(const Launch& launch, int rank) {
   return std::nullopt;
 }
 
+/// The noise is what a micro-batch's inputs have beyond the stored ones.
+void judge_augmentation(const Subject& subject, CheckResult& result) {
+  struct Drawn {
+    int rank;
+    int step;
+    Values noise;
+  };
+  const TensorData& features = subject.evidence.inputs.features;
+  const Values stored = features.values();
+  const std::int64_t width = features.shape.at(1);
+  std::multimap<double, Drawn> drawn;  // By the first number.
+  for (int step = 0; step < std::ssize(subject.replay.steps()); ++step) {
+    for (int rank = 0; rank < subject.launch.processes(); ++rank) {
+      for (const WeightedBatch& batch : subject.replay.steps()[step].shares[rank]) {
+        // The first sample's will do, and lets batches of any size be compared.
+        Values noise(width);
+        for (std::int64_t i = 0; i < width; ++i)
+          noise[i] = batch.inputs.at(i) - stored.at((batch.ids[0] * width) + i);
+        const auto note = [&](const char* kind, std::string message, std::string likely) {
+          result.note(Finding{.kind = kind,
+                              .rank = rank,
+                              .step = step,
+                              .message = std::move(message),
+                              .likely = std::move(likely)});
+        };
+        if (norm(noise) == 0)
+          return note("not-augmented", "trains on the stored inputs, with no noise", "");
+        const double near = kSameNoise * norm(noise);
+        for (const auto& [first, earlier] : std::ranges::subrange(
+                 drawn.lower_bound(noise[0] - near), drawn.upper_bound(noise[0] + near))) {
+          if (distance(noise, earlier.noise) > near) continue;
+          return note("same-noise",
+                      fmt::format("draws the noise that rank {} drew in step {}", earlier.rank,
+                                  earlier.step),
+                      "generators that should differ by rank, worker or epoch have one seed");
+        }
+        drawn.emplace(noise[0], Drawn{rank, step, noise});
+      }
+    }
+  }
+}
+
 CheckResult compare_seeds(const Launch& main, const Launch& reseeded) {
   const int steps = main.job.steps_per_epoch();
   if (main.common_steps() < steps || reseeded.common_steps() < steps) {
@@ -172,9 +219,10 @@ CheckResult check_data(const Subject& subject) {
   const Launch& launch = subject.launch;
   const Job& job = launch.job;
   // The resume check compares a resumed launch's samples with the main one's.
-  if (launch.kind == LaunchKind::resumed) return CheckResult::not_applicable();
+  if (launch.resumes()) return CheckResult::not_applicable();
   if (launch.kind == LaunchKind::reseeded) return compare_seeds(subject.evidence.main(), launch);
-  if (!launch.has_steps()) return CheckResult::no_evidence("no step was seen");
+  if (!launch.has_steps() || launch.shard_defect)
+    return CheckResult::no_evidence("no step was seen");
 
   for (int rank = 0; rank < launch.processes() && launch.is_complete(); ++rank) {
     const std::size_t steps = launch.traces[rank].steps.size();
@@ -203,6 +251,7 @@ CheckResult check_data(const Subject& subject) {
       result.note(judge_batches(launch, step, rank));
     }
   }
+  if (job.data.augment) judge_augmentation(subject, result);
   return result;
 }
 

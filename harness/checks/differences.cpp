@@ -40,8 +40,8 @@ std::optional<Difference> first_difference(const Tensors& a, const Tensors& b) {
 
 Tensors weights_of(const Snapshot& snapshot) {
   Tensors tensors;
-  for (const ParameterStep& parameter : snapshot.step.parameters) {
-    tensors[parameter.name] = &(parameter.*snapshot.weights);
+  for (const ParameterStep* tensor : snapshot.step.parameters_and_buffers()) {
+    tensors[tensor->name] = &(tensor->*snapshot.weights);
   }
   return tensors;
 }

@@ -8,7 +8,7 @@
 
 namespace rankcheck {
 
-/// A step's parameters on one side of its update.
+/// A step's parameters and buffers on one side of its update.
 struct Snapshot {
   const Step& step;
   TensorData ParameterStep::* weights;

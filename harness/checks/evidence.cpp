@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/checks/shards.h"
 #include "harness/support/job_json.h"
 #include "harness/support/text.h"
 
@@ -25,15 +26,20 @@ std::map<std::string, std::string> read_files(const fs::path& folder) {
   return files;
 }
 
-Launch read_launch(const fs::path& folder, LaunchKind kind) {
+Launch read_launch(const fs::path& folder, LaunchKind kind, int number) {
   Launch launch;
   launch.kind = kind;
+  launch.number = number;
   Json::parse(read_file(job_file(folder))).get_to(launch.job);
   Json::parse(read_file(outcome_file(folder))).get_to(launch.outcome);
+  if (fs::exists(disruption_file(folder))) {
+    Json::parse(read_file(disruption_file(folder))).get_to(launch.disruption);
+  }
   for (int rank = 0; rank < launch.job.processes(); ++rank) {
     launch.traces.push_back(read_trace(folder, rank));
     launch.log_tails.push_back(last_lines(RankFiles(folder, rank).log, kLogLines));
   }
+  launch.shard_defect = assemble_shards(launch.traces, launch.job.shard_group_size());
   launch.files = read_files(checkpoints_folder(folder));
   return launch;
 }
@@ -51,23 +57,44 @@ int Launch::common_steps() const {
   return steps(*std::ranges::min_element(traces, {}, steps));
 }
 
-bool Launch::is_short_step(int step) const {
-  return (steps_before() + step + 1) % job.steps_per_epoch() == 0 &&
-         job.training_samples() % job.samples_per_step() != 0;
+std::optional<int> Launch::victim() const {
+  for (int rank = 0; rank < processes(); ++rank) {
+    if (traces[rank].disruption) return rank;
+  }
+  return std::nullopt;
 }
 
-const Launch* Evidence::find(LaunchKind kind) const {
-  const auto found = std::ranges::find(launches, kind, &Launch::kind);
+bool Launch::is_short_step(int step) const {
+  const std::int64_t fewest = training_ids(job, processes() - 1).count;
+  const std::int64_t evenly_dealt = job.data.streamed ? fewest * processes() : fewest;
+  return (steps_before() + step) % job.steps_per_epoch() >= evenly_dealt / job.samples_per_step();
+}
+
+const Launch* Evidence::find(LaunchKind kind, int number) const {
+  const auto found = std::ranges::find_if(launches, [&](const Launch& launch) {
+    return launch.kind == kind && launch.number == number;
+  });
   return found == launches.end() ? nullptr : &*found;
+}
+
+const Launch& Evidence::origin_of(const Launch& launch) const {
+  return launch.kind == LaunchKind::recovered ? *find(LaunchKind::disrupted, launch.number)
+                                              : main();
 }
 
 Evidence read_evidence(const fs::path& case_folder) {
   Evidence evidence{.inputs = read_inputs(inputs_file(case_folder)), .launches = {}};
-  for (const LaunchKind kind : all_values<LaunchKind>()) {
-    const fs::path folder = launch_folder(case_folder, kind);
-    if (kind == LaunchKind::main || fs::exists(folder)) {
-      evidence.launches.push_back(read_launch(folder, kind));
-    }
+  const auto read = [&](LaunchKind kind, int number = 0) {
+    const fs::path folder = launch_folder(case_folder, kind, number);
+    if (kind != LaunchKind::main && !fs::exists(folder)) return false;
+    evidence.launches.push_back(read_launch(folder, kind, number));
+    return true;
+  };
+  for (const LaunchKind kind : {LaunchKind::main, LaunchKind::resumed, LaunchKind::reseeded}) {
+    read(kind);
+  }
+  for (int number = 0; read(LaunchKind::disrupted, number); ++number) {
+    read(LaunchKind::recovered, number);
   }
   return evidence;
 }

@@ -7,21 +7,34 @@
 #include <string>
 #include <vector>
 
+#include "harness/checks/finding.h"
 #include "harness/inputs/inputs.h"
 #include "harness/trace/case_folder.h"
+#include "harness/trace/disruption.h"
 #include "harness/trace/trace.h"
 
 namespace rankcheck {
 
 struct Launch {
   LaunchKind kind = LaunchKind::main;
+  int number = 0;  ///< Among the disrupted launches, or the recovered ones.
   Job job;
+  std::optional<Disruption> disruption;
   Outcome outcome;
-  std::vector<Trace> traces;                 ///< By rank.
+  std::vector<Trace> traces;                 ///< By rank, with each sharded tensor made whole.
+  std::optional<Finding> shard_defect;       ///< Why one could not be.
   std::vector<std::string> log_tails;        ///< By rank.
   std::map<std::string, std::string> files;  ///< The checkpoint folder's, by relative path.
 
   [[nodiscard]] int processes() const { return static_cast<int>(traces.size()); }
+
+  /// It starts from a checkpoint.
+  [[nodiscard]] bool resumes() const {
+    return kind == LaunchKind::resumed || kind == LaunchKind::recovered;
+  }
+
+  /// The lowest rank that the disruption struck.
+  [[nodiscard]] std::optional<int> victim() const;
 
   /// Every rank's trainer returned. Only then does it mean anything that something is absent.
   [[nodiscard]] bool is_complete() const;
@@ -38,10 +51,10 @@ struct Launch {
 
   /// The job's steps that came before this launch. Checks count from the launch's own first.
   [[nodiscard]] int steps_before() const {
-    return kind == LaunchKind::resumed ? job.checkpoint->resume_step.value() : 0;
+    return resumes() ? job.checkpoint->resume_step.value() : 0;
   }
 
-  /// Whether this step of the launch ends an epoch with fewer samples than the others have.
+  /// Whether this step of the launch comes so late in its epoch that a rank is short of samples.
   [[nodiscard]] bool is_short_step(int step) const;
 };
 
@@ -51,7 +64,10 @@ struct Evidence {
 
   [[nodiscard]] const Launch& main() const { return launches.at(0); }
   [[nodiscard]] const Job& job() const { return main().job; }
-  [[nodiscard]] const Launch* find(LaunchKind kind) const;
+  [[nodiscard]] const Launch* find(LaunchKind kind, int number = 0) const;
+
+  /// The launch that saved the checkpoint from which `launch` resumes.
+  [[nodiscard]] const Launch& origin_of(const Launch& launch) const;
 };
 
 Evidence read_evidence(const fs::path& case_folder);

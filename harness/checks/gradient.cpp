@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "harness/checks/checks.h"
+#include "harness/checks/expected_gradient.h"
 #include "harness/checks/factors.h"
 #include "harness/checks/tolerance.h"
 #include "harness/support/text.h"
@@ -13,69 +14,25 @@
 namespace rankcheck {
 namespace {
 
-NamedValues clipped(NamedValues gradient, const Job& job) {
-  if (job.clip_norm) multiply(gradient, std::min(1.0, *job.clip_norm / (norm(gradient) + 1e-6)));
-  return gradient;
-}
-
-/// The factor that brings `expected` closest to `observed`.
-double fit_factor(const NamedValues& observed, const NamedValues& expected) {
-  double product = 0;
-  for (const auto& [name, values] : expected) {
-    if (observed.contains(name)) product += dot(observed.at(name), values);
-  }
-  return product / std::pow(norm(expected), 2);
-}
-
-/// One step's right answer, and the replay's distance from it.
-struct Expectation {
-  int step = 0;
-  NamedValues gradient;
-  std::map<std::string, double> rounding_errors;
-  double rounding_error = 0;   ///< Of the whole gradient.
-  double rounding_factor = 1;  ///< `fit_factor` of the replay.
-
-  Expectation(int index, const StepReplay& replay, const Job& job)
-      : step(index), gradient(clipped(replay.exact.gradient, job)) {
-    const NamedValues rounded = clipped(replay.rounded.gradient, job);
-    for (const auto& [name, values] : gradient) {
-      rounding_errors[name] = distance(rounded.at(name), values);
-      rounding_error = std::hypot(rounding_error, rounding_errors[name]);
-    }
-    rounding_factor = fit_factor(rounded, gradient);
-  }
-};
-
-struct Excess {
-  std::string tensor;
-  double error = 0;
-  double tolerance = 0;
-};
-
 class GradientJudge {
  public:
-  explicit GradientJudge(const Subject& subject) : subject_(subject), job_(subject.launch.job) {
-    Values errors;
-    for (int step = 0; step < std::ssize(subject.replay.steps()); ++step) {
-      const StepReplay& replay = subject.replay.steps()[step];
-      if (replay.exact.gradient.empty()) continue;
-      errors.push_back(expectations_.emplace_back(step, replay, job_).rounding_error);
-    }
-    usual_error_ = root_mean_square(errors);
-  }
+  explicit GradientJudge(const Subject& subject)
+      : subject_(subject),
+        job_(subject.launch.job),
+        expectations_(expect_gradients(subject.replay, job_)) {}
 
   [[nodiscard]] CheckResult judge() const {
     if (expectations_.empty()) return CheckResult::no_evidence("no update could be replayed");
     // Later steps are judged too: an accepted deviation must not hide one of another kind.
     CheckResult result;
     Values drifts;
-    for (const Expectation& expected : expectations_) {
+    for (const ExpectedGradient& expected : expectations_) {
       const NamedValues* passed = nullptr;
       std::vector<NamedValues> observed(subject_.launch.processes());
       for (int rank = 0; rank < subject_.launch.processes(); ++rank) {
         const Step& step = subject_.launch.traces[rank].steps[expected.step];
         if (step.skipped) continue;
-        observed[rank] = consumed(step);
+        observed[rank] = consumed_gradient(step);
         if (passed != nullptr && observed[rank] == *passed) continue;
         std::optional<Finding> finding = judge_rank(expected, observed[rank], rank);
         if (!finding) passed = &observed[rank];
@@ -92,41 +49,7 @@ class GradientJudge {
   }
 
  private:
-  static NamedValues consumed(const Step& step) {
-    NamedValues gradient;
-    for (const ParameterStep& parameter : step.parameters) {
-      if (parameter.gradient) gradient[parameter.name] = parameter.gradient->values();
-    }
-    return gradient;
-  }
-
-  /// The floor under every tensor's tolerance. Some true gradients are zero, and a small tensor or
-  /// a single step can round well by luck.
-  [[nodiscard]] double noise(const Expectation& expected) const {
-    return std::max({expected.rounding_error, usual_error_,
-                     unit_roundoff(job_.precision) * norm(expected.gradient)});
-  }
-
-  /// The tensor of `observed` that is furthest outside the tolerance around `factor * target`.
-  [[nodiscard]] std::optional<Excess> worst_excess(const Expectation& expected,
-                                                   const NamedValues& observed,
-                                                   const NamedValues& target, double factor) const {
-    std::optional<Excess> worst;
-    const double floor = noise(expected);
-    const double size = std::abs(factor) * norm(target) / norm(expected.gradient);
-    for (const auto& [name, rounding_error] : expected.rounding_errors) {
-      const Values& values = observed.at(name);
-      const Excess excess{
-          name, target.contains(name) ? distance(values, target.at(name), factor) : norm(values),
-          kMargin * (rounding_error + floor) * (std::isfinite(size) ? size : 1)};
-      if (within(excess.error, excess.tolerance)) continue;
-      if (!worst || excess.error / excess.tolerance > worst->error / worst->tolerance)
-        worst = excess;
-    }
-    return worst;
-  }
-
-  [[nodiscard]] std::optional<Finding> judge_rank(const Expectation& expected,
+  [[nodiscard]] std::optional<Finding> judge_rank(const ExpectedGradient& expected,
                                                   const NamedValues& observed, int rank) const {
     for (const auto& [name, values] : observed) {
       if (all_finite(values)) continue;
@@ -140,38 +63,37 @@ class GradientJudge {
                      .tensor = name,
                      .message = name + " has no gradient, although the step used it"};
     }
-    if (const auto excess = worst_excess(expected, observed, expected.gradient, 1)) {
-      return diagnose(expected, observed, rank, *excess);
+    if (const Miss miss = expected.worst_miss(observed, expected.gradient); miss.is_excessive()) {
+      return diagnose(expected, observed, rank, miss);
     }
     for (const auto& [name, values] : observed) {
       if (expected.gradient.contains(name)) continue;
       return Finding{.kind = "unexpected",
                      .tensor = name,
-                     .message = name + " has a gradient, although no rank used it",
+                     .message = name + " has a gradient, although it is frozen or no rank used it",
                      .likely = "zeros stand in for no gradient, so decay and momentum move it"};
     }
     return std::nullopt;
   }
 
   /// Tries the usual mistakes, to see whether one of them gives the observed gradient.
-  [[nodiscard]] Finding diagnose(const Expectation& expected, const NamedValues& observed, int rank,
-                                 const Excess& excess) const {
-    const double size = norm(expected.gradient.at(excess.tensor));
+  [[nodiscard]] Finding diagnose(const ExpectedGradient& expected, const NamedValues& observed,
+                                 int rank, const Miss& miss) const {
+    const double size = norm(expected.gradient.at(miss.tensor));
     Finding finding{.kind = "wrong",
-                    .tensor = excess.tensor,
-                    .message = excess.tensor + " does not have the expected gradient",
+                    .tensor = miss.tensor,
+                    .message = miss.tensor + " does not have the expected gradient",
                     .detail = fmt::format("relative error {:.2g}, rounding explains up to {:.1e}",
-                                          excess.error / size, excess.tolerance / size),
+                                          miss.error / size, miss.tolerance / size),
                     .expected = size,
-                    .observed = norm(observed.at(excess.tensor)),
-                    .tolerance = excess.tolerance};
+                    .observed = norm(observed.at(miss.tensor)),
+                    .tolerance = miss.tolerance};
     const StepReplay& step = subject_.replay.steps()[expected.step];
     const auto oracle_gives = [&](const Share& share) {
-      return clipped(subject_.oracle.train(step.weights, {share}, Arithmetic::exact).gradient,
-                     job_);
+      return clipped(subject_.replay.gradient_of(expected.step, share), job_);
     };
     const auto is_multiple_of = [&](const NamedValues& target) {
-      return !worst_excess(expected, observed, target, fit_factor(observed, target));
+      return !expected.worst_miss(observed, target, fit_factor(observed, target)).is_excessive();
     };
 
     // With a wrong scale on top it is `scaled`, so that accepting the one does not accept the
@@ -181,10 +103,10 @@ class GradientJudge {
       if (!is_multiple_of(target)) return false;
       finding.kind = "mean-of-means";
       finding.likely = cause;
-      if (worst_excess(expected, observed, target, 1)) {
+      if (expected.worst_miss(observed, target).is_excessive()) {
         finding.kind = "scaled";
-        finding.message = fmt::format("{} is {} times the gradient of a mean of means",
-                                      excess.tensor, format_factor(fit_factor(observed, target)));
+        finding.message = fmt::format("{} is {} times the gradient of a mean of means", miss.tensor,
+                                      format_factor(fit_factor(observed, target)));
       }
       return true;
     };
@@ -193,11 +115,14 @@ class GradientJudge {
       const double factor = fit_factor(observed, expected.gradient);
       finding.kind = "scaled";
       finding.message =
-          fmt::format("{} is {} times the expected gradient", excess.tensor, format_factor(factor));
+          fmt::format("{} is {} times the expected gradient", miss.tensor, format_factor(factor));
       finding.likely =
-          explain_factor(factor, kMargin * noise(expected) / norm(expected.gradient), job_,
+          explain_factor(factor, kMargin * expected.noise / norm(expected.gradient), job_,
                          subject_.launch.traces[rank].steps[expected.step].loss_scale, "gradients")
               .value_or("");
+      if (job_.clip_norm && !expected.worst_miss(observed, step.exact.gradient).is_excessive()) {
+        finding.likely = "the gradient was not clipped";
+      }
     } else if (blames_weighting(
                    equally_weighted(step.shares),
                    "each batch's mean loss counted the same, whatever its number of targets") ||
@@ -209,7 +134,7 @@ class GradientJudge {
                (is_multiple_of(oracle_gives(step.shares[rank])) ||
                 is_multiple_of(oracle_gives(equally_weighted({step.shares[rank]}))))) {
       finding.kind = "unsynchronized";
-      finding.message = excess.tensor + " has the gradient of this rank's samples alone";
+      finding.message = miss.tensor + " has the gradient of this rank's samples alone";
       finding.likely = "the gradients were not all-reduced before the step";
     }
     return finding;
@@ -229,7 +154,7 @@ class GradientJudge {
   static Share ranks_equally_weighted(const std::vector<Share>& shares) {
     Share whole_ranks;
     for (const Share& share : shares) {
-      if (!share.empty()) whole_ranks.push_back({ids_of({share})});
+      if (!share.empty()) whole_ranks.push_back(merged({share}));
     }
     return equally_weighted({whole_ranks});
   }
@@ -238,7 +163,7 @@ class GradientJudge {
   /// fitted to all of them shows a small bias that no single step does.
   [[nodiscard]] std::optional<Finding> judge_pooled_factor(const Values& drifts) const {
     Values replay_drifts;
-    for (const Expectation& expected : expectations_) {
+    for (const ExpectedGradient& expected : expectations_) {
       replay_drifts.push_back(expected.rounding_factor - 1);
     }
     if (drifts.empty() || !all_finite(replay_drifts)) return std::nullopt;  // A zero gradient.
@@ -263,12 +188,28 @@ class GradientJudge {
 
   const Subject& subject_;
   const Job& job_;
-  std::vector<Expectation> expectations_;
-  double usual_error_ = 0;
+  std::vector<ExpectedGradient> expectations_;
 };
 
 }  // namespace
 
 CheckResult check_gradient(const Subject& subject) { return GradientJudge(subject).judge(); }
+
+void measure_gradients(const Subject& subject, std::vector<StepFigures>& steps) {
+  for (const ExpectedGradient& expected : expect_gradients(subject.replay, subject.launch.job)) {
+    Miss worst;
+    for (const Trace& trace : subject.launch.traces) {
+      const Step& step = trace.steps[expected.step];
+      if (step.skipped) continue;
+      const Miss miss = expected.worst_miss(consumed_gradient(step), expected.gradient);
+      if (miss.is_worse_than(worst)) worst = miss;
+    }
+    if (worst.tensor.empty()) continue;
+    const double size = std::max(norm(expected.gradient.at(worst.tensor)), expected.noise);
+    if (!std::isfinite(worst.error / size)) continue;
+    steps.at(expected.step).gradient_error = worst.error / size;
+    steps.at(expected.step).gradient_tolerance = worst.tolerance / size;
+  }
+}
 
 }  // namespace rankcheck

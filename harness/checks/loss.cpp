@@ -1,6 +1,7 @@
 // The model's loss is the oracle's, and what the trainer logs is that loss: one number, unscaled.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -11,21 +12,28 @@
 namespace rankcheck {
 namespace {
 
-std::optional<Finding> judge_forward(const Replay& replay, int step, int rank,
+bool is_loss_of(int step, const Claim& claim) {
+  return claim.name == "loss" && claim.steps_done == (claim.mid_step ? step : step + 1);
+}
+
+std::optional<Finding> judge_forward(const Subject& subject, int step, int rank,
                                      const Forward& call) {
+  const Replay& replay = subject.replay;
   const StepReplay& replayed = replay.steps()[step];
   const double expected = replay.mean_loss(replayed.exact, call.ids);
   const double tolerance = replay.loss_tolerance(replayed.exact, replayed.rounded, expected);
   if (within(call.loss - expected, tolerance)) return std::nullopt;
   const bool is_finite = std::isfinite(call.loss);
+  std::string cause = "the model's weights are not the optimizer's, or the batch was altered";
+  if (subject.launch.job.model.batch_norm)
+    cause = "BatchNorm's statistics are not the global batch's, or " + cause;
   return Finding{
       .kind = is_finite ? "forward" : "non-finite",
       .rank = rank,
       .step = step,
       .message = fmt::format("the model's loss is {:.6g}, not {:.6g}", call.loss, expected),
       .detail = fmt::format("rounding explains a difference of up to {:.1e}", tolerance),
-      .likely =
-          is_finite ? "the model's weights are not the optimizer's, or the batch was altered" : "",
+      .likely = is_finite ? cause : "",
       .expected = expected,
       .observed = call.loss,
       .tolerance = tolerance};
@@ -92,16 +100,39 @@ CheckResult check_loss(const Subject& subject) {
     for (int rank = 0; rank < subject.launch.processes(); ++rank) {
       const Trace& trace = subject.launch.traces[rank];
       for (const Forward& call : trace.steps[step].micro_batches) {
-        result.note(judge_forward(subject.replay, step, rank, call));
+        result.note(judge_forward(subject, step, rank, call));
       }
       for (const Claim& claim : trace.claims) {
-        if (claim.name == "loss" && claim.steps_done == (claim.mid_step ? step : step + 1)) {
-          result.note(judge_claim(subject, step, rank, claim));
-        }
+        if (is_loss_of(step, claim)) result.note(judge_claim(subject, step, rank, claim));
       }
     }
   }
   return result;
+}
+
+void measure_losses(const Subject& subject, std::vector<StepFigures>& steps) {
+  const Replay& replay = subject.replay;
+  for (StepFigures& figures : steps) {
+    const StepReplay& replayed = replay.steps()[figures.step];
+    const Ids ids = ids_of(replayed.shares);
+    figures.oracle_loss = replay.mean_loss(replayed.exact, ids);
+    double loss = 0;
+    for (const Trace& trace : subject.launch.traces) {
+      for (const Forward& call : trace.steps[figures.step].micro_batches) {
+        loss += call.loss * replay.target_count(call.ids) / replay.target_count(ids);
+      }
+    }
+    // A trainer may log the loss of a part of the step, and is then held against that part's.
+    for (const Claim& claim : subject.launch.traces[0].claims) {
+      if (!is_loss_of(figures.step, claim) || claim.value.element_count() != 1) continue;
+      loss = claim.value.values()[0];
+      if (judge_claim(subject, figures.step, 0, claim)) break;
+      figures.oracle_loss = std::ranges::min(fair_losses(replay, replayed, 0), {},
+                                             [&](double fair) { return std::abs(fair - loss); });
+      break;
+    }
+    if (std::isfinite(loss)) figures.loss = loss;
+  }
 }
 
 }  // namespace rankcheck

@@ -153,7 +153,7 @@ std::optional<Finding> judge_claim(const Launch& launch, const Validation& valid
 }
 
 bool is_due(const Launch& launch, int steps_done) {
-  if (steps_done == 0) return launch.kind != LaunchKind::resumed;
+  if (steps_done == 0) return !launch.resumes();
   return (launch.steps_before() + steps_done) % launch.job.steps_per_epoch() == 0;
 }
 
@@ -171,10 +171,12 @@ CheckResult check_metrics(const Subject& subject) {
   for (int steps_done = 0; steps_done <= launch.common_steps(); ++steps_done) {
     std::optional<Validation> validation;
     std::set<std::string> unreported = names;
+    bool validated_mid_step = false;
     for (int rank = 0; rank < launch.processes(); ++rank) {
       for (const Claim& claim : launch.traces[rank].claims) {
         if (claim.steps_done != steps_done || !names.contains(claim.name)) continue;
         unreported.erase(claim.name);
+        validated_mid_step = validated_mid_step || claim.mid_step;
         if (!validation) {
           const std::optional<NamedValues> weights = subject.replay.weights_after(steps_done);
           if (!weights) continue;
@@ -189,6 +191,11 @@ CheckResult check_metrics(const Subject& subject) {
                           .step = steps_done,
                           .tensor = *unreported.begin(),
                           .message = "no rank reported " + *unreported.begin()});
+    }
+    if (launch.ran_to_plan() && launch.job.validation->mid_step && !validated_mid_step &&
+        steps_done < launch.common_steps() && !launch.is_short_step(steps_done)) {
+      result.note(Finding{
+          .kind = "missing", .step = steps_done, .message = "no rank validated inside the step"});
     }
   }
   if (judged_any || !result.findings.empty()) return result;

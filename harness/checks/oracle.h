@@ -19,7 +19,8 @@ enum class Arithmetic : std::uint8_t {
 
 struct WeightedBatch {
   Ids ids;
-  double weight = 1;  ///< Backward starts from the batch's mean loss times this.
+  double weight = 1;   ///< Backward starts from the batch's mean loss times this.
+  Values inputs = {};  ///< Row-major, in place of the stored ones, if the trainer augmented them.
 };
 
 /// The micro-batches whose gradients one process accumulates.
@@ -29,6 +30,7 @@ struct Pass {
   std::map<std::int64_t, double> losses;  ///< By sample: the sum over its targets.
   std::map<std::int64_t, double> scores;  ///< By sample, for the AUC. The MLP only.
   NamedValues gradient;                   ///< A parameter that no sample used is absent.
+  NamedValues buffers;                    ///< As training leaves them.
 };
 
 class Oracle {
@@ -38,7 +40,8 @@ class Oracle {
   Oracle& operator=(const Oracle&) = delete;
   virtual ~Oracle() = default;
 
-  /// The gradient is the mean over `shares` of each one's accumulated gradient.
+  /// The gradient is the mean over `shares` of each one's accumulated gradient. `weights` hold the
+  /// buffers too, and BatchNorm goes by one batch at a time.
   [[nodiscard]] virtual Pass train(const NamedValues& weights, const std::vector<Share>& shares,
                                    Arithmetic arithmetic) const = 0;
 

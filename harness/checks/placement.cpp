@@ -128,6 +128,7 @@ class RankPlacement {
 
 CheckResult check_placement(const Subject& subject) {
   CheckResult result;
+  result.note(subject.launch.shard_defect);
   bool saw_tensors = false;
   for (int rank = 0; rank < subject.launch.processes(); ++rank) {
     const Trace& trace = subject.launch.traces[rank];

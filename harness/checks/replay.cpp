@@ -23,30 +23,38 @@ Ids ids_of(const std::vector<Share>& shares) {
   return ids;
 }
 
+WeightedBatch merged(const std::vector<Share>& shares) {
+  WeightedBatch whole{ids_of(shares)};
+  for (const Share& share : shares) {
+    for (const WeightedBatch& batch : share) {
+      whole.inputs.insert(whole.inputs.end(), batch.inputs.begin(), batch.inputs.end());
+    }
+  }
+  return whole;
+}
+
 Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
     : launch_(launch), oracle_(oracle), target_counts_(target_counts(inputs)) {
   for (const auto& [name, weight] : inputs.weights) initial_weights_[name] = weight.values();
+  if (launch.kind == LaunchKind::disrupted) return;
   for (int index = 0; index < launch.common_steps(); ++index) {
     std::optional<NamedValues> weights = common_weights(index, &ParameterStep::before);
     std::optional<std::vector<Share>> shares = shares_of(index);
     if (!weights || !shares) break;
     StepReplay step{*std::move(weights), *std::move(shares), {}, {}};
 
+    step.exact = oracle.train(step.weights, {{merged(step.shares)}}, Arithmetic::exact);
+    // At the edge of the range, the replay may overflow where the trainer just did not.
+    double scale = launch.traces[0].steps[index].loss_scale.value_or(1);
+    step.rounded = rounded_pass(step, scale);
     const auto skips = [&](const Trace& trace) { return trace.steps[index].skipped; };
-    const Ids ids = ids_of(step.shares);
-    if (std::ranges::all_of(launch.traces, skips)) {
-      step.exact = oracle.evaluate(step.weights, ids, Arithmetic::exact);
-      step.rounded = oracle.evaluate(step.weights, ids, Arithmetic::rounded);
-    } else {
-      step.exact = oracle.train(step.weights, {Share{{ids, 1}}}, Arithmetic::exact);
-      // At the edge of the range, the replay may overflow where the trainer just did not.
-      double scale = launch.traces[0].steps[index].loss_scale.value_or(1);
+    if (std::ranges::all_of(launch.traces, skips)) step.exact.gradient = step.rounded.gradient = {};
+    while (!all_finite(step.rounded.gradient) && scale > 1) {
+      scale /= 2;
       step.rounded = rounded_pass(step, scale);
-      while (!all_finite(step.rounded.gradient) && scale > 1) {
-        scale /= 2;
-        step.rounded = rounded_pass(step, scale);
-      }
     }
+    drop_frozen(index, step.exact.gradient);
+    drop_frozen(index, step.rounded.gradient);
     if (!all_finite(step.exact.gradient) || !all_finite(step.rounded.gradient)) break;
     steps_.push_back(std::move(step));
   }
@@ -54,7 +62,8 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
 
 std::optional<NamedValues> Replay::common_weights(int step, Side side) const {
   NamedValues weights = initial_weights_;  // For parameters that the optimizer does not hold.
-  for (const ParameterStep& parameter : launch_.traces[0].steps[step].parameters) {
+  for (const ParameterStep* tensor : launch_.traces[0].steps[step].parameters_and_buffers()) {
+    const ParameterStep& parameter = *tensor;
     const auto known = weights.find(parameter.name);
     if (known == weights.end() || std::ssize(known->second) != (parameter.*side).element_count()) {
       throw HarnessError(fmt::format("the optimizer holds {} {}, which the model does not have",
@@ -72,7 +81,7 @@ std::optional<NamedValues> Replay::common_weights(int step, Side side) const {
 std::optional<NamedValues> Replay::weights_after(int steps_done) const {
   if (steps_done > launch_.common_steps()) return std::nullopt;
   if (steps_done > 0) return common_weights(steps_done - 1, &ParameterStep::after);
-  if (launch_.kind != LaunchKind::resumed) return initial_weights_;
+  if (!launch_.resumes()) return initial_weights_;
   return launch_.common_steps() > 0 ? common_weights(0, &ParameterStep::before) : std::nullopt;
 }
 
@@ -83,7 +92,8 @@ std::optional<std::vector<Share>> Replay::shares_of(int step) const {
     Share& share = shares.emplace_back();
     for (const Forward& batch : trace.steps[step].micro_batches) {
       if (batch.ids.empty() || !std::ranges::all_of(batch.ids, is_known)) return std::nullopt;
-      share.push_back({batch.ids, target_count(batch.ids) * launch_.processes()});
+      share.push_back({batch.ids, target_count(batch.ids) * launch_.processes(),
+                       batch.inputs ? batch.inputs->values() : Values()});
     }
   }
   const double total = target_count(ids_of(shares));
@@ -95,13 +105,28 @@ std::optional<std::vector<Share>> Replay::shares_of(int step) const {
 }
 
 Pass Replay::rounded_pass(const StepReplay& step, double loss_scale) const {
+  // Synchronised statistics tie the ranks' batches into one.
   std::vector<Share> scaled = step.shares;
+  if (launch_.job.model.batch_norm) scaled = {{merged(step.shares)}};
   for (Share& share : scaled) {
     for (WeightedBatch& batch : share) batch.weight *= loss_scale;
   }
   Pass pass = oracle_.train(step.weights, scaled, Arithmetic::rounded);
   multiply(pass.gradient, 1 / loss_scale);
   return pass;
+}
+
+void Replay::drop_frozen(int step, NamedValues& gradient) const {
+  const std::optional<int> freeze_step = launch_.job.model.freeze_step;
+  if (!freeze_step || launch_.steps_before() + step < *freeze_step) return;
+  std::erase_if(gradient, [](const auto& entry) { return is_freezable(entry.first); });
+}
+
+NamedValues Replay::gradient_of(int step, const Share& share) const {
+  NamedValues gradient =
+      oracle_.train(steps_.at(step).weights, {share}, Arithmetic::exact).gradient;
+  drop_frozen(step, gradient);
+  return gradient;
 }
 
 bool Replay::overflows(const StepReplay& step, double loss_scale) const {
@@ -113,7 +138,7 @@ bool Replay::overflows(const StepReplay& step, double loss_scale) const {
   // largest is that of all the terms of one sign.
   std::map<std::pair<std::string, bool>, Values> sums;
   for (const WeightedBatch& batch : step.shares.front()) {
-    const Share alone = {{batch.ids, batch.weight * loss_scale}};
+    const Share alone = {{batch.ids, batch.weight * loss_scale, batch.inputs}};
     for (const auto& [name, terms] :
          oracle_.train(step.weights, {alone}, Arithmetic::rounded).gradient) {
       for (const bool negative : {false, true}) {

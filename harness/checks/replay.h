@@ -11,7 +11,7 @@
 namespace rankcheck {
 
 struct StepReplay {
-  NamedValues weights;
+  NamedValues weights;  ///< With the buffers.
   /// By rank, weighted so that the step's gradient is that of the mean over all its targets.
   std::vector<Share> shares;
   Pass exact;
@@ -21,7 +21,8 @@ struct StepReplay {
 class Replay {
  public:
   /// Stops before the first step that has no single right answer: the ranks' weights differ or
-  /// are not finite, or it has no samples, or unknown ones. Other checks report those.
+  /// are not finite, or it has no samples, or unknown ones. Other checks report those. It takes no
+  /// step of a disrupted launch.
   Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle);
 
   [[nodiscard]] const std::vector<StepReplay>& steps() const { return steps_; }
@@ -37,6 +38,9 @@ class Replay {
   /// How far rounding can move a mean loss near `loss`.
   [[nodiscard]] double loss_tolerance(const Pass& exact, const Pass& rounded, double loss) const;
 
+  /// The exact gradient of these micro-batches, as one process would accumulate it in this step.
+  [[nodiscard]] NamedValues gradient_of(int step, const Share& share) const;
+
   /// Whether the step's gradient overflows in the job's precision at this loss scale.
   [[nodiscard]] bool overflows(const StepReplay& step, double loss_scale) const;
 
@@ -46,6 +50,9 @@ class Replay {
   [[nodiscard]] std::optional<std::vector<Share>> shares_of(int step) const;
   [[nodiscard]] Pass rounded_pass(const StepReplay& step, double loss_scale) const;
 
+  /// Leaves out the parameters that are frozen at this step.
+  void drop_frozen(int step, NamedValues& gradient) const;
+
   const Launch& launch_;
   const Oracle& oracle_;
   NamedValues initial_weights_;
@@ -54,5 +61,8 @@ class Replay {
 };
 
 Ids ids_of(const std::vector<Share>& shares);
+
+/// All their samples as one batch, of weight 1.
+WeightedBatch merged(const std::vector<Share>& shares);
 
 }  // namespace rankcheck

@@ -61,6 +61,24 @@ std::optional<Finding> judge_parameter(const Job& job, const Step& step,
   return finding;
 }
 
+std::optional<Finding> judge_buffer(const Job& job, const StepReplay& replay,
+                                    const ParameterStep& buffer) {
+  const Values& expected = replay.exact.buffers.at(buffer.name);
+  const double error = distance(buffer.after.values(), expected);
+  // With half weights the buffers are stored in 16 bits too.
+  const double roundoff = unit_roundoff(job.has_master_weights() ? job.precision : Precision::fp32);
+  const double tolerance = kMargin * (distance(replay.rounded.buffers.at(buffer.name), expected) +
+                                      (roundoff * norm(expected)));
+  if (within(error, tolerance)) return std::nullopt;
+  return Finding{
+      .kind = "buffers",
+      .tensor = buffer.name,
+      .message = buffer.name + " does not follow from the statistics of the global batch",
+      .detail = fmt::format("error {:.1e}, rounding explains up to {:.1e}", error, tolerance),
+      .likely = "the ranks' statistics were not pooled, or not weighted by their counts",
+      .tolerance = tolerance};
+}
+
 std::optional<Finding> judge_learning_rate(const Job& job, const Step& step, int updates) {
   const double expected = scheduled_learning_rate(job, updates);
   const double tolerance = kMargin * unit_roundoff(Precision::fp32) * job.optimizer.learning_rate;
@@ -159,7 +177,10 @@ std::optional<Finding> judge_skip(const Subject& subject, int index) {
                    .likely = "the ranks looked for overflows in gradients that were not reduced"};
   }
   const double scale = step.loss_scale.value_or(1);
-  if (!step.skipped || index >= std::ssize(subject.replay.steps()) ||
+  const std::optional<Disruption>& disruption = subject.launch.disruption;
+  const bool got_infinity =
+      disruption && disruption->kind == DisruptionKind::infinity && disruption->step == index;
+  if (!step.skipped || got_infinity || index >= std::ssize(subject.replay.steps()) ||
       subject.replay.overflows(subject.replay.steps()[index], scale * kOverflowMargin)) {
     return std::nullopt;
   }
@@ -176,7 +197,7 @@ std::optional<Finding> judge_skip(const Subject& subject, int index) {
 /// For each of the job's steps before this launch, whether it was skipped.
 std::vector<bool> skips_before(const Subject& subject) {
   std::vector<bool> skips;
-  for (const Step& step : subject.evidence.main().traces[0].steps) {
+  for (const Step& step : subject.evidence.origin_of(subject.launch).traces[0].steps) {
     if (std::ssize(skips) < subject.launch.steps_before()) skips.push_back(step.skipped);
   }
   return skips;
@@ -201,12 +222,16 @@ CheckResult check_update(const Subject& subject) {
       const std::vector<Step>& steps = launch.traces[rank].steps;
       const Step& step = steps[index];
       if (index > 0) note(judge_continuity(steps[index - 1], step));
-      if (index == 0 && launch.kind != LaunchKind::resumed) note(judge_start(subject, step));
+      if (index == 0 && !launch.resumes()) note(judge_start(subject, step));
       const auto updates = static_cast<int>(std::ranges::count(skips[rank], false));
       note(judge_learning_rate(launch.job, step, updates));
       note(judge_loss_scale(launch.job, step, skips[rank]));
       for (const ParameterStep& parameter : step.parameters) {
         note(judge_parameter(launch.job, step, parameter));
+      }
+      for (const ParameterStep& buffer : step.buffers) {
+        if (index >= std::ssize(subject.replay.steps())) break;
+        note(judge_buffer(launch.job, subject.replay.steps()[index], buffer));
       }
       skips[rank].push_back(step.skipped);
     }

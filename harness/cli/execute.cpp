@@ -48,9 +48,9 @@ class Execution {
     std::vector<Task> tasks;
     for (const std::size_t index : batch.cases) {
       const Case& one = *plan_.cases[index];
-      tasks.insert(
-          tasks.end(), options_.repeat,
-          {one.trainer.command, one.scenario->job_at(one.point, options_.seed), one.fault});
+      tasks.insert(tasks.end(), options_.repeat,
+                   {one.trainer.command, one.scenario->job_at(one.point, options_.seed), one.fault,
+                    one.scenario->disruption_at(one.point)});
     }
     const auto case_of = [&](std::size_t task) { return batch.cases[task / options_.repeat]; };
     runner.run(tasks, {.started = [&](std::size_t task) { flow_.started(case_of(task)); },

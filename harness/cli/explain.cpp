@@ -12,6 +12,7 @@
 #include "harness/results/text.h"
 #include "harness/support/job_json.h"
 #include "harness/support/layout.h"
+#include "harness/support/text.h"
 
 namespace rankcheck {
 namespace {
@@ -62,6 +63,10 @@ std::string describe_settings(const Job& job, Job base) {
     settings.emplace_back("with checkpoints");
     base.checkpoint.emplace();
   }
+  if (job.sharding && !base.sharding) {
+    settings.emplace_back("with a sharded optimizer");
+    base.sharding.emplace();
+  }
   const Json before = Json(base).flatten();
   const Json after = Json(job).flatten();
   for (const auto& [pointer, value] : after.items()) {
@@ -73,16 +78,33 @@ std::string describe_settings(const Job& job, Job base) {
   return settings.empty() ? "the defaults" : fmt::to_string(fmt::join(settings, ", "));
 }
 
+std::string describe_disruption(const Disruption& disruption) {
+  std::string victim = disruption.strikes_a_save() ? "each rank" : "the last rank";
+  if (disruption.rank) victim = fmt::format("rank {}", *disruption.rank);
+  std::string moment = disruption.strikes_a_save()
+                           ? "the save after " + count_of(disruption.step, "step")
+                           : fmt::format("step {}", disruption.step);
+  if (disruption.collective)
+    moment = fmt::format("collective {} of {}", *disruption.collective, moment);
+  return fmt::format("{} strikes {} in {}", name_of(disruption.kind), victim, moment);
+}
+
 std::string describe_matrix(const Scenario& scenario) {
   const Matrix& matrix = scenario.matrix;
   std::string text = "Job and matrix\n" + item("job", describe_settings(scenario.job, Job()));
+  if (scenario.disruption) text += item("disruption", describe_disruption(*scenario.disruption));
   for (const std::string& name : matrix.variants) {
     if (name.empty()) continue;
-    const Job& job = scenario.jobs.at(name).settings();
-    const bool same = Json(job) == Json(scenario.job);
-    text += item("variant",
-                 fmt::format("{}: {}", name,
-                             same ? "the job itself" : describe_settings(job, scenario.job)));
+    const JobTable& table = scenario.jobs.at(name);
+    std::vector<std::string> changes;
+    if (Json(table.settings()) != Json(scenario.job)) {
+      changes.push_back(describe_settings(table.settings(), scenario.job));
+    }
+    if (Json(table.disruption()) != Json(scenario.disruption)) {
+      changes.push_back(describe_disruption(table.disruption().value()));
+    }
+    if (changes.empty()) changes.emplace_back("the job itself");
+    text += item("variant", fmt::format("{}: {}", name, fmt::join(changes, "; ")));
   }
   return text + item("strategy", names_of(matrix.strategies)) +
          item("backend", names_of(matrix.backends)) +
@@ -118,6 +140,7 @@ Point smallest_trigger(const Scenario& scenario, const FaultSpec& fault) {
 
 std::string describe_fault(const Scenario& scenario, const FaultSpec& fault) {
   std::string text = fmt::format("Fault {}\n", fault.name) + item("broken", fault.summary);
+  if (!fault.source.empty()) text += item("source", fault.source);
   for (const Expectation& expected : fault.shows) {
     text += item("shows", describe_expectation(expected, scenario.matrix));
   }

@@ -57,20 +57,29 @@ std::optional<int> usable_gpus(const Point& point, const Greeting& greeting) {
   return spans_machines ? greeting.ranks_with_gpus : greeting.gpus;
 }
 
-bool needs_more_gpus(const Point& point, const Greeting& greeting) {
-  return point.ranks > usable_gpus(point, greeting).value_or(point.ranks);
+/// A resumed launch may have more than the others.
+int most_ranks(const Case& one) {
+  return std::max(one.point.ranks, resumed_job(one.scenario->job_at(one.point, 0)).ranks);
+}
+
+bool needs_more_gpus(const Case& one, const Greeting& greeting) {
+  return most_ranks(one) > usable_gpus(one.point, greeting).value_or(most_ranks(one));
 }
 
 std::optional<std::string> find_skip_reason(const Case& one, const Greeting& greeting,
                                             const SharedOptions& options) {
   if (greeting.absent) return greeting.absent;
-  if (auto reason = find_unsupported(one.scenario->job_at(one.point, options.seed), greeting)) {
-    return reason;
+  const Job job = one.scenario->job_at(one.point, options.seed);
+  if (auto reason = find_undefined(job)) return reason;
+  if (auto reason = find_unsupported(job, greeting)) return reason;
+  if (options.site && most_ranks(one) > *options.axes.ranks.rbegin()) {
+    return fmt::format("resumes on {}, which is more than the run has",
+                       count_of(most_ranks(one), "rank"));
   }
-  if (!needs_more_gpus(one.point, greeting)) return std::nullopt;
+  if (!needs_more_gpus(one, greeting)) return std::nullopt;
   if (!options.share_gpus) {
     return fmt::format("needs {}, and can have {}; --share-gpus runs it all the same",
-                       count_of(one.point.ranks, "GPU"), *usable_gpus(one.point, greeting));
+                       count_of(most_ranks(one), "GPU"), *usable_gpus(one.point, greeting));
   }
   if (one.expected && std::ranges::any_of(*one.expected, &Expectation::needs_distinct_devices)) {
     return "the fault shows only where each rank has a GPU of its own";
@@ -101,7 +110,7 @@ CaseResult start_result(const Case& one, const Greeting& greeting, const SharedO
   if (const auto kind = greeting.facts.find("device_kind"); kind != greeting.facts.end()) {
     result.device_kind = kind->second;
   }
-  result.shared_gpus = needs_more_gpus(one.point, greeting);
+  result.shared_gpus = needs_more_gpus(one, greeting);
   return result;
 }
 

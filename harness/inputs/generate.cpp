@@ -47,10 +47,16 @@ class WeightDrawer {
 };
 
 /// The class is the sign of a noisy, slightly curved function of the features.
-Inputs generate_mlp(std::int64_t samples, Generator& generator) {
+Inputs generate_mlp(std::int64_t samples, bool batch_norm, Generator& generator) {
   Inputs inputs;
   WeightDrawer weights(inputs, generator);
   weights.linear("input", kHidden, kFeatures);
+  if (batch_norm) {
+    weights.normal("batch_norm.weight", {kHidden}, 0.05, 1);
+    weights.normal("batch_norm.bias", {kHidden}, 0.05);
+    weights.normal("batch_norm.running_mean", {kHidden}, 0.05);
+    weights.normal("batch_norm.running_var", {kHidden}, 0.05, 1);
+  }
   weights.linear("hidden", kHidden, kHidden);
   weights.linear("output", 2, kHidden);
 
@@ -120,7 +126,14 @@ Inputs generate_inputs(const Job& job) {
   if (job.model.architecture == Architecture::language) {
     return generate_language(samples, job.model.rare_branch, generator);
   }
-  return generate_mlp(samples, generator);
+  return generate_mlp(samples, job.model.batch_norm, generator);
+}
+
+IdRange training_ids(const Job& job, int rank) {
+  if (!job.data.streamed) return {0, job.training_samples()};
+  const std::int64_t extra = job.data.extra_samples;
+  const std::int64_t each = (job.training_samples() - extra) / job.processes();
+  return rank == 0 ? IdRange{0, each + extra} : IdRange{extra + (rank * each), each};
 }
 
 }  // namespace rankcheck

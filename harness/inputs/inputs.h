@@ -4,6 +4,7 @@
 #include <rankcheck/job.h>
 
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,14 @@ inline constexpr std::int64_t kPaddingTarget = -100;
 /// A sample that starts with this token takes the language model's rare branch.
 inline constexpr std::int64_t kRareToken = 1;
 
+/// BatchNorm's running statistics come with the weights, as in a state dictionary.
+inline bool is_buffer(std::string_view name) {
+  return name.find(".running_") != std::string_view::npos;
+}
+
+/// The layer that `ModelSpec::freeze_step` freezes.
+inline bool is_freezable(std::string_view name) { return name.starts_with("input."); }
+
 struct Inputs {
   std::vector<std::pair<std::string, TensorData>> weights;  ///< In the model's order.
   /// A sample's id is its row: the training set comes first, the validation set after it.
@@ -25,6 +34,13 @@ struct Inputs {
 
 /// Depends on the job's model, its numbers of samples and its seed, and on nothing else.
 Inputs generate_inputs(const Job& job);
+
+/// The ids of the training samples that a rank is handed.
+struct IdRange {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+IdRange training_ids(const Job& job, int rank);
 
 void write_inputs(const Inputs& inputs, const fs::path& file);
 Inputs read_inputs(const fs::path& file);

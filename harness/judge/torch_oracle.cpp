@@ -40,13 +40,14 @@ NamedTensors TorchOracle::load(const NamedValues& weights, Arithmetic arithmetic
       arithmetic == Arithmetic::exact ? at::kDouble : weight_type(precision_);
   NamedTensors tensors;
   for (const auto& [name, shape] : shapes_) {
-    tensors.insert(name, at::tensor(weights.at(name)).view(shape).to(type).requires_grad_());
+    tensors.insert(
+        name, at::tensor(weights.at(name)).view(shape).to(type).requires_grad_(!is_buffer(name)));
   }
   return tensors;
 }
 
-at::Tensor TorchOracle::forward(const NamedTensors& weights, const Ids& ids, Arithmetic arithmetic,
-                                Pass& pass) const {
+at::Tensor TorchOracle::forward(const NamedTensors& weights, const WeightedBatch& part,
+                                Arithmetic arithmetic, Pass& pass) const {
   const bool autocasts = arithmetic == Arithmetic::rounded &&
                          (precision_ == Precision::fp16 || precision_ == Precision::bf16);
   at::autocast::set_autocast_dtype(at::kCPU,
@@ -57,8 +58,11 @@ at::Tensor TorchOracle::forward(const NamedTensors& weights, const Ids& ids, Ari
     at::autocast::clear_cache();
   });
 
-  const Samples batch = samples_.select(ids);
-  const at::Tensor logits = compute_logits(architecture_, batch.inputs, weights);
+  const Ids& ids = part.ids;
+  Samples batch = samples_.select(ids);
+  if (!part.inputs.empty()) batch.inputs = at::tensor(part.inputs).view_as(batch.inputs);
+  const at::Tensor logits = compute_logits(architecture_, batch.inputs, weights,
+                                           {.training = at::GradMode::is_enabled()});
   const at::Tensor losses = target_losses(logits, batch.targets).view({batch.size(), -1}).sum(1);
   note(pass.losses, ids, losses);
   if (architecture_ == Architecture::mlp) {
@@ -74,7 +78,7 @@ Pass TorchOracle::train(const NamedValues& weights, const std::vector<Share>& sh
   std::map<std::string, at::Tensor> means;
   for (const Share& share : shares) {
     for (const WeightedBatch& batch : share) {
-      (forward(tensors, batch.ids, arithmetic, pass) * batch.weight).backward();
+      (forward(tensors, batch, arithmetic, pass) * batch.weight).backward();
     }
     for (const auto& tensor : tensors) {
       const at::Tensor gradient = std::exchange(tensor->mutable_grad(), at::Tensor());
@@ -85,6 +89,9 @@ Pass TorchOracle::train(const NamedValues& weights, const std::vector<Share>& sh
     }
   }
   for (const auto& [name, mean] : means) pass.gradient[name] = to_values(mean);
+  for (const auto& tensor : tensors) {
+    if (is_buffer(tensor.key())) pass.buffers[tensor.key()] = to_values(tensor.value());
+  }
   return pass;
 }
 
@@ -92,7 +99,7 @@ Pass TorchOracle::evaluate(const NamedValues& weights, const Ids& ids,
                            Arithmetic arithmetic) const {
   const at::NoGradGuard no_gradients;
   Pass pass;
-  forward(load(weights, arithmetic), ids, arithmetic, pass);
+  forward(load(weights, arithmetic), {ids}, arithmetic, pass);
   return pass;
 }
 

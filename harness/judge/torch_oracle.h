@@ -21,8 +21,9 @@ class TorchOracle final : public Oracle {
  private:
   [[nodiscard]] NamedTensors load(const NamedValues& weights, Arithmetic arithmetic) const;
 
-  /// Notes each sample's loss and score in `pass`, and returns the batch's mean loss.
-  at::Tensor forward(const NamedTensors& weights, const Ids& ids, Arithmetic arithmetic,
+  /// Notes each sample's loss and score in `pass`, and returns the batch's mean loss. With
+  /// gradients on, it is a training pass.
+  at::Tensor forward(const NamedTensors& weights, const WeightedBatch& part, Arithmetic arithmetic,
                      Pass& pass) const;
 
   Architecture architecture_;

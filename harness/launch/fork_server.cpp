@@ -160,6 +160,7 @@ void ForkedRank::linger(Ending ending) const {
   if (::write(done_pipe.get(), returned ? &kReturned : &kThrew, 1) != 1) {
     ::_exit(returned ? 0 : 1);  // The trainer closed the pipe.
   }
+  if (!returned && order.errors_spread) ::_exit(1);
   while (true) ::pause();
 }
 

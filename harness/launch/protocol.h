@@ -17,6 +17,7 @@
 
 #include "harness/launch/sockets.h"
 #include "harness/support/job_json.h"
+#include "harness/trace/disruption.h"
 
 namespace rankcheck {
 
@@ -50,6 +51,7 @@ struct Place {
 struct LaunchOrder {
   Job job;
   std::optional<std::string> fault;
+  std::optional<Disruption> disruption;  ///< Its step counts from the launch's first.
   std::string case_folder;
   std::string launch;
   std::optional<std::string> resume_from;
@@ -60,12 +62,15 @@ struct LaunchOrder {
   /// For the transports. It is longer than the runner's, so that a hang stays a hang.
   double transport_timeout_s = 0;
   bool share_gpus = false;
+  /// A rank that throws exits, as it would in real life, and its peers are to fail with it.
+  bool errors_spread = false;
 };
 
 RANKCHECK_JSON_FIELDS(Greeting, protocol, trainer, strategies, precisions, features, faults, absent,
                       gpus, facts)
 RANKCHECK_JSON_FIELDS(Place, rank, local_rank, local_processes)
-RANKCHECK_JSON_FIELDS(LaunchOrder, job, fault, case_folder, launch, resume_from, places, address,
-                      store_address, store_port, transport_timeout_s, share_gpus)
+RANKCHECK_JSON_FIELDS(LaunchOrder, job, fault, disruption, case_folder, launch, resume_from, places,
+                      address, store_address, store_port, transport_timeout_s, share_gpus,
+                      errors_spread)
 
 }  // namespace rankcheck

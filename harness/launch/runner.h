@@ -29,6 +29,7 @@ struct Task {
   TrainerCommand trainer;
   Job job;
   std::optional<std::string> fault;
+  std::optional<Disruption> disruption = {};
 };
 
 struct TaskResult {

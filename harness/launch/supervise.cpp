@@ -18,6 +18,7 @@ constexpr Seconds kWhenAllWait{0.1};
 constexpr Seconds kWhenSomeWork{10};
 
 bool is_running(const RankEnd& end) { return end.ending == Ending::stopped; }
+bool has_failed(const RankEnd& end) { return !is_running(end) && end.ending != Ending::returned; }
 
 /// By rank. One grows whenever its rank records anything.
 std::vector<std::uintmax_t> trace_sizes(const fs::path& launch_folder, int processes) {
@@ -45,8 +46,8 @@ void stop_ranks(std::span<RankHost* const> hosts, const fs::path& launch_folder,
 /// Reads the traces only when they have gone quiet, so a healthy launch costs next to nothing.
 class StallDetector {
  public:
-  StallDetector(fs::path launch_folder, int processes)
-      : folder_(std::move(launch_folder)), processes_(processes) {}
+  StallDetector(fs::path launch_folder, int processes, bool errors_spread)
+      : folder_(std::move(launch_folder)), processes_(processes), errors_spread_(errors_spread) {}
 
   bool has_stalled(std::span<const RankEnd> ends) {
     const Progress progress{trace_sizes(folder_, processes_),
@@ -62,6 +63,7 @@ class StallDetector {
       std::vector<Trace> traces(processes_);
       for (int rank = 0; rank < processes_; ++rank) traces[rank] = read_trace(folder_, rank);
       patience_ = patience(traces, ends);
+      if (errors_spread_ && std::ranges::any_of(ends, has_failed)) patience_ = kWhenSomeWork;
     }
     return patience_ && quiet >= *patience_;
   }
@@ -70,6 +72,7 @@ class StallDetector {
   using Progress = std::pair<std::vector<std::uintmax_t>, std::ptrdiff_t>;
   fs::path folder_;
   int processes_;
+  bool errors_spread_;
   Progress progress_;
   Clock::time_point quiet_since_ = Clock::now();
   bool examined_ = false;
@@ -94,14 +97,14 @@ std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const R
 }
 
 Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folder, int processes,
-                  Seconds timeout) {
+                  Seconds timeout, bool errors_spread) {
   Outcome outcome;
   for (int rank = 0; rank < processes; ++rank) outcome.ends.push_back({.rank = rank});
   std::vector<int> descriptors;
   for (const RankHost* host : hosts) descriptors.push_back(host->descriptor());
 
   const Clock::time_point deadline = after(timeout);
-  StallDetector detector(launch_folder, processes);
+  StallDetector detector(launch_folder, processes, errors_spread);
   while (true) {
     for (RankHost* host : hosts) {
       for (const RankEnd& end : host->collect()) outcome.ends.at(end.rank) = end;

@@ -9,9 +9,10 @@
 
 namespace rankcheck {
 
-/// Stops the ranks before it returns. Throws Interrupted on a signal.
+/// Stops the ranks before it returns. Throws Interrupted on a signal. Where `errors_spread`, ranks
+/// that wait for one that is gone get the time to fail in turn.
 Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folder, int processes,
-                  Seconds timeout);
+                  Seconds timeout, bool errors_spread = false);
 
 /// How long the traces must stay as they are before the launch is given up, or nothing if it may
 /// still succeed. In `ends`, a rank that is still running counts as `stopped`.

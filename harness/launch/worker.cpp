@@ -1,8 +1,6 @@
 #include "harness/launch/worker.h"
 
-#include <algorithm>
-
-#include "harness/inputs/inputs.h"
+#include "harness/launch/sequence.h"
 #include "harness/launch/supervise.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/layout.h"
@@ -12,18 +10,6 @@ namespace {
 
 constexpr Seconds kJudgeLimit{600};
 constexpr Seconds kTransportGrace{120};
-
-/// The path that the lowest rank to name one gave to the checkpoint of `step`, if it is there.
-std::optional<fs::path> find_checkpoint(const fs::path& launch, int processes, int step) {
-  for (int rank = 0; rank < processes; ++rank) {
-    const std::vector<CheckpointClaim> claims = read_trace(launch, rank).checkpoints;
-    const auto claim = std::ranges::find(claims, step, &CheckpointClaim::steps_done);
-    if (claim == claims.end()) continue;
-    const fs::path path = checkpoints_folder(launch) / claim->path;
-    return fs::exists(path) ? std::optional(path) : std::nullopt;
-  }
-  return std::nullopt;
-}
 
 }  // namespace
 
@@ -42,7 +28,7 @@ TaskResult Worker::run(const Task& task, const fs::path& folder) {
     fs::create_directories(folder);
     greet(task.trainer, task.job.backend);
     began = Clock::now();
-    launch_all(task, folder);
+    run_launches(task, folder, [this](const LaunchOrder& order) { return launch(order); });
     judge().send({{"judge", folder.string()}});
     result.judgement = judge().receive(kJudgeLimit).get<Judgement>();
   } catch (const SiteLost&) {
@@ -57,43 +43,11 @@ TaskResult Worker::run(const Task& task, const fs::path& folder) {
   return result;
 }
 
-void Worker::launch_all(const Task& task, const fs::path& folder) {
-  const Job& job = task.job;
-  write_inputs(generate_inputs(job), inputs_file(folder));
-  LaunchOrder order;
-  order.job = job;
-  order.fault = task.fault;
-  order.case_folder = folder;
+Outcome Worker::launch(LaunchOrder order) {
   order.transport_timeout_s = (options_.timeout + kTransportGrace).count();
   order.share_gpus = options_.share_gpus;
-  if (!launch(order, LaunchKind::main)) return;
-
-  if (job.checkpoint && job.checkpoint->resume_step) {
-    const std::optional<fs::path> checkpoint = find_checkpoint(
-        launch_folder(folder, LaunchKind::main), job.processes(), *job.checkpoint->resume_step);
-    if (checkpoint) {
-      LaunchOrder resumed = order;
-      resumed.resume_from = checkpoint->lexically_relative(folder);
-      launch(resumed, LaunchKind::resumed);
-    }
-  }
-  if (job.data.compare_seeds) {
-    ++order.job.seed;
-    launch(order, LaunchKind::reseeded);
-  }
-}
-
-bool Worker::launch(LaunchOrder order, LaunchKind kind) {
-  const fs::path folder = launch_folder(order.case_folder, kind);
-  const int processes = order.job.processes();
-  order.launch = name_of(kind);
-  fs::create_directories(checkpoints_folder(folder));
-  replace_file(job_file(folder), to_text(order.job, 2));
-
-  const Outcome outcome = supervise(site_->start(order), folder, processes, options_.timeout);
-  replace_file(outcome_file(folder), to_text(outcome, 2));
-  return std::ranges::all_of(outcome.ends,
-                             [](const RankEnd& end) { return end.ending == Ending::returned; });
+  return supervise(site_->start(order), fs::path(order.case_folder) / order.launch,
+                   order.job.processes(), options_.timeout, order.errors_spread);
 }
 
 Child& Worker::judge() {

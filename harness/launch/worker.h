@@ -19,9 +19,7 @@ class Worker {
   TaskResult run(const Task& task, const fs::path& folder);
 
  private:
-  void launch_all(const Task& task, const fs::path& folder);
-  /// Returns whether every rank's trainer returned.
-  bool launch(LaunchOrder order, LaunchKind kind);
+  Outcome launch(LaunchOrder order);
   Child& judge();
 
   std::shared_ptr<Site> site_;

@@ -11,7 +11,6 @@
 
 namespace rankcheck {
 
-std::shared_ptr<Model> make_observed_model(Architecture architecture, const Inputs& inputs,
-                                           Probe& probe);
+std::shared_ptr<Model> make_observed_model(const Job& job, const Inputs& inputs, Probe& probe);
 
 }  // namespace rankcheck

@@ -35,6 +35,7 @@ class ObservedOptimizer final : public Base {
 std::unique_ptr<torch::optim::Optimizer> StepRecorder::make_optimizer(
     const OptimizerSpec& spec, const NamedTensors& parameters) {
   parameters_ = parameters;
+  shard_places_.clear();
   if (spec.algorithm == Algorithm::sgd) {
     return std::make_unique<ObservedOptimizer<torch::optim::SGD>>(
         *this, torch::optim::SGDOptions(spec.learning_rate)
@@ -48,33 +49,53 @@ std::unique_ptr<torch::optim::Optimizer> StepRecorder::make_optimizer(
                  .weight_decay(spec.weight_decay));
 }
 
+std::unique_ptr<torch::optim::Optimizer> StepRecorder::make_optimizer(
+    const OptimizerSpec& spec, const std::vector<Shard>& shards) {
+  NamedTensors parameters;
+  for (const Shard& shard : shards) parameters.insert(shard.name, shard.values);
+  auto optimizer = make_optimizer(spec, parameters);
+  for (const Shard& shard : shards) {
+    shard_places_[shard.name] = {
+        {"whole", shard.whole}, {"offsets", shard.offsets}, {"holders", shard.holders}};
+  }
+  return optimizer;
+}
+
 void StepRecorder::record_loss_scale(double scale, bool overflowed) {
   TORCH_CHECK(optimizer_ != nullptr, "report_loss_scale needs an optimizer from make_optimizer");
   loss_scale_ = scale;
   if (overflowed) record_step(nullptr);
 }
 
-Json StepRecorder::capture_state(const at::Tensor& parameter) {
+Json StepRecorder::capture(const std::string& name, const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  Json entry = probe_.capture(tensor);
+  const auto place = shard_places_.find(name);
+  if (place != shard_places_.end() && tensor.dim() > 0) entry["shard"] = place->second;
+  return entry;
+}
+
+Json StepRecorder::capture_state(const std::string& name) {
   Json state = Json::object();
-  for (const auto& entry : optimizer_state(*optimizer_, parameter)) {
-    state[entry.key()] = probe_.capture(entry.value());
+  for (const auto& entry : optimizer_state(*optimizer_, parameters_[name])) {
+    state[entry.key()] = capture(name, entry.value());
   }
   return state;
 }
 
 void StepRecorder::record_step(const std::function<void()>& update) {
   Json entries = Json::array();
-  for (const auto& parameter : parameters_) {
-    const at::Tensor& gradient = parameter->grad();
-    entries.push_back({{"name", parameter.key()},
-                       {"before", probe_.capture(*parameter)},
-                       {"gradient", gradient.defined() ? probe_.capture(gradient) : Json()},
-                       {"state_before", capture_state(*parameter)}});
+  for (const std::string& name : parameters_.keys()) {
+    entries.push_back({{"name", name},
+                       {"before", capture(name, parameters_[name])},
+                       {"gradient", capture(name, parameters_[name].grad())},
+                       {"state_before", capture_state(name)}});
   }
   if (update) update();
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    entries[i]["after"] = probe_.capture(*parameters_[i]);
-    entries[i]["state_after"] = capture_state(*parameters_[i]);
+  for (Json& entry : entries) {
+    const auto name = entry.at("name").get<std::string>();
+    entry["after"] = capture(name, parameters_[name]);
+    entry["state_after"] = capture_state(name);
   }
   probe_.record("step", {{"skipped", !update},
                          {"learning_rate", optimizer_->param_groups().at(0).options().get_lr()},

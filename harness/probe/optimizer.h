@@ -2,10 +2,11 @@
 #pragma once
 
 #include <rankcheck/job.h>
-#include <rankcheck/workload.h>
+#include <rankcheck/trainer.h>
 #include <torch/optim/optimizer.h>
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -20,6 +21,8 @@ class StepRecorder {
 
   std::unique_ptr<torch::optim::Optimizer> make_optimizer(const OptimizerSpec& spec,
                                                           const NamedTensors& parameters);
+  std::unique_ptr<torch::optim::Optimizer> make_optimizer(const OptimizerSpec& spec,
+                                                          const std::vector<Shard>& shards);
 
   /// The scale goes with the next step. An overflow is a step of its own, a skipped one.
   void record_loss_scale(double scale, bool overflowed);
@@ -30,11 +33,14 @@ class StepRecorder {
 
   /// Without an `update`, the step is skipped.
   void record_step(const std::function<void()>& update);
-  Json capture_state(const at::Tensor& parameter);
+  /// `tensor` is the parameter of this name, its gradient or a part of its state.
+  Json capture(const std::string& name, const at::Tensor& tensor);
+  Json capture_state(const std::string& name);
 
   Probe& probe_;
   const torch::optim::Optimizer* optimizer_ = nullptr;
   NamedTensors parameters_;
+  std::map<std::string, Json> shard_places_;
   std::optional<double> loss_scale_;
 };
 

@@ -69,6 +69,7 @@ Probe& Probe::start(const fs::path& launch_folder, int rank,
 }
 
 void Probe::record(std::string_view event, const Json& fields) {
+  if (listener_) listener_(event, fields);
   Json line = {{"event", event}};
   line.update(fields);
   writer_.write(line);
@@ -82,16 +83,18 @@ Json Probe::capture(const at::Tensor& tensor) {
 }
 
 void Probe::record_forward(const Samples& batch, const at::Tensor& weight,
-                           const ModelOutput& output, bool training) {
+                           const ModelOutput& output, bool training, const Json& more_fields) {
   const at::Tensor ids = host_copy(batch.ids);
   const auto* first = ids.const_data_ptr<std::int64_t>();
-  record("forward", {{"training", training},
-                     {"ids", Ids(first, first + ids.numel())},
-                     {"loss", capture(output.loss)},
-                     {"batch_device", batch.inputs.device().str()},
-                     {"weight_device", weight.device().str()},
-                     {"weight_dtype", dtype_name(weight)},
-                     {"logits_dtype", dtype_name(output.logits)}});
+  Json fields = {{"training", training},
+                 {"ids", Ids(first, first + ids.numel())},
+                 {"loss", capture(output.loss)},
+                 {"batch_device", batch.inputs.device().str()},
+                 {"weight_device", weight.device().str()},
+                 {"weight_dtype", dtype_name(weight)},
+                 {"logits_dtype", dtype_name(output.logits)}};
+  fields.update(more_fields);
+  record("forward", fields);
 }
 
 void Probe::record_claim(std::string_view name, const at::Tensor& value) {

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <rankcheck/workload.h>
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -22,12 +23,17 @@ class Probe {
   /// `event` is one of those in docs/traces.md, and `fields` are its other keys.
   void record(std::string_view event, const Json& fields = Json::object());
 
+  /// `listener` hears of each event just before it is written. Call this before any thread starts.
+  void listen(std::function<void(std::string_view event, const Json& fields)> listener) {
+    listener_ = std::move(listener);
+  }
+
   /// Stores the tensor's values as they are now, and returns what an event says of it.
   Json capture(const at::Tensor& tensor);
 
   /// `weight` stands for all the weights that the call used.
   void record_forward(const Samples& batch, const at::Tensor& weight, const ModelOutput& output,
-                      bool training);
+                      bool training, const Json& more_fields);
   void record_claim(std::string_view name, const at::Tensor& value);
   void record_checkpoint(const fs::path& path);
 
@@ -41,6 +47,7 @@ class Probe {
 
   TraceWriter writer_;
   fs::path checkpoints_;
+  std::function<void(std::string_view, const Json&)> listener_;
 };
 
 /// A tensor's dtype, shape and device, without its values.

@@ -11,6 +11,8 @@
 
 #include "harness/backends/virtual/unsupported.h"
 #include "harness/catalog/choices.h"
+#include "harness/inputs/inputs.h"
+#include "harness/probe/disruptor.h"
 #include "harness/probe/probe.h"
 #include "harness/rank/setup.h"
 #include "harness/support/torch_build.h"
@@ -73,6 +75,7 @@ Json start_rank(ForkedRank forked) {
   std::vector<at::Device> devices = open_devices(forked.order.job.backend, seat_of(forked));
   std::srand(static_cast<unsigned>(private_seed(forked)));
   Probe& probe = Probe::start(forked.folder(), forked.place.rank, devices);
+  arm_disruption(forked, probe);
   virtual_gpus::set_unsupported_handler(
       [&probe](const std::string& what) { probe.record("unsupported", {{"what", what}}); });
   this_rank = new PythonRank{std::move(forked), std::move(devices), probe};
@@ -82,6 +85,7 @@ Json start_rank(ForkedRank forked) {
   Json names = Json::array();
   for (const at::Device device : this_rank->devices) names.push_back(device.str());
   const fs::path case_folder = order.case_folder;
+  const IdRange ids = training_ids(order.job, rank.place.rank);
   return {
       {"job", order.job},
       {"rank", rank.place.rank},
@@ -90,6 +94,7 @@ Json start_rank(ForkedRank forked) {
       {"devices", names},
       {"private_seed", private_seed(rank)},
       {"inputs_file", inputs_file(case_folder).string()},
+      {"training_ids", Json::array({ids.first, ids.count})},
       {"checkpoint_folder", checkpoints_folder(rank.folder()).string()},
       {"resume_from",
        order.resume_from ? Json((case_folder / *order.resume_from).string()) : Json()},
@@ -149,6 +154,8 @@ const char* rankcheck_store(void* bytes, std::int64_t count) {
     return this_rank->probe.capture(at::from_blob(bytes, {count}, at::kByte)).at("bytes");
   });
 }
+
+const char* rankcheck_take_infinity() { return answer(take_infinity); }
 
 const char* rankcheck_synchronize() {
   return answer([] {

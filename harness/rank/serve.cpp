@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "harness/probe/disruptor.h"
 #include "harness/rank/session.h"
 #include "harness/rank/setup.h"
 
@@ -36,6 +37,7 @@ std::string current_error() {
   }
   std::srand(static_cast<unsigned>(private_seed(rank)));
   Probe& probe = Probe::start(rank.folder(), rank.place.rank, devices);
+  arm_disruption(rank, probe);
 
   std::optional<RankSession> session;  // Outlives an error, and so do its connections.
   try {

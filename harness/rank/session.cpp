@@ -1,7 +1,12 @@
 #include "harness/rank/session.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <set>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "harness/probe/model.h"
@@ -31,14 +36,34 @@ RankSession::RankSession(const ForkedRank& rank, std::vector<at::Device> devices
       probe_(probe),
       steps_(probe),
       inputs_(read_inputs(inputs_file(rank.order.case_folder))),
-      model_(make_observed_model(rank.order.job.model.architecture, inputs_, probe)),
+      model_(make_observed_model(rank.order.job, inputs_, probe)),
       group_(connect_group(rank.order.job.backend, seat_, connect_store(rank),
                            transport_timeout(rank))) {
   probe_.record("connected");
 }
 
+c10::intrusive_ptr<c10d::ProcessGroup> RankSession::make_group(const std::vector<int>& ranks) {
+  const auto is_in_world = [&](int rank) { return rank >= 0 && rank < seat_.processes; };
+  const auto own = std::ranges::find(ranks, seat_.rank);
+  TORCH_CHECK(own != ranks.end() && std::ranges::all_of(ranks, is_in_world) &&
+                  std::set(ranks.begin(), ranks.end()).size() == ranks.size(),
+              "make_group needs distinct ranks below ", seat_.processes, ", and this rank, ",
+              seat_.rank, ", among them");
+  Seat seat = seat_;
+  seat.rank = static_cast<int>(own - ranks.begin());
+  seat.processes = static_cast<int>(ranks.size());
+  const std::string name = fmt::format("{}#{}", fmt::join(ranks, ","), groups_made_[ranks]++);
+  probe_.record("group", {{"name", name}, {"members", ranks}});
+  auto group = connect_group(job().backend, seat,
+                             c10::make_intrusive<c10d::PrefixStore>(name, group_->getStore()),
+                             transport_timeout(rank_));
+  group->setGroupName(name);
+  return group;
+}
+
 Samples RankSession::training_data() const {
-  return samples_of(inputs_, 0, job().training_samples());
+  const IdRange ids = training_ids(job(), seat_.rank);
+  return samples_of(inputs_, ids.first, ids.count);
 }
 
 Samples RankSession::validation_data() const {
@@ -48,6 +73,11 @@ Samples RankSession::validation_data() const {
 std::unique_ptr<torch::optim::Optimizer> RankSession::make_optimizer(
     const NamedTensors& parameters) {
   return steps_.make_optimizer(job().optimizer, parameters);
+}
+
+std::unique_ptr<torch::optim::Optimizer> RankSession::make_sharded_optimizer(
+    const std::vector<Shard>& shards) {
+  return steps_.make_optimizer(job().optimizer, shards);
 }
 
 fs::path RankSession::checkpoint_folder() const { return checkpoints_folder(rank_.folder()); }

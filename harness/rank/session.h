@@ -3,6 +3,8 @@
 
 #include <rankcheck/trainer.h>
 
+#include <map>
+
 #include "harness/backends/backend.h"
 #include "harness/inputs/inputs.h"
 #include "harness/launch/fork_server.h"
@@ -19,11 +21,14 @@ class RankSession final : public Session {
 
   [[nodiscard]] const Job& job() const override { return rank_.order.job; }
   [[nodiscard]] c10::intrusive_ptr<c10d::ProcessGroup> group() const override { return group_; }
+  c10::intrusive_ptr<c10d::ProcessGroup> make_group(const std::vector<int>& ranks) override;
   [[nodiscard]] const std::vector<at::Device>& devices() const override { return devices_; }
   [[nodiscard]] std::shared_ptr<Model> model() const override { return model_; }
   [[nodiscard]] Samples training_data() const override;
   [[nodiscard]] Samples validation_data() const override;
   std::unique_ptr<torch::optim::Optimizer> make_optimizer(const NamedTensors& parameters) override;
+  std::unique_ptr<torch::optim::Optimizer> make_sharded_optimizer(
+      const std::vector<Shard>& shards) override;
   [[nodiscard]] fs::path checkpoint_folder() const override;
   [[nodiscard]] std::optional<fs::path> resume_from() const override;
   void report(std::string_view name, const at::Tensor& value) override;
@@ -39,6 +44,7 @@ class RankSession final : public Session {
   Inputs inputs_;
   std::shared_ptr<Model> model_;
   c10::intrusive_ptr<c10d::ProcessGroup> group_;
+  std::map<std::vector<int>, int> groups_made_;  ///< How many, by their ranks.
 };
 
 }  // namespace rankcheck

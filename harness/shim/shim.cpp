@@ -1,4 +1,4 @@
-// Stands in front of libc's calls that create files, so that the probe sees every writer: C++
+// Stands in front of libc's calls that change files, so that the probe sees every writer: C++
 // streams, Python, and libraries that bypass Python's audit hooks, as torch.save does.
 
 // Either would make the headers define or rename the very functions that this file defines.
@@ -9,6 +9,8 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -19,17 +21,26 @@
 
 namespace {
 
-std::atomic<RankcheckWriteObserver> current_observer = nullptr;
+std::atomic<RankcheckWriteObserver> write_observer = nullptr;
+std::atomic<RankcheckFileObserver> file_observer = nullptr;
 
-void notify(int folder, const char* path) {
+void notify(const char* operation, int folder, const char* path, int descriptor = -1) {
   const int saved = errno;
-  if (const RankcheckWriteObserver observer = current_observer) observer(folder, path);
+  const bool is_new_file =
+      std::strcmp(operation, "open") == 0 || std::strcmp(operation, "rename") == 0;
+  const RankcheckWriteObserver on_write = write_observer;
+  if (on_write != nullptr && is_new_file) on_write(folder, path);
+  if (const RankcheckFileObserver on_change = file_observer)
+    on_change(operation, folder, path, descriptor);
   errno = saved;
 }
 
+/// The function that ours hides. Each caller keeps it in an atomic, as a static with a guard would
+/// need the C++ runtime.
 template <class Function>
-Function* in_libc(Function* /*ours*/, const char* name) {
-  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+Function* in_libc(std::atomic<Function*>& known, const char* name) {
+  if (known == nullptr) known = reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+  return known;
 }
 
 /// The mode argument is there only if the call may create a file.
@@ -38,13 +49,20 @@ mode_t mode_of(int flags, va_list rest) {
 }
 
 int open_and_notify(int folder, const char* path, int flags, mode_t mode) {
-  const int fd = in_libc(::openat64, "openat64")(folder, path, flags, mode);
-  if (fd >= 0 && (flags & O_ACCMODE) != O_RDONLY) notify(folder, path);
+  static std::atomic<int (*)(int, const char*, int, ...)> next;
+  const int fd = in_libc(next, "openat64")(folder, path, flags, mode);
+  if (fd >= 0 && (flags & O_ACCMODE) != O_RDONLY) notify("open", folder, path, fd);
   return fd;
 }
 
-int notify_if_done(int result, int folder, const char* path) {
-  if (result == 0) notify(folder, path);
+int changed_path(int result, const char* operation, int folder, const char* path) {
+  if (result == 0) notify(operation, folder, path);
+  return result;
+}
+
+template <class Result>
+Result changed_file(Result result, const char* operation, int descriptor) {
+  if (result >= 0 && file_observer != nullptr) notify(operation, AT_FDCWD, nullptr, descriptor);
   return result;
 }
 
@@ -54,7 +72,8 @@ int notify_if_done(int result, int folder, const char* path) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-void rankcheck_observe_writes(RankcheckWriteObserver observer) { current_observer = observer; }
+void rankcheck_observe_writes(RankcheckWriteObserver observer) { write_observer = observer; }
+void rankcheck_observe_files(RankcheckFileObserver observer) { file_observer = observer; }
 
 int openat(int folder, const char* path, int flags, ...) {
   va_list rest;
@@ -77,8 +96,10 @@ int creat(const char* path, mode_t mode) {
 }
 
 FILE* fopen(const char* path, const char* mode) {
-  FILE* file = in_libc(::fopen64, "fopen64")(path, mode);
-  if (file != nullptr && std::strpbrk(mode, "wa+") != nullptr) notify(AT_FDCWD, path);
+  static std::atomic<FILE* (*)(const char*, const char*)> next;
+  FILE* file = in_libc(next, "fopen64")(path, mode);
+  if (file != nullptr && std::strpbrk(mode, "wa+") != nullptr)
+    notify("open", AT_FDCWD, path, ::fileno(file));
   return file;
 }
 
@@ -89,17 +110,44 @@ FILE* fopen(const char* path, const char* mode) {
 
 int renameat2(int from_folder, const char* from, int folder, const char* path,
               unsigned flags) noexcept {
-  return notify_if_done(in_libc(::renameat2, "renameat2")(from_folder, from, folder, path, flags),
-                        folder, path);
+  static std::atomic<int (*)(int, const char*, int, const char*, unsigned)> next;
+  return changed_path(in_libc(next, "renameat2")(from_folder, from, folder, path, flags), "rename",
+                      folder, path);
 }
 
 int renameat(int from_folder, const char* from, int folder, const char* path) noexcept {
-  return notify_if_done(in_libc(::renameat, "renameat")(from_folder, from, folder, path), folder,
-                        path);
+  static std::atomic<int (*)(int, const char*, int, const char*)> next;
+  return changed_path(in_libc(next, "renameat")(from_folder, from, folder, path), "rename", folder,
+                      path);
 }
 
 int rename(const char* from, const char* path) noexcept {
   return renameat(AT_FDCWD, from, AT_FDCWD, path);
+}
+
+int mkdir(const char* path, mode_t mode) noexcept {
+  return changed_path(::mkdirat(AT_FDCWD, path, mode), "mkdir", AT_FDCWD, path);
+}
+
+int unlink(const char* path) noexcept {
+  return changed_path(::unlinkat(AT_FDCWD, path, 0), "unlink", AT_FDCWD, path);
+}
+
+// A stream of libc's own does not come through these, so it is seen at its `fopen` and `fsync`.
+
+ssize_t write(int descriptor, const void* bytes, size_t count) {
+  static std::atomic<ssize_t (*)(int, const void*, size_t)> next;
+  return changed_file(in_libc(next, "write")(descriptor, bytes, count), "write", descriptor);
+}
+
+ssize_t writev(int descriptor, const iovec* pieces, int count) {
+  static std::atomic<ssize_t (*)(int, const iovec*, int)> next;
+  return changed_file(in_libc(next, "writev")(descriptor, pieces, count), "write", descriptor);
+}
+
+int fsync(int descriptor) {
+  static std::atomic<int (*)(int)> next;
+  return changed_file(in_libc(next, "fsync")(descriptor), "fsync", descriptor);
 }
 
 }  // extern "C"

@@ -78,10 +78,17 @@ struct Names<Decay> {
   static constexpr auto names = name_list("constant", "linear");
 };
 template <>
+struct Names<ResumeRanks> {
+  static constexpr auto names = name_list("same", "fewer", "more");
+};
+template <>
 struct Names<Feature> {
-  static constexpr auto names = name_list(
-      "accumulation", "clipping", "schedule", "uneven-data", "validation", "auc", "checkpoints",
-      "checkpoint-names", "resume", "custom-sampler", "drop-last", "unordered-keys");
+  static constexpr auto names =
+      name_list("accumulation", "clipping", "schedule", "uneven-data", "validation", "auc",
+                "checkpoints", "checkpoint-names", "resume", "custom-sampler", "drop-last",
+                "unordered-keys", "sharding", "hybrid-sharding", "batch-norm", "freezing",
+                "streamed-data", "augmentation", "skip-non-finite", "mid-step-validation",
+                "interim-metrics", "background-checkpoints", "resized-resume");
 };
 
 }  // namespace rankcheck

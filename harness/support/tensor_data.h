@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,12 +15,20 @@ using Values = std::vector<double>;
 using Ids = std::vector<std::int64_t>;
 using Shape = std::vector<std::int64_t>;
 
+/// Where a tensor lies in a larger one, which several ranks hold between them.
+struct ShardPlace {
+  Shape whole;
+  Shape offsets;             ///< Of its first element, in each dimension.
+  std::vector<int> holders;  ///< The ranks whose shards make the whole, this one's included.
+};
+
 struct TensorData {
   std::string dtype;  ///< As Python names it, without "torch.".
   Shape shape;
   std::string device = "cpu";
   /// Row-major. Null if only the description was recorded, as for a collective's operands.
   std::shared_ptr<const std::string> storage = nullptr;
+  std::optional<ShardPlace> shard = {};
 
   static TensorData of(std::span<const float> values, Shape shape);
   static TensorData of(std::span<const std::int64_t> values, Shape shape);

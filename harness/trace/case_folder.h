@@ -11,11 +11,17 @@
 namespace rankcheck {
 
 /// A case launches its job once, and again for each thing that needs a second run to compare.
-enum class LaunchKind : std::uint8_t { main, resumed, reseeded };
+enum class LaunchKind : std::uint8_t {
+  main,
+  resumed,
+  reseeded,
+  disrupted,  ///< One that a disruption ends. There may be several, which are numbered.
+  recovered,  ///< From the latest checkpoint of the disrupted launch with its number.
+};
 
 template <>
 struct Names<LaunchKind> {
-  static constexpr auto names = name_list("main", "resumed", "reseeded");
+  static constexpr auto names = name_list("main", "resumed", "reseeded", "disrupted", "recovered");
 };
 
 /// How a rank's process ended.
@@ -38,24 +44,34 @@ struct RankEnd {
   int code = 0;
 };
 
+struct SavedCheckpoint {
+  std::string path;  ///< Relative to the launch's checkpoint folder.
+  int step = 0;      ///< The job's steps that were done.
+};
+
 /// What the runner saw of a launch from outside.
 struct Outcome {
   std::vector<RankEnd> ends;  ///< By rank.
   /// The timeout in seconds, if the launch ran into it.
   std::optional<double> timed_out_after_s = {};
+  /// Of a disrupted launch: the last checkpoint whose final name exists, as a restart would pick.
+  std::optional<SavedCheckpoint> latest = {};
 };
 
 RANKCHECK_JSON_FIELDS(RankEnd, rank, ending, code)
-RANKCHECK_JSON_FIELDS(Outcome, ends, timed_out_after_s)
+RANKCHECK_JSON_FIELDS(SavedCheckpoint, path, step)
+RANKCHECK_JSON_FIELDS(Outcome, ends, timed_out_after_s, latest)
 
 inline fs::path inputs_file(const fs::path& case_folder) {
   return case_folder / "inputs.safetensors";
 }
-inline fs::path launch_folder(const fs::path& case_folder, LaunchKind kind) {
-  return case_folder / name_of(kind);
+inline fs::path launch_folder(const fs::path& case_folder, LaunchKind kind, int number = 0) {
+  const bool is_numbered = kind == LaunchKind::disrupted || kind == LaunchKind::recovered;
+  return case_folder / name_of(kind) += is_numbered ? "-" + std::to_string(number) : "";
 }
 
 inline fs::path job_file(const fs::path& launch) { return launch / "job.json"; }
+inline fs::path disruption_file(const fs::path& launch) { return launch / "disruption.json"; }
 inline fs::path outcome_file(const fs::path& launch) { return launch / "outcome.json"; }
 inline fs::path checkpoints_folder(const fs::path& launch) { return launch / "checkpoints"; }
 

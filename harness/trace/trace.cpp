@@ -35,6 +35,12 @@ class TraceParser {
       trace_.checkpoints.push_back({.path = event.at("path"), .steps_done = steps_done()});
     } else if (type == "write") {
       trace_.written_files.push_back(event.at("path"));
+    } else if (type == "file") {
+      trace_.file_operations.push_back(steps_done());
+    } else if (type == "disruption") {
+      trace_.disruption = event.at("what").get<std::string>();
+    } else if (type == "group") {
+      event.at("members").get_to(members_[event.at("name")]);
     } else if (type == "collective") {
       collective(event);
     } else if (type == "refused" && !trace_.collectives.empty()) {
@@ -72,6 +78,13 @@ class TraceParser {
                      .weight_dtype = event.at("weight_dtype"),
                      .logits_dtype = event.at("logits_dtype"),
                      .steps_done = steps_done()});
+    if (event.contains("inputs")) calls.back().inputs = tensor(event.at("inputs"));
+    for (const Json& entry : event.value("buffers", Json::array())) {
+      calls.back().buffers.push_back({.name = entry.at("name"),
+                                      .before = tensor(entry.at("before")),
+                                      .gradient = std::nullopt,
+                                      .after = tensor(entry.at("after"))});
+    }
   }
 
   void step(const Json& event) {
@@ -92,6 +105,11 @@ class TraceParser {
               .loss_scale = event.at("loss_scale").get<std::optional<double>>(),
               .skipped = event.at("skipped")};
     step.micro_batches.swap(trace_.unfinished_step);
+    for (const Forward& call : step.micro_batches) {
+      if (step.buffers.empty()) step.buffers = call.buffers;
+      for (std::size_t i = 0; i < step.buffers.size(); ++i)
+        step.buffers[i].after = call.buffers.at(i).after;
+    }
     trace_.steps.push_back(std::move(step));
   }
 
@@ -102,13 +120,18 @@ class TraceParser {
                                   .inputs = tensors(event.at("inputs")),
                                   .outputs = tensors(event.at("outputs")),
                                   .options = event.at("options"),
-                                  .steps_done = steps_done()});
+                                  .steps_done = steps_done(),
+                                  .members = event.value("members", members_[event.at("group")])});
   }
 
   TensorData tensor(const Json& entry) {
     TensorData data{.dtype = entry.at("dtype"),
                     .shape = entry.at("shape").get<Shape>(),
                     .device = entry.at("device")};
+    if (const auto shard = entry.find("shard"); shard != entry.end()) {
+      data.shard = {shard->at("whole").get<Shape>(), shard->at("offsets").get<Shape>(),
+                    shard->at("holders").get<std::vector<int>>()};
+    }
     if (!entry.contains("bytes")) return data;
     const auto range = entry.at("bytes").get<Range>();
     if (range.first > range.second || range.second > tensor_bytes_.size()) {
@@ -139,13 +162,25 @@ class TraceParser {
   Trace& trace_;
   std::string_view tensor_bytes_;
   std::map<Range, std::shared_ptr<const std::string>> storages_;
+  std::map<std::string, std::vector<int>> members_;  ///< By the name of a group.
 };
 
 }  // namespace
 
+std::vector<const ParameterStep*> Step::parameters_and_buffers() const {
+  std::vector<const ParameterStep*> all;
+  for (const auto* group : {&parameters, &buffers}) {
+    for (const ParameterStep& tensor : *group) all.push_back(&tensor);
+  }
+  return all;
+}
+
 const ParameterStep* Step::find(std::string_view name) const {
-  const auto found = std::ranges::find(parameters, name, &ParameterStep::name);
-  return found == parameters.end() ? nullptr : &*found;
+  for (const auto* group : {&parameters, &buffers}) {
+    const auto found = std::ranges::find(*group, name, &ParameterStep::name);
+    if (found != group->end()) return &*found;
+  }
+  return nullptr;
 }
 
 Ids Step::ids() const {

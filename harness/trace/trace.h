@@ -14,17 +14,6 @@ namespace rankcheck {
 
 inline constexpr int kTraceFormat = 1;
 
-/// One call of the model.
-struct Forward {
-  Ids ids;
-  double loss = 0;
-  std::string batch_device = "cpu";
-  std::string weight_device = "cpu";
-  std::string weight_dtype = "float32";
-  std::string logits_dtype = "float32";
-  int steps_done = 0;  ///< In this launch, here and below.
-};
-
 using OptimizerState = std::map<std::string, TensorData>;
 
 struct ParameterStep {
@@ -36,6 +25,19 @@ struct ParameterStep {
   OptimizerState state_after = {};
 };
 
+/// One call of the model.
+struct Forward {
+  Ids ids;
+  double loss = 0;
+  std::string batch_device = "cpu";
+  std::string weight_device = "cpu";
+  std::string weight_dtype = "float32";
+  std::string logits_dtype = "float32";
+  int steps_done = 0;                       ///< In this launch, here and below.
+  std::optional<TensorData> inputs = {};    ///< If the job augments them.
+  std::vector<ParameterStep> buffers = {};  ///< Before and after the call. They have no gradient.
+};
+
 /// An optimizer step, or the overflow that took its place.
 struct Step {
   std::vector<Forward> micro_batches;  ///< The training calls since the step before.
@@ -43,7 +45,10 @@ struct Step {
   double learning_rate = 0;
   std::optional<double> loss_scale = {};
   bool skipped = false;
+  std::vector<ParameterStep> buffers = {};  ///< Before the first micro-batch, and after the last.
 
+  [[nodiscard]] std::vector<const ParameterStep*> parameters_and_buffers() const;
+  /// Among both.
   [[nodiscard]] const ParameterStep* find(std::string_view name) const;
   [[nodiscard]] Ids ids() const;
 };
@@ -69,7 +74,8 @@ struct Collective {
   std::vector<TensorData> outputs = {};  ///< Empty if it works in place.
   std::string options = {};              ///< What the ranks must agree on, such as "sum, root 0".
   int steps_done = 0;
-  bool refused = false;  ///< The call threw, so nothing was sent.
+  bool refused = false;           ///< The call threw, so nothing was sent.
+  std::vector<int> members = {};  ///< The group's global ranks, if they are known.
 };
 
 struct Trace {
@@ -82,6 +88,9 @@ struct Trace {
   std::vector<Claim> claims;
   std::vector<CheckpointClaim> checkpoints;
   std::vector<std::string> written_files;
+  /// For each operation on a checkpoint's file, the steps done. Only under `kill-in-save`.
+  std::vector<int> file_operations;
+  std::optional<std::string> disruption;  ///< What struck this rank, such as "was killed".
   std::vector<Collective> collectives;
   bool ends_in_collective = false;   ///< Nothing but an error follows the last collective.
   std::optional<std::string> error;  ///< What the trainer threw.

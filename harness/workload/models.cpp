@@ -16,10 +16,38 @@ at::Tensor linear(const at::Tensor& x, const NamedTensors& weights, const std::s
   return at::linear(x, weights[layer + ".weight"], weights[layer + ".bias"]);
 }
 
-at::Tensor mlp(const at::Tensor& features, const NamedTensors& weights) {
-  at::Tensor x = features.to(weights["input.weight"].scalar_type());
-  x = at::tanh(linear(x, weights, "input"));
-  x = at::gelu(linear(x, weights, "hidden"));
+at::Tensor widened(const at::Tensor& x) {
+  return x.to(at::promote_types(x.scalar_type(), at::kFloat));
+}
+
+/// `nn.BatchNorm1d` with its default settings.
+at::Tensor batch_norm(const at::Tensor& input, const NamedTensors& weights,
+                      const Normalization& normalization) {
+  constexpr double kMomentum = 0.1;
+  constexpr double kEpsilon = 1e-5;
+  const at::Tensor& running_mean = weights["batch_norm.running_mean"];
+  const at::Tensor& running_variance = weights["batch_norm.running_var"];
+  const at::Tensor x = widened(input);
+  Statistics used{widened(running_mean), widened(running_variance)};
+  if (normalization.training) {
+    used = {x.mean(0), (x - x.mean(0)).square().mean(0), x.size(0)};
+    if (normalization.pool) used = normalization.pool(used);
+    const auto follow = [](const at::Tensor& running, const at::Tensor& batch) {
+      running.copy_(((1 - kMomentum) * widened(running)) + (kMomentum * batch.detach()));
+    };
+    follow(running_mean, used.mean);
+    follow(running_variance, used.variance * used.count / (used.count - 1));
+  }
+  const at::Tensor standard = (x - used.mean) * (used.variance + kEpsilon).rsqrt();
+  return ((standard * weights["batch_norm.weight"]) + weights["batch_norm.bias"])
+      .to(input.scalar_type());
+}
+
+at::Tensor mlp(const at::Tensor& features, const NamedTensors& weights,
+               const Normalization& normalization) {
+  at::Tensor x = linear(features.to(weights["input.weight"].scalar_type()), weights, "input");
+  if (weights.contains("batch_norm.weight")) x = batch_norm(x, weights, normalization);
+  x = at::gelu(linear(at::tanh(x), weights, "hidden"));
   return linear(x, weights, "output");
 }
 
@@ -43,19 +71,20 @@ at::Tensor language_model(const at::Tensor& tokens, const NamedTensors& weights)
   }
   x = x + at::gelu(linear(x, weights, "feed_forward"));
   x = at::layer_norm(x, {x.size(-1)}, weights["norm.weight"], weights["norm.bias"]);
-  return at::linear(x, embedding, weights["decoder.bias"]);
+  const at::Tensor* decoder = weights.find("decoder.weight");
+  return at::linear(x, decoder != nullptr ? *decoder : embedding, weights["decoder.bias"]);
 }
 
 }  // namespace
 
 at::Tensor compute_logits(Architecture architecture, const at::Tensor& inputs,
-                          const NamedTensors& weights) {
-  return architecture == Architecture::mlp ? mlp(inputs, weights) : language_model(inputs, weights);
+                          const NamedTensors& weights, const Normalization& normalization) {
+  return architecture == Architecture::mlp ? mlp(inputs, weights, normalization)
+                                           : language_model(inputs, weights);
 }
 
 at::Tensor target_losses(const at::Tensor& logits, const at::Tensor& targets) {
-  const at::Tensor wide = logits.to(at::promote_types(logits.scalar_type(), at::kFloat));
-  return at::cross_entropy_loss(wide.flatten(0, -2), targets.flatten(), /*weight=*/{},
+  return at::cross_entropy_loss(widened(logits).flatten(0, -2), targets.flatten(), /*weight=*/{},
                                 at::Reduction::None, kPaddingTarget)
       .view_as(targets);
 }

@@ -27,7 +27,7 @@ class Adapter:
     def greeting(self, device_type: str) -> dict[str, Any]:
         """A `Greeting`, as in harness/launch/protocol.h."""
         supports = self.supports
-        further = () if device_type == "cpu" else supports.gpu_precisions
+        on_gpus = device_type != "cpu"
         lacks_device = f"the trainer does not support devices of type {device_type}"
         versions = {
             name: str(getattr(sys.modules[name], "__version__", "unknown"))
@@ -37,8 +37,8 @@ class Adapter:
         return {
             "trainer": self.name,
             "strategies": list(supports.strategies),
-            "precisions": [*supports.precisions, *further],
-            "features": list(supports.features),
+            "precisions": [*supports.precisions, *(supports.gpu_precisions if on_gpus else ())],
+            "features": [*supports.features, *(supports.gpu_features if on_gpus else ())],
             "absent": None if device_type in supports.device_types else lacks_device,
             "facts": {"python": platform.python_version(), **versions},
         }

@@ -24,6 +24,7 @@ class Rank:
     devices: list[str]
     private_seed: int  # Differs by rank and by launch, as the state of fresh processes would.
     inputs_file: str
+    training_ids: list[int]  # The first, and how many.
     checkpoint_folder: str
     resume_from: str | None
     address: str  # Transports listen here and nowhere else.
@@ -81,6 +82,11 @@ def record_checkpoint(path: str | os.PathLike[str]) -> None:
 def store(address: int, count: int) -> Any:
     """Returns the range of the trace's tensors file that holds these bytes."""
     return _call("rankcheck_store", ctypes.c_void_p(address), ctypes.c_int64(count))
+
+
+def take_infinity() -> bool:
+    """Whether a disruption is to put an infinity in the gradient of this training pass."""
+    return bool(_call("rankcheck_take_infinity"))
 
 
 def synchronize() -> None:

@@ -5,7 +5,7 @@ import os
 from datetime import timedelta
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
+from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from rankcheck import virtual_gpus
 from rankcheck._rank.bridge import Rank
@@ -59,7 +59,7 @@ def _set_up_transport(rank: Rank, job: Job) -> str:
     return "nccl"
 
 
-def connect(rank: Rank, job: Job) -> Store:
+def connect(rank: Rank, job: Job) -> None:
     _set_launcher_variables(rank, job)
     timeout = timedelta(seconds=rank.timeout_s)
     listener = rank.store_listener
@@ -79,4 +79,3 @@ def connect(rank: Rank, job: Job) -> Store:
         world_size=job.processes,
         timeout=timeout,
     )
-    return store

@@ -17,6 +17,7 @@ _TABLES = {
     "optimizer": job.OptimizerSpec,
     "schedule": job.ScheduleSpec,
     "loss_scale": job.LossScaleSpec,
+    "sharding": job.ShardingSpec,
     "validation": job.ValidationSpec,
     "checkpoint": job.CheckpointSpec,
 }

@@ -14,8 +14,7 @@ from rankcheck._rank import bridge
 from rankcheck._rank.connect import connect
 from rankcheck._rank.inputs import Inputs, read_job
 from rankcheck._rank.names import ParameterNames
-from rankcheck._rank.shards import Exchange
-from rankcheck._rank.steps import StepObserver
+from rankcheck._rank.steps import observe_steps
 from rankcheck.trainer import Session
 from rankcheck.workload import _make_model
 
@@ -35,15 +34,16 @@ def _start(rank: bridge.Rank) -> Session:
     _reseed(rank.private_seed)
     inputs = Inputs(Path(rank.inputs_file))
     weights = inputs.weights()
-    store = connect(rank, job)
+    connect(rank, job)
     bridge.record("connected")
-    StepObserver(ParameterNames(weights.keys()), Exchange(store, rank.rank)).install()
+    observe_steps(ParameterNames(weights.keys()))
+    first, count = rank.training_ids
     return Session(
         job=job,
         rank=rank.rank,
         devices=tuple(map(torch.device, rank.devices)),
-        model=_make_model(job.model.architecture, weights),
-        training_data=inputs.samples(slice(job.training_samples)),
+        model=_make_model(job, weights),
+        training_data=inputs.samples(slice(first, first + count)),
         validation_data=inputs.samples(slice(job.training_samples, None)),
         checkpoint_folder=Path(rank.checkpoint_folder),
         resume_from=Path(rank.resume_from) if rank.resume_from else None,

@@ -39,7 +39,12 @@ def capture(tensor: Tensor, device: str | None = None) -> dict[str, Any]:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def record_forward(
-    batch: Mapping[str, Tensor], weight: Tensor, loss: Tensor, logits: Tensor, training: bool
+    batch: Mapping[str, Tensor],
+    weight: Tensor,
+    loss: Tensor,
+    logits: Tensor,
+    training: bool,
+    **more: object,
 ) -> None:
     """`weight` stands for all the weights that the call used."""
     if training:
@@ -53,6 +58,7 @@ def record_forward(
         weight_device=str(weight.device),
         weight_dtype=_dtype_name(weight),
         logits_dtype=_dtype_name(logits),
+        **more,
     )
 
 

@@ -16,12 +16,12 @@ from torch.optim.optimizer import (
 
 from rankcheck._rank import bridge, probe
 from rankcheck._rank.names import ParameterNames
-from rankcheck._rank.shards import Copy, Exchange, Key, copy_of
+from rankcheck._rank.shards import Copy, copy_of
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 # By a parameter's name and its path in the step event, such as ("norm.bias", "before").
-Copies = dict[Key, Copy]
+Copies = dict[tuple[str, ...], Copy]
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,14 @@ def _copy_side(optimizer: Optimizer, parameters: dict[str, Tensor], side: str) -
     return copies
 
 
-class StepObserver:
-    def __init__(self, names: ParameterNames, exchange: Exchange) -> None:
+class _StepObserver:
+    def __init__(self, names: ParameterNames) -> None:
         self._names = names
-        self._exchange = exchange
         self._step: _Step | None = None
         self._loss_scale: float | None = None  # Set while a scaler steps, until it is recorded.
         self._held: set[str] = set()  # By the optimizer that stepped last.
 
     def install(self) -> None:
-        """Lasts for the rest of the process."""
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(lambda *_: self._finish())
         GradScaler.step = self._observed(GradScaler.step)  # type: ignore[method-assign]
@@ -67,11 +65,14 @@ class StepObserver:
             self._loss_scale = scaler.get_scale() if scaler.is_enabled() else None
             result = scaler_step(scaler, optimizer, *args, **kwargs)
             if self._loss_scale is not None:  # The scaler did not call the optimizer.
-                self._begin(optimizer, skipped=True)
-                self._finish()
+                self.skip(optimizer)
             return result
 
         return step
+
+    def skip(self, optimizer: Optimizer) -> None:
+        self._begin(optimizer, skipped=True)
+        self._finish()
 
     def _before_step(
         self, optimizer: Optimizer, args: Arguments, kwargs: Keywords
@@ -93,9 +94,11 @@ class StepObserver:
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _begin(self, optimizer: Optimizer, *, skipped: bool = False) -> None:
         """Where one `step` calls another, the inner one replaces the outer: it does the update."""
+        learning_rate = float(optimizer.param_groups[0]["lr"])
+        # ZeroRedundancyOptimizer has all the parameters, and in `optim` those that it updates here.
+        optimizer = getattr(optimizer, "optim", optimizer)
         groups = optimizer.param_groups
         parameters = self._names.of([each for group in groups for each in group["params"]])
-        learning_rate = float(groups[0]["lr"])
         if learning_rate == 0 and not probe.training_began.is_set():
             return  # How torch.distributed.checkpoint allocates the state that it is to load.
         if self._held and self._held != set(parameters):
@@ -123,10 +126,9 @@ class StepObserver:
             name: {"name": name, "gradient": None, "state_before": {}, "state_after": {}}
             for name in step.parameters
         }
-        for path, values in self._exchange.make_whole(copies).items():
-            name, *table, key = path
+        for (name, *table, key), copy in copies.items():
             entry = entries[name][table[0]] if table else entries[name]
-            entry[key] = probe.capture(values, copies[path].device)
+            entry[key] = copy.capture()
         loss_scale, self._loss_scale = self._loss_scale, None
         bridge.record(
             "step",
@@ -135,3 +137,17 @@ class StepObserver:
             loss_scale=loss_scale,
             parameters=list(entries.values()),
         )
+
+
+_observer: _StepObserver
+
+
+def observe_steps(names: ParameterNames) -> None:
+    """Lasts for the rest of the process."""
+    global _observer  # noqa: PLW0603 (a process has one, as its hooks are global)
+    _observer = _StepObserver(names)
+    _observer.install()
+
+
+def record_skip(optimizer: Optimizer) -> None:
+    _observer.skip(optimizer)

@@ -40,6 +40,10 @@ enum class Algorithm : std::uint8_t { sgd, adamw };
 
 enum class Decay : std::uint8_t { constant, linear };
 
+/// How many ranks a resumed launch has: the nearest number below or above the job's that divides
+/// the same global batch evenly. Where there is none, it has the same number.
+enum class ResumeRanks : std::uint8_t { same, fewer, more };
+
 /// Something that a job may ask for and a trainer may lack.
 enum class Feature : std::uint8_t {
   accumulation,
@@ -54,6 +58,17 @@ enum class Feature : std::uint8_t {
   custom_sampler,
   drop_last,
   unordered_keys,
+  sharding,
+  hybrid_sharding,  ///< Shard groups that are smaller than the world.
+  batch_norm,
+  freezing,
+  streamed_data,
+  augmentation,
+  skip_non_finite,  ///< In a precision that has no loss scale.
+  mid_step_validation,
+  interim_metrics,
+  background_checkpoints,
+  resized_resume,
 };
 
 struct ModelSpec {
@@ -62,6 +77,10 @@ struct ModelSpec {
   /// parameter on some ranks and not on others.
   bool rare_branch = false;
   StepOutput step_output = StepOutput::loss;
+  /// Adds a BatchNorm layer to the MLP. Its statistics are to be those of the step's global batch.
+  bool batch_norm = false;
+  /// Once so many steps are done, the trainer freezes the MLP's layer "input".
+  std::optional<int> freeze_step = {};
 };
 
 /// The training set has `samples_per_rank * Job::ranks + extra_samples` samples. An epoch uses
@@ -80,6 +99,19 @@ struct DataSpec {
   /// leaves the sharding and the telling to its framework.
   bool custom_sampler = false;
   int loader_workers = 0;  ///< Processes that prefetch batches, for a trainer that has such.
+  /// Each process gets a stream of its own, to be read in order. Rank 0's has all the extra
+  /// samples, and an epoch lasts until the longest stream has run dry.
+  bool streamed = false;
+  /// The trainer adds random noise to the MLP's training inputs. Each micro-batch gets its own,
+  /// and a resumed launch draws what the uninterrupted one did.
+  bool augment = false;
+};
+
+/// The optimizer's weights and state are split over the ranks of a group, and a step's gradient
+/// reaches each rank for its own shards alone. Groups are runs of consecutive ranks, and each is
+/// a replica of the others.
+struct ShardingSpec {
+  int max_group_size = 0;  ///< 0 makes one group of all ranks. See `Job::shard_group_size`.
 };
 
 /// As `torch.optim.SGD` and `torch.optim.AdamW` define them.
@@ -118,6 +150,11 @@ struct ValidationSpec {
   /// The trainer also reports "val_score", the mean of the MLP's scores, and its odd ranks log the
   /// metrics in reverse order, as code that walks a set of names may.
   bool unordered_keys = false;
+  /// The trainer also validates inside each step, after its first micro-batch.
+  bool mid_step = false;
+  /// The trainer also computes the metrics over all ranks after their first batches, as for a
+  /// progress bar, and does not report those.
+  bool interim = false;
 };
 
 struct CheckpointSpec {
@@ -128,6 +165,10 @@ struct CheckpointSpec {
   std::string name = "checkpoint-{step}";
   /// The harness launches the job again from the checkpoint saved after this many steps.
   std::optional<int> resume_step;
+  ResumeRanks resume_ranks = ResumeRanks::same;
+  /// Training goes on while the file is written. It holds the state at `report_checkpoint`, and is
+  /// whole by the time the trainer returns.
+  bool background = false;
 };
 
 /// The gradient of a step is that of the mean loss over all targets in its global batch: every
@@ -142,11 +183,14 @@ struct Job {
   int epochs = 2;
   int accumulation = 1;             ///< Micro-batches per step.
   std::optional<double> clip_norm;  ///< As `torch.nn.utils.clip_grad_norm_`.
+  /// A step whose gradient is not finite is skipped, even in a precision with no loss scale.
+  bool skip_non_finite = false;
   ModelSpec model;
   DataSpec data;
   OptimizerSpec optimizer;
   ScheduleSpec schedule;
   LossScaleSpec loss_scale;
+  std::optional<ShardingSpec> sharding;
   std::optional<ValidationSpec> validation;
   std::optional<CheckpointSpec> checkpoint;
 
@@ -164,9 +208,19 @@ struct Job {
   }
   [[nodiscard]] int samples_per_step() const { return data.batch_size * ranks * accumulation; }
   [[nodiscard]] int steps_per_epoch() const {
-    return (training_samples() + samples_per_step() - 1) / samples_per_step();
+    // The longest stream sets the pace, as if every process had that many samples.
+    const int samples =
+        training_samples() + (data.streamed ? data.extra_samples * (processes() - 1) : 0);
+    return (samples + samples_per_step() - 1) / samples_per_step();
   }
   [[nodiscard]] int total_steps() const { return epochs * steps_per_epoch(); }
+  /// The largest number that divides the processes and is within `sharding`'s limit; else 1.
+  [[nodiscard]] int shard_group_size() const {
+    if (!sharding) return 1;
+    int size = sharding->max_group_size > 0 ? sharding->max_group_size : processes();
+    while (processes() % size != 0) --size;
+    return size;
+  }
   [[nodiscard]] bool scales_loss() const {
     return precision == Precision::fp16 || precision == Precision::fp16_weights;
   }

@@ -5,6 +5,7 @@
 #include <rankcheck/workload.h>
 #include <torch/optim/optimizer.h>
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -15,6 +16,16 @@
 #include <vector>
 
 namespace rankcheck {
+
+/// The part of a parameter that this rank optimizes. It may be empty.
+struct Shard {
+  std::string name;   ///< The parameter's.
+  at::Tensor values;  ///< In float32, with as many dimensions as `whole`.
+  /// The parameter's shape or, for a shard of its elements in one row, just their number.
+  std::vector<std::int64_t> whole;
+  std::vector<std::int64_t> offsets;  ///< Where `values` begins in each dimension of `whole`.
+  std::vector<int> holders;           ///< The ranks whose shards make one whole, this one too.
+};
 
 /// One rank's part in one launch of a job.
 class Session {
@@ -29,13 +40,17 @@ class Session {
   /// Connected, and never null: under `single` and `dp` it has one member.
   [[nodiscard]] virtual c10::intrusive_ptr<c10d::ProcessGroup> group() const = 0;
 
+  /// A group of these ranks, in this order. Each of them calls it, and no other rank.
+  virtual c10::intrusive_ptr<c10d::ProcessGroup> make_group(const std::vector<int>& ranks) = 0;
+
   /// One device, or under `dp` one per replica (all of them the CPU on `gloo`). The first is the
   /// current device, and the one on which the weights belong.
   [[nodiscard]] virtual const std::vector<at::Device>& devices() const = 0;
 
   [[nodiscard]] virtual std::shared_ptr<Model> model() const = 0;
 
-  /// On the CPU, the same on every rank. The validation set is empty unless the job validates.
+  /// On the CPU, the same on every rank, except that streamed training data is this rank's
+  /// stream. The validation set is empty unless the job validates.
   [[nodiscard]] virtual Samples training_data() const = 0;
   [[nodiscard]] virtual Samples validation_data() const = 0;
 
@@ -43,6 +58,10 @@ class Session {
   /// the model's, or their fp32 masters under the same names.
   virtual std::unique_ptr<torch::optim::Optimizer> make_optimizer(
       const NamedTensors& parameters) = 0;
+
+  /// The same over shards. The checks put the ranks' shards together, and judge the whole.
+  virtual std::unique_ptr<torch::optim::Optimizer> make_sharded_optimizer(
+      const std::vector<Shard>& shards) = 0;
 
   /// An existing, empty folder. Checkpoints go in it, at any depth, and nothing else does.
   [[nodiscard]] virtual std::filesystem::path checkpoint_folder() const = 0;
@@ -58,7 +77,8 @@ class Session {
   virtual void report_checkpoint(const std::filesystem::path& path) = 0;
 
   /// A trainer that scales its loss calls this on every rank once per step, just before
-  /// `Optimizer::step` or, if the gradients overflowed, in place of it.
+  /// `Optimizer::step` or, if the gradients overflowed, in place of it. One that skips a step and
+  /// has no loss scale reports a scale of 1.
   virtual void report_loss_scale(double scale, bool overflowed) = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <torch/ordered_dict.h>
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -31,6 +32,16 @@ struct ModelOutput {
   at::Tensor logits;  ///< The MLP's are `[n, 2]`; its score for the AUC is column 1 minus column 0.
 };
 
+/// What BatchNorm needs to know of a batch.
+struct Statistics {
+  at::Tensor mean;      ///< By feature, in float32.
+  at::Tensor variance;  ///< The mean squared distance from `mean`.
+  std::int64_t count = 0;
+};
+
+/// From a rank's own statistics to those of all ranks' samples. Gradients must flow through it.
+using PoolStatistics = std::function<Statistics(const Statistics& own)>;
+
 /// Starts on the CPU in float32, with the same weights on every rank. Move it, cast it and switch
 /// it between `train()` and `eval()` like any module. It casts float inputs to its own dtype.
 class Model : public torch::nn::Module {
@@ -38,8 +49,13 @@ class Model : public torch::nn::Module {
   /// `batch` must not be empty.
   ModelOutput forward(const Samples& batch) { return forward(batch, named_parameters()); }
 
-  /// Runs with `weights` in place of the module's own, as a replica on another device does.
+  /// Runs with `weights` in place of the module's own, as a replica on another device does. They
+  /// may list the language model's tied weight under its second name too, "decoder.weight".
   virtual ModelOutput forward(const Samples& batch, const NamedTensors& weights) = 0;
+
+  /// Until this is called, the BatchNorm layer goes by this rank's batch alone. Its running
+  /// statistics are the module's buffers.
+  virtual void synchronize_batch_norm(PoolStatistics pool) = 0;
 };
 
 }  // namespace rankcheck

@@ -64,8 +64,7 @@ class Agent {
   }
 
   void start(LaunchOrder order) {
-    const fs::path folder =
-        launch_folder(case_folder(), from_name<LaunchKind>(order.launch).value());
+    const fs::path folder = case_folder() / fs::path(order.launch).filename();
     fs::create_directories(checkpoints_folder(folder));
     order.case_folder = case_folder();
     site_.server().start(order);

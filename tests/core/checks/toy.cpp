@@ -30,7 +30,7 @@ class SoundTrainer {
 
   /// A resumed launch trains from the start too, but records nothing until it gets there.
   Launch run() {
-    if (launch_.kind != LaunchKind::resumed) validate(0);
+    if (!launch_.resumes()) validate(0);
     for (int step = 0; step < job_.total_steps(); ++step) {
       const int done = step + 1 - launch_.steps_before();
       train(step, done);
@@ -146,6 +146,8 @@ Pass ToyOracle::evaluate(const NamedValues& weights, const Ids& ids, Arithmetic 
 Pass ToyOracle::train(const NamedValues& weights, const std::vector<Share>& shares,
                       Arithmetic arithmetic) const {
   Pass pass = evaluate(weights, ids_of(shares), arithmetic);
+  if (weights.contains(kToyBuffer))
+    pass.buffers[kToyBuffer] = {static_cast<double>(pass.losses.size())};
   Values& mean = pass.gradient["w"] = {0, 0};
   for (const Share& share : shares) {
     Values sum = {0, 0};
@@ -186,6 +188,8 @@ Job toy_job() {
   job.optimizer.learning_rate = 0.125;
   return job;
 }
+
+Launch sound_launch(const Job& job, LaunchKind kind) { return SoundTrainer(job, kind).run(); }
 
 Evidence sound_run(const Job& job) {
   Evidence evidence;

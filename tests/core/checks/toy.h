@@ -12,6 +12,9 @@ namespace rankcheck {
 
 inline void PrintTo(const Finding& finding, std::ostream* out) { *out << to_text(finding); }
 
+/// If the inputs have this buffer, a training pass sets it to its number of samples.
+inline constexpr const char* kToyBuffer = "norm.running_count";
+
 /// Fits a line: sample `id` scores `w[0] + w[1] sin(id)` and should score `cos(3 id)`. Under the
 /// language architecture it counts as 1 to 3 targets. The parameter "unused" takes no part.
 class ToyOracle final : public Oracle {
@@ -33,6 +36,8 @@ TensorData scalar(double value);
 
 /// 2 ranks, 2 epochs of 2 steps, batches of 8 in stored order, plain SGD, on `gloo`.
 Job toy_job();
+
+Launch sound_launch(const Job& job, LaunchKind kind);
 
 /// The launches that the job asks for, with every claim and checkpoint that is due.
 Evidence sound_run(const Job& job = toy_job());

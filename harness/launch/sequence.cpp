@@ -1,0 +1,166 @@
+#include "harness/launch/sequence.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "harness/catalog/job_rules.h"
+#include "harness/inputs/inputs.h"
+#include "harness/trace/trace.h"
+
+namespace rankcheck {
+namespace {
+
+/// A save with more file operations than this is killed at an even spread of them, rank by rank.
+constexpr int kMostKillsOfARank = 24;
+
+/// By the steps done, the path that the lowest rank to name one gave to that checkpoint.
+using Claims = std::map<int, std::string>;
+
+Claims claims_of(const fs::path& launch, int processes) {
+  Claims claims;
+  for (int rank = 0; rank < processes; ++rank) {
+    for (const CheckpointClaim& claim : read_trace(launch, rank).checkpoints) {
+      claims.try_emplace(claim.steps_done, claim.path);
+    }
+  }
+  return claims;
+}
+
+/// The names and sizes of a checkpoint's files.
+std::map<fs::path, std::uintmax_t> outline_of(const fs::path& checkpoint) {
+  if (!fs::is_directory(checkpoint)) return {{checkpoint.filename(), fs::file_size(checkpoint)}};
+  std::map<fs::path, std::uintmax_t> sizes;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(checkpoint)) {
+    if (entry.is_regular_file())
+      sizes[entry.path().lexically_relative(checkpoint)] = entry.file_size();
+  }
+  return sizes;
+}
+
+class Sequence {
+ public:
+  Sequence(const Task& task, const fs::path& case_folder, const RunLaunch& launch)
+      : task_(task), job_(task.job), case_folder_(case_folder), launch_(launch) {}
+
+  void run() {
+    write_inputs(generate_inputs(job_), inputs_file(case_folder_));
+    const auto returned = [](const RankEnd& end) { return end.ending == Ending::returned; };
+    if (!std::ranges::all_of(start(main_folder(), job_, main_disruption()).ends, returned)) return;
+
+    if (job_.checkpoint) main_claims_ = claims_of(main_folder(), job_.processes());
+    if (job_.checkpoint && job_.checkpoint->resume_step) resume(*job_.checkpoint->resume_step);
+    if (job_.data.compare_seeds) {
+      Job reseeded = job_;
+      ++reseeded.seed;
+      start(launch_folder(case_folder_, LaunchKind::reseeded), reseeded, std::nullopt);
+    }
+    int number = 0;
+    for (const Disruption& disruption : fatal_disruptions()) disrupt(disruption, number++);
+  }
+
+ private:
+  [[nodiscard]] fs::path main_folder() const {
+    return launch_folder(case_folder_, LaunchKind::main);
+  }
+
+  /// A fatal disruption leaves the main launch alone, as what a recovery is compared with. For
+  /// `kill-in-save` that launch counts the file operations.
+  [[nodiscard]] std::optional<Disruption> main_disruption() const {
+    const std::optional<Disruption>& asked = task_.disruption;
+    const bool is_spared =
+        asked && asked->is_fatal() && asked->kind != DisruptionKind::kill_in_save;
+    return is_spared ? std::nullopt : asked;
+  }
+
+  [[nodiscard]] std::vector<Disruption> fatal_disruptions() const {
+    if (!task_.disruption || !task_.disruption->is_fatal()) return {};
+    Disruption each = *task_.disruption;
+    if (each.kind != DisruptionKind::kill_in_save) return {each};
+
+    std::vector<Disruption> all;
+    const auto is_in_save = [&](int steps_done) {
+      return steps_done >= each.step && steps_done < each.step + save_interval(job_);
+    };
+    for (int rank = 0; rank < job_.processes(); ++rank) {
+      const auto count = static_cast<int>(
+          std::ranges::count_if(read_trace(main_folder(), rank).file_operations, is_in_save));
+      const int kills = std::min(count, kMostKillsOfARank);
+      each.rank = rank;
+      for (int kill = 0; kill < kills; ++kill) {
+        each.operation = kill * (count - 1) / std::max(kills - 1, 1);
+        all.push_back(each);
+      }
+    }
+    // With no operation to strike at, the judge is to learn that nothing was tried.
+    return all.empty() ? std::vector{*task_.disruption} : all;
+  }
+
+  void resume(int step) {
+    const auto claim = main_claims_.find(step);
+    if (claim == main_claims_.end()) return;
+    const fs::path checkpoint = checkpoints_folder(main_folder()) / claim->second;
+    if (!fs::exists(checkpoint)) return;
+    // An infinity is part of the run's history, so both launches meet it.
+    std::optional<Disruption> again = task_.disruption;
+    if (again && (again->kind != DisruptionKind::infinity || again->step < step)) again.reset();
+    if (again) again->step -= step;
+    start(launch_folder(case_folder_, LaunchKind::resumed), resumed_job(job_), again, checkpoint);
+  }
+
+  void disrupt(const Disruption& disruption, int number) {
+    const fs::path folder = launch_folder(case_folder_, LaunchKind::disrupted, number);
+    Outcome outcome = start(folder, job_, disruption, std::nullopt, /*errors_spread=*/true);
+    Claims claims = claims_of(folder, job_.processes());
+    claims.insert(main_claims_.begin(), main_claims_.end());
+    for (const auto& [step, path] : claims) {
+      if (fs::exists(checkpoints_folder(folder) / path)) outcome.latest = {path, step};
+    }
+    if (!outcome.latest) return;
+    replace_file(outcome_file(folder), to_text(outcome, 2));
+
+    // Most kills leave the same checkpoint as the latest, and one recovery does for them all.
+    const auto& [path, step] = *outcome.latest;
+    const fs::path checkpoint = checkpoints_folder(folder) / path;
+    if (!job_.checkpoint || step == 0 || step >= job_.total_steps()) return;
+    if (!recovered_from_.emplace(step, outline_of(checkpoint)).second) return;
+    Job job = job_;
+    job.checkpoint->resume_step = step;
+    start(launch_folder(case_folder_, LaunchKind::recovered, number), job, std::nullopt,
+          checkpoint);
+  }
+
+  Outcome start(const fs::path& folder, const Job& job, const std::optional<Disruption>& disruption,
+                const std::optional<fs::path>& checkpoint = {}, bool errors_spread = false) {
+    LaunchOrder order;
+    order.job = job;
+    order.fault = task_.fault;
+    order.disruption = disruption;
+    order.errors_spread = errors_spread;
+    order.case_folder = case_folder_;
+    order.launch = folder.filename();
+    if (checkpoint) order.resume_from = checkpoint->lexically_relative(case_folder_);
+
+    fs::create_directories(checkpoints_folder(folder));
+    replace_file(job_file(folder), to_text(job, 2));
+    if (disruption) replace_file(disruption_file(folder), to_text(*disruption, 2));
+    Outcome outcome = launch_(order);
+    replace_file(outcome_file(folder), to_text(outcome, 2));
+    return outcome;
+  }
+
+  const Task& task_;
+  const Job& job_;
+  const fs::path& case_folder_;
+  const RunLaunch& launch_;
+  Claims main_claims_;
+  std::set<std::pair<int, std::map<fs::path, std::uintmax_t>>> recovered_from_;
+};
+
+}  // namespace
+
+void run_launches(const Task& task, const fs::path& case_folder, const RunLaunch& launch) {
+  Sequence(task, case_folder, launch).run();
+}
+
+}  // namespace rankcheck
