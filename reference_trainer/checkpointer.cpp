@@ -25,22 +25,6 @@ void require(bool succeeded, std::string_view action, const fs::path& path) {
   throw std::system_error(cause, fmt::format("Cannot {} {}", action, path.string()));
 }
 
-/// Returns once the bytes are on the disk, and not merely in a cache on their way there.
-void write_durably(const fs::path& path, const std::vector<char>& bytes) {
-  const File file(std::fopen(path.c_str(), "wb"), std::fclose);
-  require(file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
-              std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0,
-          "write", path);
-}
-
-/// A rename within one folder is atomic, so `path` never names a half-written file.
-void write_atomically(const fs::path& path, const std::vector<char>& bytes) {
-  const fs::path partial = path.string() + ".partial";
-  fs::create_directories(path.parent_path());
-  write_durably(partial, bytes);
-  fs::rename(partial, path);
-}
-
 std::vector<char> read_whole(const fs::path& path) {
   std::vector<char> bytes(fs::file_size(path));
   const File file(std::fopen(path.c_str(), "rb"), std::fclose);
@@ -56,6 +40,13 @@ void replace_all(std::string& text, std::string_view field, const std::string& v
 }
 
 }  // namespace
+
+void write_durably(const fs::path& path, const std::vector<char>& bytes) {
+  const File file(std::fopen(path.c_str(), "wb"), std::fclose);
+  require(file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
+              std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0,
+          "write", path);
+}
 
 Checkpointer::Checkpointer(rankcheck::Job job, World world)
     : job_(std::move(job)), world_(std::move(world)) {}
@@ -74,9 +65,31 @@ fs::path Checkpointer::file_name(const Progress& progress) const {
   return name + ".pt";
 }
 
-void Checkpointer::save(const Snapshot& snapshot, const fs::path& path) const {
-  if (world_.is_main()) write_atomically(path, serialize(snapshot));
-  world_.barrier();
+void Checkpointer::save(const Snapshot& snapshot, const fs::path& path) {
+  if (!job_.checkpoint->background) {
+    if (world_.is_main()) write(path, serialize(snapshot));
+    world_.barrier();
+  } else if (world_.is_main()) {
+    // The snapshot refers to live tensors, so they are copied before the next step changes them.
+    start_in_background([this, path, bytes = serialize(snapshot)] { write(path, bytes); });
+  }
+}
+
+void Checkpointer::finish() {
+  if (running_.valid()) running_.get();
+}
+
+void Checkpointer::start_in_background(std::function<void()> work) {
+  finish();
+  running_ = std::async(std::launch::async, std::move(work));
+}
+
+// A rename within one folder is atomic, so `path` never names a half-written file.
+void Checkpointer::write(const fs::path& path, const std::vector<char>& bytes) const {
+  const fs::path partial = path.string() + ".partial";
+  fs::create_directories(path.parent_path());
+  write_durably(partial, bytes);
+  fs::rename(partial, path);
 }
 
 Snapshot Checkpointer::load(const fs::path& path) const { return deserialize(read_whole(path)); }

@@ -10,13 +10,14 @@ namespace reference {
 
 LossScaler::LossScaler(const rankcheck::Job& job)
     : enabled_(job.scales_loss()),
+      skips_(enabled_ || job.skip_non_finite),
       growth_interval_(job.loss_scale.growth_interval),
       state_{.scale = enabled_ ? job.loss_scale.initial : 1} {}
 
 void LossScaler::backward(const at::Tensor& loss) { (loss * scale()).backward(); }
 
 bool LossScaler::overflowed(const std::vector<at::Tensor>& gradients) const {
-  return enabled_ && !flatten(gradients).isfinite().all().item<bool>();
+  return skips_ && !flatten(gradients).isfinite().all().item<bool>();
 }
 
 void LossScaler::unscale(const std::vector<at::Tensor>& gradients) {

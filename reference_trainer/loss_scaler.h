@@ -13,7 +13,7 @@
 
 namespace reference {
 
-/// Outside fp16 the scale stays at 1 and nothing counts as an overflow.
+/// Outside fp16 the scale stays at 1, and nothing counts as an overflow unless the job says so.
 class LossScaler {
  public:
   struct State {
@@ -25,14 +25,16 @@ class LossScaler {
   virtual ~LossScaler() = default;
 
   [[nodiscard]] bool enabled() const { return enabled_; }
+  /// Whether a step may be skipped.
+  [[nodiscard]] bool skips() const { return skips_; }
   [[nodiscard]] double scale() const { return state_.scale; }
 
   /// Adds the gradient of `loss`, times the scale, to the parameters' gradients.
   virtual void backward(const at::Tensor& loss);
 
-  /// Ask after the reduction. It spreads one rank's infinity to all, so that they reach the same
-  /// answer without another collective.
-  [[nodiscard]] bool overflowed(const std::vector<at::Tensor>& gradients) const;
+  /// Ask after the reduction. It spreads one rank's infinity to all, so that replicas reach the
+  /// same answer without another collective.
+  [[nodiscard]] virtual bool overflowed(const std::vector<at::Tensor>& gradients) const;
 
   /// Takes the scale out of fp32 `gradients`. Do it before anything looks at their size.
   virtual void unscale(const std::vector<at::Tensor>& gradients);
@@ -41,10 +43,11 @@ class LossScaler {
   void update(bool overflowed);
 
   [[nodiscard]] State state() const { return state_; }
-  void load(State state) { state_ = state; }
+  virtual void load(State state) { state_ = state; }
 
  private:
   bool enabled_;
+  bool skips_;
   int growth_interval_;
   State state_;
 };

@@ -15,15 +15,15 @@ at::Tensor scores_of(const ModelOutput& output) {
 
 }  // namespace
 
-Mean::Mean(at::Device device) : totals_(at::zeros({2}, at::device(device).dtype(at::kDouble))) {}
+Mean::Mean(at::Device device) : Metric(at::zeros({2}, at::device(device).dtype(at::kDouble))) {}
 
 void Mean::add_values(const at::Tensor& mean, std::int64_t count) {
-  totals_ += at::stack({mean, at::ones_like(mean)}).to(at::kDouble) * count;
+  set_state(state() + (at::stack({mean, at::ones_like(mean)}).to(at::kDouble) * count));
 }
 
-void Mean::pool(const World& world) { totals_ = world.sum(totals_); }
+at::Tensor Mean::pooled(const World& world) const { return world.sum(state()); }
 
-at::Tensor Mean::value() const { return totals_[0] / totals_[1]; }
+at::Tensor Mean::value_of(const at::Tensor& state) const { return state[0] / state[1]; }
 
 void MeanLoss::add(const Samples& batch, const ModelOutput& output) {
   add_values(output.loss, batch.target_count());
@@ -33,18 +33,18 @@ void MeanScore::add(const Samples& batch, const ModelOutput& output) {
   add_values(scores_of(output).mean(), batch.size());
 }
 
-Auc::Auc(at::Device device) : rows_(at::empty({0, 2}, at::device(device).dtype(at::kFloat))) {}
+Auc::Auc(at::Device device) : Metric(at::empty({0, 2}, at::device(device).dtype(at::kFloat))) {}
 
 void Auc::add(const Samples& batch, const ModelOutput& output) {
   const at::Tensor scores = scores_of(output);
   const at::Tensor labels = batch.targets.to(scores.options());
-  rows_ = at::cat({rows_, at::stack({scores, labels}, 1)});
+  set_state(at::cat({state(), at::stack({scores, labels}, 1)}));
 }
 
-void Auc::pool(const World& world) { rows_ = world.concatenate(rows_); }
+at::Tensor Auc::pooled(const World& world) const { return world.concatenate(state()); }
 
-at::Tensor Auc::value() const {
-  const at::Tensor rows = rows_.cpu();
+at::Tensor Auc::value_of(const at::Tensor& state) const {
+  const at::Tensor rows = state.cpu();
   const at::Tensor scores = rows.select(1, 0);
   const at::Tensor is_positive = rows.select(1, 1) == 1;
   const at::Tensor positives = scores.masked_select(is_positive);

@@ -1,9 +1,10 @@
 #include "reference_trainer/optimizer.h"
 
 #include <rankcheck/optimizer_state.h>
-#include <torch/nn/utils/clip_grad.h>
 
 #include <utility>
+
+#include "reference_trainer/flat.h"
 
 namespace reference {
 
@@ -16,49 +17,63 @@ double scheduled_rate(const rankcheck::Job& job, int update) {
   return update < total ? peak * (total - update) / (total - warmup) : 0;
 }
 
-Optimizer::Optimizer(rankcheck::Job job, rankcheck::NamedTensors parameters,
+Optimizer::Optimizer(rankcheck::Job job, const Weights& weights,
                      std::unique_ptr<torch::optim::Optimizer> algorithm)
-    : job_(std::move(job)), parameters_(std::move(parameters)), algorithm_(std::move(algorithm)) {
-  move_schedule_to(0);
+    : job_(std::move(job)), weights_(weights), algorithm_(std::move(algorithm)) {
+  advance_schedule(0);
 }
 
 std::vector<at::Tensor> Optimizer::gradients() const {
   std::vector<at::Tensor> gradients;
-  for (const auto& parameter : parameters_) {
+  for (const auto& parameter : weights_.masters()) {
     if (parameter->grad().defined()) gradients.push_back(parameter->grad());
   }
   return gradients;
 }
 
 void Optimizer::update() {
-  if (job_.clip_norm) torch::nn::utils::clip_grad_norm_(parameters_.values(), *job_.clip_norm);
+  clip();
   algorithm_->step();
-  move_schedule_to(updates_ + 1);
+  advance_schedule(1);
+}
+
+void Optimizer::clip() {
+  if (!job_.clip_norm) return;
+  const at::Tensor norm = weights_.sum_over_shards(flatten(gradients()).square().sum()).sqrt();
+  const at::Tensor factor = (*job_.clip_norm / (norm + 1e-6)).clamp_max(1);
+  for (const at::Tensor& gradient : gradients()) gradient.mul_(factor);
 }
 
 void Optimizer::clear_gradients() {
   // `zero_grad` detaches in place, which LibTorch refuses for a gradient that views a bucket.
-  for (auto& parameter : parameters_) parameter->mutable_grad().reset();
+  for (const auto& parameter : weights_.masters()) parameter->mutable_grad().reset();
 }
 
 Optimizer::State Optimizer::state() const {
   State state{.updates = updates_, .moments = {}};
-  for (const auto& parameter : parameters_) {
+  for (const auto& parameter : weights_.masters()) {
     rankcheck::NamedTensors moments = rankcheck::optimizer_state(*algorithm_, parameter.value());
+    for (auto& moment : moments) {
+      if (moment->dim() > 0) moment.value() = weights_.whole(*moment);  // Not a step count.
+    }
     if (!moments.is_empty()) state.moments.emplace(parameter.key(), std::move(moments));
   }
   return state;
 }
 
 void Optimizer::load(const State& state) {
-  for (const auto& [name, moments] : state.moments) {
-    rankcheck::set_optimizer_state(*algorithm_, parameters_[name], moments);
+  for (const auto& [name, saved] : state.moments) {
+    rankcheck::NamedTensors moments = saved;
+    for (auto& moment : moments) {
+      if (moment->dim() > 0) moment.value() = weights_.own_part(*moment);
+    }
+    rankcheck::set_optimizer_state(*algorithm_, weights_.masters()[name], moments);
   }
-  move_schedule_to(state.updates);
+  advance_schedule(state.updates - updates_);
 }
 
-void Optimizer::move_schedule_to(int updates) {
-  updates_ = updates;
+void Optimizer::advance_schedule(int updates) {
+  updates_ += updates;
   for (auto& group : algorithm_->param_groups()) {
     group.options().set_lr(scheduled_rate(job_, updates_));
   }

@@ -10,24 +10,27 @@
 #include <string>
 #include <vector>
 
+#include "reference_trainer/precision.h"
+
 namespace reference {
 
 /// The learning rate of update number `update`, counted from 0.
 double scheduled_rate(const rankcheck::Job& job, int update);
 
-/// SGD or AdamW, with the job's clipping and schedule. Every rank holds the same gradients by
-/// now, so each takes the same step by itself and nothing here communicates.
+/// SGD or AdamW, with the job's clipping and schedule. Replicas hold the same gradients by now,
+/// so each takes the same step by itself. Only over sharded weights does anything here communicate.
 class Optimizer {
  public:
   struct State {
     /// The schedule's position. A step that is skipped for overflow does not count.
     int updates = 0;
-    /// Momentum and the like, by the parameter's name.
+    /// Momentum and the like, by the parameter's name. They are whole, so that any number of ranks
+    /// can load them.
     std::map<std::string, rankcheck::NamedTensors> moments;
   };
 
-  /// `algorithm` optimizes `parameters`.
-  Optimizer(rankcheck::Job job, rankcheck::NamedTensors parameters,
+  /// `algorithm` optimizes the masters of `weights`.
+  Optimizer(rankcheck::Job job, const Weights& weights,
             std::unique_ptr<torch::optim::Optimizer> algorithm);
   virtual ~Optimizer() = default;
 
@@ -37,6 +40,9 @@ class Optimizer {
   /// Clips the gradients, which must be unscaled, applies them and advances the schedule.
   virtual void update();
 
+  /// Takes the place of `update` after an overflow. The schedule stays where it is.
+  virtual void skip() {}
+
   /// Makes the gradients undefined rather than zero, so that the next step can tell which
   /// parameters it used.
   void clear_gradients();
@@ -45,11 +51,18 @@ class Optimizer {
   [[nodiscard]] virtual State state() const;
   virtual void load(const State& state);
 
- private:
-  void move_schedule_to(int updates);
+ protected:
+  /// Scales the gradients down to the job's limit for their norm, if it has one.
+  virtual void clip();
 
+  void advance_schedule(int updates);
+
+  [[nodiscard]] const rankcheck::Job& job() const { return job_; }
+  [[nodiscard]] const Weights& weights() const { return weights_; }
+
+ private:
   rankcheck::Job job_;
-  rankcheck::NamedTensors parameters_;
+  const Weights& weights_;
   std::unique_ptr<torch::optim::Optimizer> algorithm_;
   int updates_ = 0;
 };

@@ -12,12 +12,16 @@
 #include <utility>
 #include <vector>
 
+#include "reference_trainer/batch_norm.h"
 #include "reference_trainer/checkpointer.h"
+#include "reference_trainer/loader.h"
 #include "reference_trainer/logger.h"
 #include "reference_trainer/loss_scaler.h"
 #include "reference_trainer/optimizer.h"
+#include "reference_trainer/preemption.h"
 #include "reference_trainer/reducer.h"
 #include "reference_trainer/sampler.h"
+#include "reference_trainer/sharding.h"
 #include "reference_trainer/step.h"
 #include "reference_trainer/strategy.h"
 #include "reference_trainer/validator.h"
@@ -34,7 +38,8 @@ inline const auto make = []<typename... Arguments>(Arguments&&... arguments) {
   return std::make_unique<Part>(std::forward<Arguments>(arguments)...);
 };
 
-/// Every rank holds both sets whole, on the host, and the sampler picks its rows.
+/// On the host. Unless it is streamed, every rank holds a set whole, and the sampler picks its
+/// rows.
 struct Datasets {
   rankcheck::Samples training;
   rankcheck::Samples validation;
@@ -51,20 +56,29 @@ struct Parts {
     return Datasets{.training = session.training_data(), .validation = session.validation_data()};
   };
   Factory<Sampler, const Job&, int> sampler = make<Sampler>;
+  /// Used for streamed data only.
+  Factory<Loader, const Job&, const World&, const rankcheck::Samples&> stream = make<StreamLoader>;
+  Factory<Augmenter, const Job&, int> augmenter = make<Augmenter>;
   std::function<decltype(loss_weight)> weigh_loss = loss_weight;
 
   /// Used under `dp` only.
   Factory<Strategy, const rankcheck::Model&, const World&> data_parallel = make<DataParallel>;
-  /// Used under `ddp` only.
+  /// These two are used under `ddp` only, and there only if the optimizer is not sharded.
+  Factory<Strategy, const rankcheck::Model&, const World&, std::unique_ptr<Reducer>> distributed =
+      make<DistributedDataParallel>;
   Factory<Reducer, const rankcheck::NamedTensors&, const World&> reducer = make<Reducer>;
+  /// Used if it is.
+  Factory<Weights, rankcheck::Model&, Session&, const World&> sharded_weights =
+      make<ShardedWeights>;
+  Factory<StatisticsPool, const World&> statistics = make<StatisticsPool>;
 
   Factory<LossScaler, const Job&> scaler = make<LossScaler>;
-  Factory<Optimizer, const Job&, const rankcheck::NamedTensors&,
-          std::unique_ptr<torch::optim::Optimizer>>
+  Factory<Optimizer, const Job&, const Weights&, std::unique_ptr<torch::optim::Optimizer>>
       optimizer = make<Optimizer>;
   Factory<Validator, const Job&, const World&> validator = make<Validator>;
   Factory<Logger, Session&, const World&> logger = make<Logger>;
   Factory<Checkpointer, const Job&, const World&> checkpointer = make<Checkpointer>;
+  Factory<Preemption, const Job&, const World&> preemption = make<Preemption>;
 };
 
 }  // namespace reference

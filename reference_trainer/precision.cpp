@@ -46,32 +46,57 @@ Weights::Weights(rankcheck::Model& model, const rankcheck::Job& job, const World
   model.to(world.device());
   adopt_main_ranks_values(model.parameters(), world);
   masters_ = model.named_parameters();
-  if (!job.has_master_weights()) return;
-
-  // Copy first and cast second, or the masters would start out rounded.
-  for (auto& master : masters_) master.value() = master->detach().clone().requires_grad_();
-  model.to(half_dtype(job.precision));
-  for (const auto& parameter : model.named_parameters()) {
-    shadows_.push_back({.parameter = parameter.value(), .master = masters_[parameter.key()]});
+  if (job.has_master_weights()) {
+    // Copy first and cast second, or the masters would start out rounded.
+    for (const auto& master : model.named_parameters()) replace_master(master.key(), *master);
+    model.to(half_dtype(job.precision));
   }
+  parameters_ = model.named_parameters();
+  buffers_ = model.named_buffers();
+}
+
+void Weights::replace_master(const std::string& name, const at::Tensor& values) {
+  masters_[name] = values.detach().clone().requires_grad_();
+}
+
+std::unique_ptr<torch::optim::Optimizer> Weights::make_algorithm(
+    rankcheck::Session& session) const {
+  return session.make_optimizer(masters_);
 }
 
 void Weights::pass_gradients_to_masters() {
-  for (auto& [parameter, master] : shadows_) {
-    if (!parameter.grad().defined()) continue;
-    master.mutable_grad() = parameter.grad().to(at::kFloat);
-    parameter.mutable_grad().reset();
+  for (auto& parameter : parameters_) {
+    const at::Tensor& master = masters_[parameter.key()];
+    if (master.is_same(*parameter) || !parameter->grad().defined()) continue;
+    master.mutable_grad() = parameter->grad().to(at::kFloat);
+    parameter->mutable_grad().reset();
   }
 }
 
 void Weights::refresh_model() {
   const torch::NoGradGuard no_grad;
-  for (auto& [parameter, master] : shadows_) parameter.copy_(master);
+  for (auto& parameter : parameters_) parameter->copy_(masters_[parameter.key()]);
 }
 
-void Weights::load(const rankcheck::NamedTensors& masters) {
+void Weights::freeze(const std::string& layer) {
+  for (auto& parameter : parameters_) {
+    if (!parameter.key().starts_with(layer + ".")) continue;
+    parameter->set_requires_grad(false);
+    masters_[parameter.key()].set_requires_grad(false);
+  }
+}
+
+rankcheck::NamedTensors Weights::state() const {
+  rankcheck::NamedTensors state;
+  for (const auto& master : masters_) state.insert(master.key(), whole(*master));
+  state.update(buffers_);
+  return state;
+}
+
+void Weights::load(const rankcheck::NamedTensors& state) {
   const torch::NoGradGuard no_grad;
-  for (auto& master : masters_) master->copy_(masters[master.key()]);
+  for (auto& master : masters_) master->copy_(own_part(state[master.key()]));
+  for (auto& buffer : buffers_) buffer->copy_(state[buffer.key()]);
   refresh_model();
 }
 

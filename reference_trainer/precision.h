@@ -6,10 +6,10 @@
 // cast, and the optimizer updates fp32 masters from which the model is refreshed.
 #pragma once
 
-#include <rankcheck/job.h>
-#include <rankcheck/workload.h>
+#include <rankcheck/trainer.h>
 
-#include <vector>
+#include <memory>
+#include <string>
 
 #include "reference_trainer/world.h"
 
@@ -30,33 +30,51 @@ class Autocast {
 };
 
 /// The model's parameters and their fp32 masters. If the model stays in fp32, each parameter is
-/// its own master.
+/// its own master. sharding.h has masters that are split over the ranks.
 class Weights {
  public:
   /// Collective. Moves `model` to this rank's device, gives it the main rank's weights, and casts
   /// it if the job has half weights.
   Weights(rankcheck::Model& model, const rankcheck::Job& job, const World& world);
+  virtual ~Weights() = default;
 
-  /// What the optimizer updates and a checkpoint holds.
+  /// What the optimizer updates.
   [[nodiscard]] const rankcheck::NamedTensors& masters() const { return masters_; }
+  [[nodiscard]] virtual std::unique_ptr<torch::optim::Optimizer> make_algorithm(
+      rankcheck::Session& session) const;
 
-  /// After backward: moves the gradients to the masters, in fp32.
-  void pass_gradients_to_masters();
+  /// After a step's last backward pass: moves the gradients to the masters, in fp32.
+  virtual void pass_gradients_to_masters();
 
   /// After the masters have changed: rounds them into the model.
-  void refresh_model();
+  virtual void refresh_model();
 
-  /// Replaces the masters' values, and so the model's.
-  void load(const rankcheck::NamedTensors& masters);
+  /// From now on, the layer gets no gradient.
+  void freeze(const std::string& layer);
+
+  /// What a checkpoint holds: the masters, whole, and the model's buffers.
+  [[nodiscard]] rankcheck::NamedTensors state() const;
+  void load(const rankcheck::NamedTensors& state);
+
+  // With all of the masters on every rank, these have nothing to do.
+
+  /// From a tensor in the shape of a master to one in the shape of its parameter.
+  [[nodiscard]] virtual at::Tensor whole(const at::Tensor& part) const { return part; }
+  /// And back.
+  [[nodiscard]] virtual at::Tensor own_part(const at::Tensor& whole) const { return whole; }
+  /// The sum of a figure that each rank has computed from its masters, over one whole model.
+  [[nodiscard]] virtual at::Tensor sum_over_shards(const at::Tensor& value) const { return value; }
+  /// Likewise, whether a condition holds for any part of the model.
+  [[nodiscard]] virtual bool on_any_shard(bool condition) const { return condition; }
+
+ protected:
+  [[nodiscard]] const rankcheck::NamedTensors& parameters() const { return parameters_; }
+  void replace_master(const std::string& name, const at::Tensor& values);
 
  private:
-  struct Shadow {
-    at::Tensor parameter;
-    at::Tensor master;
-  };
-
+  rankcheck::NamedTensors parameters_;
+  rankcheck::NamedTensors buffers_;
   rankcheck::NamedTensors masters_;
-  std::vector<Shadow> shadows_;  ///< Empty unless the model was cast.
 };
 
 }  // namespace reference

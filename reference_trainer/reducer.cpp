@@ -103,7 +103,7 @@ void Reducer::send_next_bucket() {
 
 void Reducer::receive() {
   for (std::size_t i = 0; i < sent_; ++i) {
-    buckets_[i].work->wait();
+    wait_for(*buckets_[i].work);
     unpack(buckets_[i].buffer, buckets_[i].parameters);
   }
   sent_ = 0;

@@ -50,6 +50,9 @@ class Reducer {
   /// Sets the gradients of a bucket of `parameters` from the ranks' sum.
   virtual void unpack(const at::Tensor& sum, const std::vector<at::Tensor>& parameters) const;
 
+  /// Until this returns, a bucket's buffer holds anything between this rank's part and the sum.
+  virtual void wait_for(c10d::Work& work) const { work.wait(); }
+
   /// The layout above, from this rank's gradients.
   [[nodiscard]] static at::Tensor lay_out(const std::vector<at::Tensor>& parameters);
 

@@ -49,6 +49,10 @@ std::vector<Rows> Sampler::local_batches(const Rows& rows) const {
   return cut(deal(rows, rank_, job_.processes()), job_.data.batch_size * devices_per_process);
 }
 
+std::vector<Rows> Sampler::validation_batches() const {
+  return local_batches(first_rows(job_.validated_samples()));
+}
+
 Rows Sampler::order(int epoch) const {
   return job_.data.shuffle ? shuffled_order(epoch) : first_rows(job_.training_samples());
 }

@@ -37,7 +37,10 @@ class Sampler {
   [[nodiscard]] virtual std::vector<Rows> remaining_batches(int epoch, int steps_done) const;
 
   /// This process's share of `rows`, in batches that are never empty. There may be no batch.
-  [[nodiscard]] std::vector<Rows> local_batches(const Rows& rows) const;
+  [[nodiscard]] virtual std::vector<Rows> local_batches(const Rows& rows) const;
+
+  /// The same for the validation set.
+  [[nodiscard]] virtual std::vector<Rows> validation_batches() const;
 
  protected:
   [[nodiscard]] virtual Rows order(int epoch) const;
@@ -46,6 +49,7 @@ class Sampler {
   [[nodiscard]] Rows shuffled_order(int epoch) const;
 
   [[nodiscard]] const rankcheck::Job& job() const { return job_; }
+  [[nodiscard]] int rank() const { return rank_; }
 
  private:
   rankcheck::Job job_;

@@ -20,7 +20,7 @@ struct Progress {
 
 struct Snapshot {
   Progress progress;
-  rankcheck::NamedTensors weights;  ///< The fp32 masters: a half model has lost their low bits.
+  rankcheck::NamedTensors weights;  ///< The buffers, and the masters: a half model lacks low bits.
   Optimizer::State optimizer;
   LossScaler::State scaler;
 };

@@ -30,9 +30,8 @@ at::Tensor logits_of(const c10::IValue& output) { return output.to<Dictionary>()
 // have. Weighting each by its count makes every target count the same. The ranks' results are
 // averaged, not summed, so the count is measured against the average rank's.
 double loss_weight(const rankcheck::Job& job, const rankcheck::Samples& micro_batch,
-                   const rankcheck::Samples& global_batch) {
-  const double targets_per_rank =
-      static_cast<double>(global_batch.target_count()) / job.processes();
+                   const Window& window) {
+  const double targets_per_rank = static_cast<double>(window.targets) / job.processes();
   return micro_batch.target_count() / targets_per_rank;
 }
 

@@ -8,6 +8,8 @@
 #include <functional>
 #include <string>
 
+#include "reference_trainer/loader.h"
+
 namespace reference {
 
 using Dictionary = c10::Dict<std::string, at::Tensor>;
@@ -26,8 +28,8 @@ at::Tensor loss_of(const c10::IValue& output);
 at::Tensor logits_of(const c10::IValue& output);
 
 /// What a micro-batch's loss is multiplied by, so that the ranks' mean gradient is that of the mean
-/// loss over all targets in `global_batch`.
+/// loss over all targets of the step.
 double loss_weight(const rankcheck::Job& job, const rankcheck::Samples& micro_batch,
-                   const rankcheck::Samples& global_batch);
+                   const Window& window);
 
 }  // namespace reference

@@ -9,17 +9,9 @@
 #include "reference_trainer/sampler.h"
 
 namespace reference {
-namespace {
 
 using rankcheck::NamedTensors;
 using rankcheck::Samples;
-
-NamedTensors replicate(NamedTensors weights, at::Device device) {
-  for (auto& weight : weights) weight.value() = weight->to(device);
-  return weights;
-}
-
-}  // namespace
 
 Strategy::Strategy(const rankcheck::Model& model, const World& world)
     : weights_(model.named_parameters()), devices_(world.devices()) {}
@@ -40,10 +32,16 @@ c10::IValue DataParallel::run(const Step& step, const Samples& batch) {
     const at::Device device = devices()[replica];
     const c10::DeviceGuard current_device(device);
     const Samples part = batch.select(parts[replica]);
-    outputs.push_back(step(part.to(device), replicate(weights(), device)));
+    outputs.push_back(step(part.to(device), replicate(replica)));
     shares.push_back(static_cast<double>(part.target_count()) / batch.target_count());
   }
   return gather(outputs, shares);
+}
+
+NamedTensors DataParallel::replicate(std::size_t replica) const {
+  NamedTensors copies = weights();
+  for (auto& copy : copies) copy.value() = copy->to(devices()[replica]);
+  return copies;
 }
 
 c10::IValue DataParallel::gather(const std::vector<c10::IValue>& outputs,

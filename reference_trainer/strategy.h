@@ -48,6 +48,9 @@ class DataParallel : public Strategy {
   c10::IValue run(const Step& step, const rankcheck::Samples& batch) override;
 
  protected:
+  /// The weights for one replica, on its device.
+  [[nodiscard]] virtual rankcheck::NamedTensors replicate(std::size_t replica) const;
+
   /// One output from the replicas'. Replica `i` had `shares[i]` of the batch's targets.
   [[nodiscard]] virtual c10::IValue gather(const std::vector<c10::IValue>& outputs,
                                            const std::vector<double>& shares) const;

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "reference_trainer/precision.h"
@@ -19,12 +20,19 @@ using rankcheck::Model;
 using rankcheck::Samples;
 using rankcheck::Session;
 
+std::unique_ptr<Weights> make_weights(Session& session, Model& model, const World& world,
+                                      const Parts& parts) {
+  if (session.job().sharding) return parts.sharded_weights(model, session, world);
+  return std::make_unique<Weights>(model, session.job(), world);
+}
+
 std::unique_ptr<Strategy> make_strategy(const Job& job, const Model& model, const World& world,
                                         const Parts& parts) {
-  if (job.strategy == rankcheck::Strategy::single) return std::make_unique<Strategy>(model, world);
   if (job.strategy == rankcheck::Strategy::dp) return parts.data_parallel(model, world);
-  return std::make_unique<DistributedDataParallel>(model, world,
-                                                   parts.reducer(model.named_parameters(), world));
+  // Sharded weights average their gradients themselves.
+  if (job.strategy == rankcheck::Strategy::single || job.sharding)
+    return std::make_unique<Strategy>(model, world);
+  return parts.distributed(model, world, parts.reducer(model.named_parameters(), world));
 }
 
 /// Every rank runs this same loop. Ranks differ in their samples, even in how many they have, but
@@ -36,9 +44,12 @@ class Trainer {
   void run();
 
  private:
-  void take_step(const Rows& global_batch);
-  at::Tensor compute_gradients(const Rows& global_batch);
+  /// Returns false if the job is to stop early.
+  bool finish_epoch();
+  void take_step(Window& window);
+  at::Tensor compute_gradients(const Window& window);
   void apply_gradients();
+  void freeze_if_due();
   void validate();
   void save();
   void resume(const std::filesystem::path& path);
@@ -46,13 +57,18 @@ class Trainer {
   Session& session_;
   const Job& job_;
   World world_;
+  std::unique_ptr<Preemption> preemption_;
   Datasets data_;
   std::shared_ptr<Model> model_;
-  Weights weights_;  ///< Moves and casts the model, so it comes before all that refers to it.
+  /// Moves and casts the model, so it comes before all that refers to it.
+  std::unique_ptr<Weights> weights_;
+  std::unique_ptr<StatisticsPool> statistics_;
   std::unique_ptr<Strategy> strategy_;
   std::unique_ptr<Optimizer> optimizer_;
   std::unique_ptr<LossScaler> scaler_;
   std::unique_ptr<Sampler> sampler_;
+  std::unique_ptr<Loader> loader_;
+  std::unique_ptr<Augmenter> augmenter_;
   std::function<decltype(loss_weight)> weigh_loss_;
   std::unique_ptr<Validator> validator_;
   std::unique_ptr<Logger> logger_;
@@ -64,18 +80,24 @@ Trainer::Trainer(Session& session, const Parts& parts)
     : session_(session),
       job_(session.job()),
       world_(parts.world(session)),
+      preemption_(parts.preemption(job_, world_)),
       data_(parts.data(session, world_)),
       model_(session.model()),
-      weights_(*model_, job_, world_),
+      weights_(make_weights(session, *model_, world_, parts)),
+      statistics_(parts.statistics(world_)),
       strategy_(make_strategy(job_, *model_, world_, parts)),
-      optimizer_(
-          parts.optimizer(job_, weights_.masters(), session.make_optimizer(weights_.masters()))),
+      optimizer_(parts.optimizer(job_, *weights_, weights_->make_algorithm(session))),
       scaler_(parts.scaler(job_)),
       sampler_(parts.sampler(job_, world_.rank())),
+      loader_(job_.data.streamed ? parts.stream(job_, world_, data_.training)
+                                 : std::make_unique<SampledLoader>(data_.training, *sampler_)),
+      augmenter_(parts.augmenter(job_, world_.rank())),
       weigh_loss_(parts.weigh_loss),
       validator_(parts.validator(job_, world_)),
       logger_(parts.logger(session, world_)),
-      checkpointer_(parts.checkpointer(job_, world_)) {}
+      checkpointer_(parts.checkpointer(job_, world_)) {
+  model_->synchronize_batch_norm(std::bind_front(&StatisticsPool::pool, statistics_.get()));
+}
 
 void Trainer::run() {
   model_->train();
@@ -85,64 +107,83 @@ void Trainer::run() {
     validate();  // If validation is broken, find out now and not an epoch from now.
   }
 
-  const int steps_per_epoch = sampler_->steps_per_epoch();
-  for (int epoch = progress_.steps / steps_per_epoch; epoch < job_.epochs; ++epoch) {
-    for (const Rows& batch :
-         sampler_->remaining_batches(epoch, progress_.steps % steps_per_epoch)) {
-      take_step(batch);
-      if (progress_.steps % steps_per_epoch == 0) validate();
-      if (checkpointer_->is_due(progress_)) save();
-    }
+  int steps_into_epoch = progress_.steps % job_.steps_per_epoch();
+  for (int epoch = progress_.steps / job_.steps_per_epoch(); epoch < job_.epochs; ++epoch) {
+    loader_->start(epoch, std::exchange(steps_into_epoch, 0));
+    if (!finish_epoch()) break;
+  }
+  checkpointer_->finish();
+}
+
+bool Trainer::finish_epoch() {
+  while (true) {
+    Window window = loader_->next();
+    take_step(window);
+    if (window.ends_epoch) validate();
+    const bool must_stop = preemption_->is_due();
+    if (must_stop || checkpointer_->is_due(progress_)) save();
+    if (must_stop || window.ends_epoch) return !must_stop;
   }
 }
 
-void Trainer::take_step(const Rows& global_batch) {
-  const at::Tensor local_loss = compute_gradients(global_batch);
+void Trainer::take_step(Window& window) {
+  freeze_if_due();
+  augmenter_->apply(window, progress_.steps);
+  const at::Tensor local_loss = compute_gradients(window);
   apply_gradients();
   ++progress_.steps;
   logger_->log(progress_.steps, "loss", world_.stack(local_loss).mean());
 }
 
-/// Leaves on the model the scaled gradient of the mean loss over all targets of `global_batch`.
-/// Returns this rank's loss, weighted so that the mean of the ranks' is that mean loss.
-at::Tensor Trainer::compute_gradients(const Rows& global_batch) {
-  const Samples whole = data_.training.select(global_batch);
+/// Computes the scaled gradient of the mean loss over all targets of the step, and leaves it with
+/// the masters. Returns this rank's loss, weighted so that the mean of the ranks' is that mean
+/// loss.
+at::Tensor Trainer::compute_gradients(const Window& window) {
   const Step step = make_step(*model_, job_.precision, job_.model.step_output);
-  const std::vector<Rows> micro_batches = sampler_->local_batches(global_batch);
-
   at::Tensor local_loss = at::zeros({}, world_.device());
-  for (const Rows& rows : micro_batches) {
-    const Samples batch = data_.training.select(rows);
-    const at::Tensor loss = loss_of(strategy_->run(step, batch)) * weigh_loss_(job_, batch, whole);
-    if (&rows == &micro_batches.back()) strategy_->before_last_backward(loss);
+  for (int pass = 0; pass < job_.accumulation; ++pass) {
+    // A rank that has run out of micro-batches still comes here, since validating is collective.
+    if (pass == 1 && job_.validation && job_.validation->mid_step) validate();
+    if (pass >= std::ssize(window.micro_batches)) continue;
+
+    const Samples& batch = window.micro_batches[pass];
+    const at::Tensor loss = loss_of(strategy_->run(step, batch)) * weigh_loss_(job_, batch, window);
+    if (&batch == &window.micro_batches.back()) strategy_->before_last_backward(loss);
     scaler_->backward(loss);
     local_loss = local_loss + loss.detach();
   }
   strategy_->average_gradients();
+  weights_->pass_gradients_to_masters();
   return local_loss;
 }
 
-/// The order matters: widen to fp32, look for overflow, unscale, and only then clip and update.
+/// The order matters: look for overflow, unscale, and only then clip and update.
 void Trainer::apply_gradients() {
-  weights_.pass_gradients_to_masters();
   const std::vector<at::Tensor> gradients = optimizer_->gradients();
-  const bool overflowed = scaler_->overflowed(gradients);
-  if (scaler_->enabled()) session_.report_loss_scale(scaler_->scale(), overflowed);
-  if (!overflowed) {
+  const bool overflowed =
+      scaler_->skips() && weights_->on_any_shard(scaler_->overflowed(gradients));
+  if (scaler_->enabled() || overflowed) session_.report_loss_scale(scaler_->scale(), overflowed);
+  if (overflowed) {
+    optimizer_->skip();
+  } else {
     scaler_->unscale(gradients);
     optimizer_->update();
-    weights_.refresh_model();
   }
+  weights_->refresh_model();
   scaler_->update(overflowed);
   optimizer_->clear_gradients();
+}
+
+void Trainer::freeze_if_due() {
+  if (job_.model.freeze_step && progress_.steps >= *job_.model.freeze_step)
+    weights_->freeze("input");
 }
 
 void Trainer::validate() {
   if (!job_.validation) return;
   std::vector<Samples> batches;
-  for (const Rows& rows : sampler_->local_batches(first_rows(job_.validated_samples()))) {
+  for (const Rows& rows : sampler_->validation_batches())
     batches.push_back(data_.validation.select(rows));
-  }
   const rankcheck::NamedTensors metrics = validator_->run(*model_, *strategy_, batches);
   for (const auto& metric : metrics) logger_->log(progress_.steps, metric.key(), metric.value());
   progress_.val_loss = metrics["val_loss"].item<double>();
@@ -152,7 +193,7 @@ void Trainer::save() {
   const std::filesystem::path path =
       session_.checkpoint_folder() / logger_->run_name() / checkpointer_->file_name(progress_);
   const Snapshot snapshot{.progress = progress_,
-                          .weights = weights_.masters(),
+                          .weights = weights_->state(),
                           .optimizer = optimizer_->state(),
                           .scaler = scaler_->state()};
   checkpointer_->save(snapshot, path);
@@ -162,7 +203,8 @@ void Trainer::save() {
 void Trainer::resume(const std::filesystem::path& path) {
   const Snapshot snapshot = checkpointer_->load(path);
   progress_ = snapshot.progress;
-  weights_.load(snapshot.weights);
+  freeze_if_due();
+  weights_->load(snapshot.weights);
   optimizer_->load(snapshot.optimizer);
   scaler_->load(snapshot.scaler);
 }
@@ -180,8 +222,18 @@ rankcheck::Trainer description() {
       .train = [](Session& session) { train(session, Parts{}); },
       .strategies = {single, dp, ddp},
       .precisions = {fp32, fp16, bf16, fp16_weights, bf16_weights},
-      .features = {accumulation, clipping, schedule, uneven_data, validation, auc, checkpoints,
-                   checkpoint_names, resume, custom_sampler, drop_last, unordered_keys},
+      .features = {accumulation,    clipping,
+                   schedule,        uneven_data,
+                   validation,      auc,
+                   checkpoints,     checkpoint_names,
+                   resume,          custom_sampler,
+                   drop_last,       unordered_keys,
+                   sharding,        hybrid_sharding,
+                   batch_norm,      freezing,
+                   streamed_data,   augmentation,
+                   skip_non_finite, mid_step_validation,
+                   interim_metrics, background_checkpoints,
+                   resized_resume},
   };
 }
 

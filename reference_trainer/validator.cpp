@@ -1,5 +1,6 @@
 #include "reference_trainer/validator.h"
 
+#include <fmt/format.h>
 #include <torch/utils.h>
 
 #include <algorithm>
@@ -19,12 +20,13 @@ rankcheck::NamedTensors Validator::run(rankcheck::Model& model, Strategy& strate
   const Metrics metrics = make_metrics();
 
   model.eval();
-  for (const rankcheck::Samples& batch : batches) {
-    const c10::IValue output = strategy.run(step, batch);
-    for (const auto& [name, metric] : metrics) {
-      metric->add(batch, {.loss = loss_of(output), .logits = logits_of(output)});
-    }
+  auto batch = batches.begin();
+  if (job_.validation->interim) {
+    if (batch != batches.end()) take_in(strategy, step, *batch++, metrics);
+    const auto so_far = reduce(*metrics.at("val_loss")).item<double>();
+    if (world_.is_main()) fmt::print("val_loss so far: {:.6f}\n", so_far);
   }
+  while (batch != batches.end()) take_in(strategy, step, *batch++, metrics);
   model.train();
 
   // A job may ask the ranks to differ in the order in which they log.
@@ -37,6 +39,14 @@ rankcheck::NamedTensors Validator::run(rankcheck::Model& model, Strategy& strate
     values.insert(name, reduce(*metrics.at(name)));
   }
   return values;
+}
+
+void Validator::take_in(Strategy& strategy, const Step& step, const rankcheck::Samples& batch,
+                        const Metrics& metrics) const {
+  const c10::IValue output = strategy.run(step, batch);
+  for (const auto& [name, metric] : metrics) {
+    metric->add(batch, {.loss = loss_of(output), .logits = logits_of(output)});
+  }
 }
 
 Validator::Metrics Validator::make_metrics() const {
@@ -55,8 +65,7 @@ std::vector<std::string> Validator::pooling_order(std::vector<std::string> logge
 }
 
 at::Tensor Validator::reduce(Metric& metric) const {
-  metric.pool(world_);
-  return metric.value();
+  return metric.value_of(metric.pooled(world_));
 }
 
 }  // namespace reference

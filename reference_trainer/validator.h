@@ -21,14 +21,18 @@ class Validator {
   virtual ~Validator() = default;
 
   /// Collective. Returns the job's metrics by name, over every rank's `batches`. Ranks may have
-  /// different numbers of batches, or none: they only meet at the end.
-  rankcheck::NamedTensors run(rankcheck::Model& model, Strategy& strategy,
-                              const std::vector<rankcheck::Samples>& batches) const;
+  /// different numbers of batches, or none: when they meet does not depend on that.
+  virtual rankcheck::NamedTensors run(rankcheck::Model& model, Strategy& strategy,
+                                      const std::vector<rankcheck::Samples>& batches) const;
 
  protected:
   using Metrics = std::map<std::string, std::unique_ptr<Metric>>;
 
   [[nodiscard]] virtual Metrics make_metrics() const;
+
+  /// Runs the model on one batch, and adds its output to each metric.
+  virtual void take_in(Strategy& strategy, const Step& step, const rankcheck::Samples& batch,
+                       const Metrics& metrics) const;
 
   /// The same on every rank, in whatever order each has logged these names. A collective knows
   /// nothing of names: two metrics of one shape would be summed with each other, and silently.

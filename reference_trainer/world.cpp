@@ -29,6 +29,17 @@ at::Tensor World::sum(const at::Tensor& tensor) const {
   return total;
 }
 
+at::Tensor World::sum_own_row(const at::Tensor& rows) const {
+  std::vector<std::vector<at::Tensor>> everyones{dense_copy(rows).unbind()};
+  std::vector<at::Tensor> mine{at::empty_like(everyones[0][0])};
+  group_->reduce_scatter(mine, everyones)->wait();
+  return mine.front();
+}
+
+bool World::any(bool condition) const {
+  return sum(at::full({1}, condition ? 1 : 0, at::device(device()).dtype(at::kFloat))).item<bool>();
+}
+
 at::Tensor World::broadcast(const at::Tensor& tensor) const {
   std::vector<at::Tensor> operands{dense_copy(tensor)};
   group_->broadcast(operands)->wait();

@@ -33,6 +33,12 @@ class World {
   /// The sum of every rank's `tensor`.
   [[nodiscard]] at::Tensor sum(const at::Tensor& tensor) const;
 
+  /// Row `rank()` of that sum. `rows` has a row for each rank.
+  [[nodiscard]] at::Tensor sum_own_row(const at::Tensor& rows) const;
+
+  /// Whether it holds on any rank.
+  [[nodiscard]] bool any(bool condition) const;
+
   /// The main rank's `tensor`.
   [[nodiscard]] at::Tensor broadcast(const at::Tensor& tensor) const;
 

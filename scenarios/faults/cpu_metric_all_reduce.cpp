@@ -5,7 +5,6 @@
 #include <memory>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
-#include "harness/rank/serve.h"
 #include "scenarios/faults/faults.h"
 
 namespace reference::faults {
@@ -100,11 +99,15 @@ World gloo_on_the_host(rankcheck::Session& session) {
 
 }  // namespace
 
-void host_metric(Parts& parts) { parts.validator = make<ReducesEverything>; }
-void summed_metric(Parts& parts) { parts.validator = make<SumsMetrics>; }
-void rank0_metric(Parts& parts) { parts.validator = make<TrustsRankZero>; }
-void mean_of_aucs(Parts& parts) { parts.validator = make<AveragesAucs>; }
-void stale_metric_device(Parts& parts) { parts.validator = make<NestsItsMetric>; }
-void cpu_fallback(Parts& parts) { parts.world = gloo_on_the_host; }
+Faults cpu_metric_all_reduce_faults() {
+  return {
+      {"host-metric", replacing(&Parts::validator, make<ReducesEverything>)},
+      {"summed-metric", replacing(&Parts::validator, make<SumsMetrics>)},
+      {"rank0-metric", replacing(&Parts::validator, make<TrustsRankZero>)},
+      {"mean-of-aucs", replacing(&Parts::validator, make<AveragesAucs>)},
+      {"stale-metric-device", replacing(&Parts::validator, make<NestsItsMetric>)},
+      {"cpu-fallback", replacing(&Parts::world, gloo_on_the_host)},
+  };
+}
 
 }  // namespace reference::faults

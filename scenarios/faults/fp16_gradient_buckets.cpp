@@ -73,12 +73,15 @@ class ShufflesWhenDistributed : public Sampler {
 
 }  // namespace
 
-void undefined_bucket_gradient(Parts& parts) { parts.reducer = make<AssumesGradients>; }
-void bucket_sum(Parts& parts) { parts.reducer = make<DividesLast>; }
-void rank_local_unused(Parts& parts) { parts.reducer = make<AwaitsEveryHook>; }
-void shuffled_text(Parts& parts) { parts.sampler = make<ShufflesWhenDistributed>; }
-
-/// The loop goes on calling the bare model, not the wrapper that would scatter the batch.
-void one_busy_device(Parts& parts) { parts.data_parallel = make<Strategy>; }
+Faults fp16_gradient_buckets_faults() {
+  return {
+      {"undefined-bucket-gradient", replacing(&Parts::reducer, make<AssumesGradients>)},
+      {"bucket-sum", replacing(&Parts::reducer, make<DividesLast>)},
+      {"rank-local-unused", replacing(&Parts::reducer, make<AwaitsEveryHook>)},
+      {"shuffled-text", replacing(&Parts::sampler, make<ShufflesWhenDistributed>)},
+      // The loop goes on calling the bare model, not the wrapper that would scatter the batch.
+      {"one-busy-device", replacing(&Parts::data_parallel, make<Strategy>)},
+  };
+}
 
 }  // namespace reference::faults

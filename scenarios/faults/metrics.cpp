@@ -2,6 +2,7 @@
 #include <ATen/ATen.h>
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,7 @@ namespace {
 /// is how one gets rid of the samples with which a loader has filled that batch up.
 class TrimmedLoss : public Metric {
  public:
-  explicit TrimmedLoss(int remainder) : remainder_(remainder) {}
+  explicit TrimmedLoss(int remainder) : Metric({}), remainder_(remainder) {}
 
   void add(const rankcheck::Samples& batch, const rankcheck::ModelOutput& output) override {
     const at::Tensor targets = batch.targets.to(output.logits.device());
@@ -22,12 +23,14 @@ class TrimmedLoss : public Metric {
         at::cross_entropy_loss(output.logits.to(at::kFloat), targets, {}, at::Reduction::None));
   }
 
-  void pool(const World& world) override {
-    for (at::Tensor& losses : batches_) losses = world.concatenate(losses);
-    if (remainder_ > 0) batches_.back() = batches_.back().slice(0, 0, remainder_);
+  [[nodiscard]] at::Tensor pooled(const World& world) const override {
+    std::vector<at::Tensor> gathered = batches_;
+    for (at::Tensor& losses : gathered) losses = world.concatenate(losses);
+    if (remainder_ > 0) gathered.back() = gathered.back().slice(0, 0, remainder_);
+    return at::cat(gathered);
   }
 
-  [[nodiscard]] at::Tensor value() const override { return at::cat(batches_).mean(); }
+  [[nodiscard]] at::Tensor value_of(const at::Tensor& state) const override { return state.mean(); }
 
  private:
   int remainder_;
@@ -64,9 +67,60 @@ class PoolsAsLogged : public Validator {
   }
 };
 
+/// Validates with the sampler that is meant for training, which starts over until the shards are
+/// of one length.
+class PadsValidation : public Sampler {
+ public:
+  using Sampler::Sampler;
+
+  [[nodiscard]] std::vector<Rows> validation_batches() const override {
+    Rows rows = first_rows(job().validated_samples());
+    for (std::size_t row = 0; rows.size() % job().processes() != 0; ++row)
+      rows.push_back(rows[row]);
+    return local_batches(rows);
+  }
+};
+
+/// Keeps a mean and a count, and merges the ranks' two at a time, by the usual formula.
+class MergedMean : public MeanLoss {
+ public:
+  using MeanLoss::MeanLoss;
+
+  [[nodiscard]] at::Tensor pooled(const World& world) const override {
+    const at::Tensor own = at::stack({value().nan_to_num(), state()[1]});
+    const std::vector<at::Tensor> all = world.stack(own).flip(0).unbind();
+    at::Tensor mean = all[0][0];
+    at::Tensor count = all[0][1];
+    for (const at::Tensor& next : std::span(all).subspan(1)) {
+      mean = ((mean * count) + (next[0] * next[1])) / (count + next[1]);
+      count = count + next[1];
+    }
+    return at::stack({mean * count, count});
+  }
+};
+
+/// All-reduces the very tensors in which the metric accumulates.
+class PoolsInPlace : public Validator {
+ public:
+  using Validator::Validator;
+
+ protected:
+  [[nodiscard]] at::Tensor reduce(Metric& metric) const override {
+    metric.set_state(metric.pooled(world()));
+    return metric.value();
+  }
+};
+
 }  // namespace
 
-void trim_without_padding(Parts& parts) { parts.validator = make<AssumesPadding>; }
-void pooled_as_logged(Parts& parts) { parts.validator = make<PoolsAsLogged>; }
+Faults metric_faults() {
+  return {
+      {"trim-without-padding", replacing(&Parts::validator, make<AssumesPadding>)},
+      {"pooled-as-logged", replacing(&Parts::validator, make<PoolsAsLogged>)},
+      {"padding-counted", replacing(&Parts::sampler, make<PadsValidation>)},
+      {"merge-of-two-empty", replacing(&Parts::validator, make<WithLossMetric<MergedMean>>)},
+      {"pooled-in-place", replacing(&Parts::validator, make<PoolsInPlace>)},
+  };
+}
 
 }  // namespace reference::faults

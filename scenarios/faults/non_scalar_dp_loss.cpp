@@ -53,8 +53,12 @@ class SumsReplicas : public DataParallel {
 
 }  // namespace
 
-void gathered_vector(Parts& parts) { parts.data_parallel = make<GathersVector>; }
-void scattered_logs(Parts& parts) { parts.data_parallel = make<LeavesLogsBehind>; }
-void summed_replicas(Parts& parts) { parts.data_parallel = make<SumsReplicas>; }
+Faults non_scalar_dp_loss_faults() {
+  return {
+      {"gathered-vector", replacing(&Parts::data_parallel, make<GathersVector>)},
+      {"scattered-logs", replacing(&Parts::data_parallel, make<LeavesLogsBehind>)},
+      {"summed-replicas", replacing(&Parts::data_parallel, make<SumsReplicas>)},
+  };
+}
 
 }  // namespace reference::faults

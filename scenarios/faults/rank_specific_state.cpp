@@ -40,8 +40,12 @@ class KeepsLocalMetrics : public Validator {
 
 }  // namespace
 
-void rank0_logger_name(Parts& parts) { parts.logger = make<NamedOnRankZero>; }
-void rank0_data(Parts& parts) { parts.data = prepare_data; }
-void unreduced_checkpoint_name(Parts& parts) { parts.validator = make<KeepsLocalMetrics>; }
+Faults rank_specific_state_faults() {
+  return {
+      {"rank0-logger-name", replacing(&Parts::logger, make<NamedOnRankZero>)},
+      {"rank0-data", replacing(&Parts::data, prepare_data)},
+      {"unreduced-checkpoint-name", replacing(&Parts::validator, make<KeepsLocalMetrics>)},
+  };
+}
 
 }  // namespace reference::faults

@@ -55,8 +55,12 @@ class ScalesInPlace : public LossScaler {
 
 }  // namespace
 
-void scope_not_entered(Parts& parts) { parts.scaler = make<ScopeNotEntered>; }
-void scope_not_left(Parts& parts) { parts.scaler = make<ScopeNotLeft>; }
-void scaled_loss_logged(Parts& parts) { parts.scaler = make<ScalesInPlace>; }
+Faults scaled_loss_faults() {
+  return {
+      {"scope-not-entered", replacing(&Parts::scaler, make<ScopeNotEntered>)},
+      {"scope-not-left", replacing(&Parts::scaler, make<ScopeNotLeft>)},
+      {"scaled-loss-logged", replacing(&Parts::scaler, make<ScalesInPlace>)},
+  };
+}
 
 }  // namespace reference::faults

@@ -1,9 +1,6 @@
-// The faults of the data family, and of resume-order.
+// The faults of the data family.
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
-
-#include <optional>
-#include <utility>
 
 #include "scenarios/faults/faults.h"
 
@@ -58,40 +55,52 @@ class NeverSeedsItsGenerator : public Sampler {
   at::Generator generator_ = at::make_generator<at::CPUGeneratorImpl>();
 };
 
-/// Starts the loader's workers during setup. They draw an order at once, for the epoch that a new
-/// sampler believes it to be, and the first epoch of the launch gets that order.
-class PrefetchesDuringSetup : public Sampler {
- public:
-  PrefetchesDuringSetup(const Job& job, int rank) : Sampler(job, rank) {
-    if (job.data.loader_workers > 0) prefetched_ = Sampler::order(0);
-  }
-
- protected:
-  [[nodiscard]] Rows order(int epoch) const override {
-    return std::exchange(prefetched_, std::nullopt).value_or(Sampler::order(epoch));
-  }
-
- private:
-  mutable std::optional<Rows> prefetched_;
-};
-
-/// Skips the consumed batches with a new loader, whose own count of epochs starts at 0.
-class SkipsWithNewLoader : public Sampler {
+/// Slices by position, and a slice that starts past the end is moved back to the last sample.
+class ClampsItsSlice : public Sampler {
  public:
   using Sampler::Sampler;
 
-  [[nodiscard]] std::vector<Rows> remaining_batches(int epoch, int steps_done) const override {
-    constexpr int kNewLoadersEpoch = 0;
-    return Sampler::remaining_batches(steps_done > 0 ? kNewLoadersEpoch : epoch, steps_done);
+  [[nodiscard]] std::vector<Rows> local_batches(const Rows& rows) const override {
+    const std::vector<Rows> own = Sampler::local_batches(rows);
+    return own.empty() ? std::vector<Rows>{{rows.back()}} : own;
   }
+};
+
+/// The wrapper that shards a loader builds its own list of rows, and never asks the loader for one.
+class ShardsTheStoredOrder : public Sampler {
+ public:
+  using Sampler::Sampler;
+
+ protected:
+  [[nodiscard]] Rows order(int epoch) const override {
+    return job().processes() > 1 ? first_rows(job().training_samples()) : Sampler::order(epoch);
+  }
+};
+
+/// Seeds one generator with the job's seed, on every rank.
+class SeedsAllRanksAlike : public Augmenter {
+ public:
+  SeedsAllRanksAlike(const Job& job, int rank)
+      : Augmenter(job, rank), generator_(at::make_generator<at::CPUGeneratorImpl>(job.seed)) {}
+
+ protected:
+  [[nodiscard]] at::Generator generator(int /*step*/) override { return generator_; }
+
+ private:
+  at::Generator generator_;
 };
 
 }  // namespace
 
-void unshared_order(Parts& parts) { parts.sampler = make<ShufflesPrivately>; }
-void epoch_not_forwarded(Parts& parts) { parts.sampler = make<KeepsTheEpoch>; }
-void default_shuffle_seed(Parts& parts) { parts.sampler = make<NeverSeedsItsGenerator>; }
-void prefetch_before_epoch(Parts& parts) { parts.sampler = make<PrefetchesDuringSetup>; }
-void skip_resets_epoch(Parts& parts) { parts.sampler = make<SkipsWithNewLoader>; }
+Faults data_faults() {
+  return {
+      {"unshared-order", replacing(&Parts::sampler, make<ShufflesPrivately>)},
+      {"epoch-not-forwarded", replacing(&Parts::sampler, make<KeepsTheEpoch>)},
+      {"default-shuffle-seed", replacing(&Parts::sampler, make<NeverSeedsItsGenerator>)},
+      {"last-sample-copied", replacing(&Parts::sampler, make<ClampsItsSlice>)},
+      {"wrapper-does-not-shuffle", replacing(&Parts::sampler, make<ShardsTheStoredOrder>)},
+      {"one-seed-for-all", replacing(&Parts::augmenter, make<SeedsAllRanksAlike>)},
+  };
+}
 
 }  // namespace reference::faults
