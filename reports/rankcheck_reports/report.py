@@ -9,6 +9,9 @@ from .entries import Change, Entry, group_by
 from .results import Run
 from .text import STANDINGS, count_of, spans
 
+BASELINE = "the baseline"
+EARLIER_RUNS = "the earlier runs"
+
 
 class Conclusion(Enum):
     """Its words, and the standing whose sign and colour it shares."""
@@ -157,11 +160,11 @@ def merge(runs: list[Run], earlier_runs: list[Run]) -> Report:
     cautions = _describe_copies(entries) + _describe_unmatched(runs)
     earlier: str | None
     if earlier_runs:
-        earlier = earlier_runs[0].name if len(earlier_runs) == 1 else "the earlier runs"
+        earlier = earlier_runs[0].name if len(earlier_runs) == 1 else EARLIER_RUNS
         entries += compare(entries, _entries_of(earlier_runs))
         cautions += [f"in the earlier results, {text}" for text in _find_shortfalls(earlier_runs)]
     else:
-        earlier = "the baseline" if any(run.results.baseline for run in runs) else None
+        earlier = BASELINE if any(run.results.baseline for run in runs) else None
         entries += take_baselines(runs, entries)
 
     changes: list[Change | None] = [*Change, None]

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from .entries import Change, Entry, group_by, sentence
-from .report import Report
+from .report import BASELINE, EARLIER_RUNS, Report
 from .text import STANDINGS, clipped, count_of, printable
 
 # GitHub takes 65,536 characters in a comment. Counting bytes errs on the safe side, and the rest is
@@ -61,7 +61,9 @@ def _heading(report: Report) -> list[str]:
     ]
     blocks[-1] += "".join(f" · {part}" for part in subject)
     if report.earlier:
-        blocks.append(f"Against {_code(report.earlier)}: **{report.tally_changes()}**")
+        is_ours = report.earlier in (BASELINE, EARLIER_RUNS)
+        earlier = report.earlier if is_ours else _code(report.earlier)
+        blocks.append(f"Against {earlier}: **{report.tally_changes()}**")
     notices = [f"**Incomplete:** {_code(text, _LONGEST_LINE)}" for text in report.shortfalls]
     notices += [f"Note: {_code(text, _LONGEST_LINE)}" for text in report.cautions]
     return [*blocks, _bullets(notices, _MOST_NOTICES)]

@@ -213,4 +213,5 @@ def test_shards_keep_what_their_baseline_found(render, tmp_path):
     )
     rendered = render(one, two)
     assert changes(rendered) == "1 new, 1 gone, 1 still failing, 1 fixed"
+    assert "Against the baseline: **1 new," in rendered.summary
     assert "`z.ddp.nccl.2.fp32` `Gone since the baseline: left out.`" in rendered.summary
