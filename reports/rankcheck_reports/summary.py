@@ -75,7 +75,9 @@ def _cell(entries: list[Entry]) -> str:
         return ""
     worst = entries[0].standing
     count = Counter(entry.standing for entry in entries)[worst]
-    text = f"{STANDINGS[worst].sign} {count}" + (f"/{len(entries)}" if count < len(entries) else "")
+    text = STANDINGS[worst].sign
+    if len(entries) > 1:
+        text += f" {count}/{len(entries)}" if count < len(entries) else f" {count}"
     return f"**{text}**" if worst in ("fail", "error") else text
 
 

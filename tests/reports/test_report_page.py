@@ -39,9 +39,9 @@ def test_the_first_screen_and_its_filters(page_of, browse, expect):
     assert matrix(page) == [
         ["backend", "gloo", "virtual"],
         ["ranks", "1", "2", "2", "10"],
-        ["beta", "✓ 1", "✕ 1/2", "\N{EN DASH} 1", "✕ 1"],
-        ["gamma", "", "! 1", "", ""],
-        ["alpha", "", "✓ 1", "", ""],
+        ["beta", "✓", "✕ 1/2", "\N{EN DASH}", "✕"],
+        ["gamma", "", "!", "", ""],
+        ["alpha", "", "✓", "", ""],
     ]
     badges = page.locator("#list .badge")
 
@@ -51,7 +51,7 @@ def test_the_first_screen_and_its_filters(page_of, browse, expect):
     expect(badges).to_have_text(["✓ pass"])
     page.reload()
     expect(badges).to_have_text(["✓ pass"])
-    assert matrix(page)[2:] == [["beta", "✓ 1"]]
+    assert matrix(page)[2:] == [["beta", "✓"]]
 
     page.get_by_role("button", name="Clear filters").click()
     page.get_by_label("Search").fill("LOSS  not 1")

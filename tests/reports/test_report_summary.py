@@ -47,7 +47,7 @@ def test_a_failure_reads_as_on_the_console(render, tmp_path):
 
 | Scenario | `gloo` x1 | `gloo` x2 | `gloo` x4 |
 | --- | :-: | :-: | :-: |
-| `buckets` | ✓ 1 | **✕ 1/2** | **✕ 1** |
+| `buckets` | ✓ | **✕ 1/2** | **✕** |
 
 ✕ failed, ✓ passed. Not shown: 1 other scenario.
 

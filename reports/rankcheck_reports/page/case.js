@@ -185,8 +185,8 @@ const SECTIONS = [
   findingsSection,
   collectivesSection,
   stepsSection,
-  logsSection,
   rerunSection,
+  logsSection,
   aboutSection,
 ];
 

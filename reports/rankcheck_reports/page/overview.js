@@ -28,7 +28,8 @@ function matrixCell(cases) {
   const button = placeButton(
     { scenario, backend, ranks },
     { class: `cell ${verdict}`, title: label, "aria-label": label },
-    `${standings[verdict].sign} ${verdicts.get(verdict).length}`,
+    standings[verdict].sign,
+    cases.length > 1 && ` ${verdicts.get(verdict).length}`,
     verdicts.size > 1 && element("small", {}, `/${cases.length}`),
   );
   return element("td", {}, button);

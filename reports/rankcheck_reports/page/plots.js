@@ -54,7 +54,9 @@ const PLOTS = [
   },
 ];
 
+/** The first plot's legend explains the marks that all of them have. */
 function layoutOf(plot, steps, firstFinding) {
+  const isFirst = plot === PLOTS[0];
   const axis = { gridcolor: colour("line"), zeroline: false, automargin: true };
   const [first, last] = [steps[0].step, steps.at(-1).step];
   const margin = Math.max(0.3, (last - first) / 40);
@@ -69,12 +71,12 @@ function layoutOf(plot, steps, firstFinding) {
       fillcolor: colour("known-wash"),
       line: { width: 0 },
       name: "skipped step",
-      showlegend: index === 0,
+      showlegend: isFirst && index === 0,
     }));
   if (firstFinding >= first && firstFinding <= last) {
     const line = { color: colour("fail"), width: 1.5, dash: "dot" };
     const place = { ...upright, x0: firstFinding, x1: firstFinding };
-    shapes.push({ ...place, type: "line", line, name: "first finding", showlegend: true });
+    shapes.push({ ...place, type: "line", line, name: "first finding", showlegend: isFirst });
   }
   return {
     height: 260,
