@@ -5,6 +5,7 @@
 
 #include "harness/catalog/toml_fields.h"
 #include "harness/cli/options.h"
+#include "harness/cli/selection.h"
 #include "harness/results/text.h"
 
 namespace rankcheck {
@@ -16,6 +17,9 @@ using InConfig = Argument::InConfig;
 constexpr const char* kFileName = "rankcheck.toml";
 constexpr int kFormat = 1;
 constexpr std::size_t kMaxFileBytes = 65'536;
+
+/// Under --failed, the earlier run decides the rest.
+constexpr auto kKeysForReruns = name_list("out", "jobs", "known", "baseline");
 
 /// "share-gpus" for --share-gpus, and "scenarios" for SCENARIO.
 std::string key_of(const Argument& argument) {
@@ -103,9 +107,11 @@ void check_keys(const TomlValue& root, std::map<std::string, const Arguments*> c
     }
     const auto keys = keys_of(*command->second);
     for (const TomlValue& value : table.entries()) {
-      if (!keys.contains(value.name())) {
-        value.refuse(unknown_name("key", value.name(), names_in(keys)));
+      if (keys.contains(value.name())) continue;
+      if (std::ranges::count(command->second->all(), "--" + value.name(), &Argument::name) > 0) {
+        value.refuse(fmt::format("--{} is for the command line only", value.name()));
       }
+      value.refuse(unknown_name("key", value.name(), names_in(keys)));
     }
   }
 }
@@ -140,10 +146,12 @@ void apply_config(const std::map<std::string, const Arguments*>& commands,
   if (table == nullptr) return;
 
   const auto keys = keys_of(arguments);
+  const bool reruns = invocation.given.contains(kFailedOption);
   std::vector<std::string> taken;
   for (const TomlValue& value : table->entries()) {
     const Argument& argument = *keys.at(value.name());
     if (invocation.given.contains(argument.name)) continue;
+    if (reruns && std::ranges::count(kKeysForReruns, value.name()) == 0) continue;
     const std::vector<std::string> words = read_key(value, argument, file->parent_path());
     taken.insert(taken.end(), words.begin(), words.end());
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "harness/cli/flow.h"
@@ -18,7 +19,7 @@ class Execution {
  public:
   explicit Execution(Flow& flow) : flow_(flow), options_(flow.options()) {}
 
-  void run(const std::vector<Case>& cases) {
+  void run(const std::vector<Case>& cases, Skips skips) {
     int jobs = options_.jobs.value_or(flow_.cores());
     std::optional<Runner> runner(runner_options(jobs));
     const auto greet = [&](const TrainerCommand& trainer, Backend backend) {
@@ -28,6 +29,10 @@ class Execution {
     plan_ = make_plan(cases, options_, flow_.cores(), greet);
     flow_.begin(plan_.results, plan_.backends,
                 plan_.batches.empty() ? jobs : plan_.batches.front().jobs);
+    const auto skipped = std::ranges::find(plan_.results, Verdict::skip, &CaseResult::verdict);
+    if (skips == Skips::fall_short && skipped != plan_.results.end()) {
+      flow_.add_shortfall(fmt::format("{} went wrong before, and is skipped now", skipped->id));
+    }
     for (const Batch& batch : plan_.batches) {
       if (std::exchange(jobs, batch.jobs) != batch.jobs) runner.emplace(runner_options(jobs));
       run_batch(*runner, batch);
@@ -81,8 +86,8 @@ class Execution {
 }  // namespace
 
 Conclusion execute(const std::string& command, const std::vector<Case>& cases,
-                   const SharedOptions& options) {
-  return run_flow(command, options, "", [&](Flow& flow) { Execution(flow).run(cases); });
+                   const SharedOptions& options, Skips skips) {
+  return run_flow(command, options, "", [&](Flow& flow) { Execution(flow).run(cases, skips); });
 }
 
 }  // namespace rankcheck

@@ -1,6 +1,7 @@
-// The flow that `run` and `reproduce` share, from their cases to their results.
+// What `run` and `reproduce` share: from their cases, through the trainers, to the flow.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -10,8 +11,11 @@
 
 namespace rankcheck {
 
+/// Whether a run that skips a case can pass.
+enum class Skips : std::uint8_t { allowed, fall_short };
+
 /// However it ends, it leaves whole results in `options.out`, with the cases that finished.
 Conclusion execute(const std::string& command, const std::vector<Case>& cases,
-                   const SharedOptions& options);
+                   const SharedOptions& options, Skips skips);
 
 }  // namespace rankcheck

@@ -122,6 +122,11 @@ class OneRun final : public Flow {
     return !options_.deselected.contains(result.id);
   }
 
+  /// Under --failed, which says nothing of the other cases, and does not plan them.
+  [[nodiscard]] bool is_partial_rerun() const {
+    return !options_.shard && !options_.deselected.empty();
+  }
+
   void finish(std::size_t index) {
     runs_[index] = options_.repeat;
     --unfinished_;
@@ -149,10 +154,7 @@ class OneRun final : public Flow {
     results_.seconds = std::chrono::duration<double>(Clock::now() - start_).count();
     out_.write(results_);
     const Conclusion conclusion = conclude(results_);
-    // A rerun of some failures says nothing of the other cases.
-    if (conclusion == Conclusion::passed && (options_.shard || options_.deselected.empty())) {
-      baseline_.release();
-    }
+    if (conclusion == Conclusion::passed && !is_partial_rerun()) baseline_.release();
 
     console_.end(results_, out_.path());
     for (const std::string& shortfall : results_.shortfalls) print_error(shortfall);
@@ -166,6 +168,7 @@ class OneRun final : public Flow {
 
   /// Leaves out the entries that a deselected case may need.
   [[nodiscard]] std::vector<UnmatchedEntry> unmatched_known() const {
+    if (is_partial_rerun()) return {};
     std::vector<KnownDeviation> entries = options_.known.entries;
     std::erase_if(entries, [&](const KnownDeviation& entry) {
       return std::ranges::any_of(cases_, [&](const CaseResult& each) {

@@ -5,12 +5,13 @@
 #include "harness/cli/cases.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/execute.h"
+#include "harness/cli/selection.h"
 #include "harness/support/layout.h"
 
 namespace rankcheck {
 namespace {
 
-Conclusion reproduce_cases(const SharedOptions& shared) {
+Conclusion reproduce_cases(SharedOptions shared) {
   const std::vector<Scenario> scenarios = select_scenarios(shared.scenarios, catalog_folder());
   const TrainerChoice sound = choose_trainer(kReferenceTrainer, /*with_faults=*/false);
   const TrainerChoice faulty = choose_trainer(kReferenceTrainer, /*with_faults=*/true);
@@ -31,7 +32,8 @@ Conclusion reproduce_cases(const SharedOptions& shared) {
         "there is nothing to reproduce: no fault is said to show or to hide at these points; "
         "`rankcheck explain` says where each does");
   }
-  return execute("reproduce", cases, shared);
+  if (shared.shard) shared.deselected = other_shards(cases, *shared.shard);
+  return execute("reproduce", cases, shared, Skips::allowed);
 }
 
 class ReproduceCommand final : public Command {

@@ -7,6 +7,7 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/execute.h"
 #include "harness/cli/rerun.h"
+#include "harness/cli/selection.h"
 #include "harness/support/layout.h"
 
 namespace rankcheck {
@@ -17,6 +18,8 @@ struct RunOptions {
   std::optional<std::string> python;
   std::optional<std::string> fault;
   bool list = false;
+  std::vector<fs::path> failed;
+  std::optional<Failures> failures;  ///< What `failed` holds.
 };
 
 void keep_those_with_fault(std::vector<Scenario>& scenarios, const std::string& name) {
@@ -31,6 +34,7 @@ void keep_those_with_fault(std::vector<Scenario>& scenarios, const std::string& 
 /// Starts no trainer, so the list is quick, and the same on every machine.
 Conclusion list_cases(const std::vector<Case>& cases, const SharedOptions& shared) {
   for (const Case& each : cases) {
+    if (shared.deselected.contains(each.id())) continue;
     const std::string command = run_alone(each, shared);
     if (command.find_first_of("\t\n") != std::string::npos) {
       throw UsageError("--list: a path has a tab or a line break in it: " + command);
@@ -47,9 +51,18 @@ Conclusion run_cases(SharedOptions shared, const RunOptions& options) {
 
   const TrainerChoice trainer =
       choose_trainer(options.trainer, options.fault.has_value(), options.python);
-  std::vector<Case> cases = cross(scenarios, shared.axes, trainer);
+  std::vector<Case> cases = options.failures
+                                ? options.failures->cases(scenarios, shared.axes, trainer)
+                                : cross(scenarios, shared.axes, trainer);
   for (Case& each : cases) each.fault = options.fault;
-  return options.list ? list_cases(cases, shared) : execute("run", cases, shared);
+  if (shared.shard) shared.deselected = other_shards(cases, *shared.shard);
+  if (options.failures) {
+    shared.deselected = options.failures->others(cases, shared.baselines);
+    // As if asked for by name, so that an absent one is not left out in silence.
+    for (const Case& each : cases) shared.axes.backends.insert(each.point.backend);
+  }
+  if (options.list) return list_cases(cases, shared);
+  return execute("run", cases, shared, options.failures ? Skips::fall_short : Skips::allowed);
 }
 
 class RunCommand final : public Command {
@@ -64,6 +77,7 @@ class RunCommand final : public Command {
         "--python", "PATH",
         "Runs a Python trainer (default: the interpreter that rankcheck was built with)",
         [&](const std::string& text) { options_.python = text; });
+    python.verify = [](const std::string& path) { choose_trainer("torch-ddp", false, path); };
     trainer.in_config = python.in_config = InConfig::name_or_path;
     Argument& fault =
         arguments.value("--fault", "NAME", "Put this fault in, and run the scenarios that list it",
@@ -75,9 +89,20 @@ class RunCommand final : public Command {
     declare_jobs_option(arguments, shared_);
     declare_flow_options(arguments, shared_);
     declare_gate_options(arguments, shared_);
+    Argument& failed = arguments.values(
+        kFailedOption, "DIR",
+        "Run only the cases that went wrong in these results, with the trainer and seed they had",
+        [&](const std::string& text) { options_.failed.emplace_back(text); });
+    failed.heading = arguments.at("--baseline").heading;
+    failed.in_config = InConfig::refused;
+    arguments_ = &arguments;
   }
 
-  int run(const Invocation&) override {
+  int run(const Invocation& invocation) override {
+    if (!options_.failed.empty()) {
+      const int status = exit_status([&] { return recall_failures(invocation); });
+      if (status != 0) return status;
+    }
     if (options_.list) return exit_status([&] { return run_cases(shared_, options_); });
     const auto trainers = [&] {
       return std::vector{
@@ -89,6 +114,18 @@ class RunCommand final : public Command {
   }
 
  private:
+  Conclusion recall_failures(const Invocation& invocation) {
+    if (shared_.shard) throw UsageError("--failed and --shard each choose the cases; give one");
+    std::set<std::string> given;
+    for (const auto& each : invocation.given) given.insert(each.first);
+    if (shared_.known_name) given.insert("--known");  // rankcheck.toml may have gained one since.
+    const std::string note = options_.failures.emplace(options_.failed).restore(*arguments_, given);
+    if (!note.empty() && !shared_.config_note.empty()) shared_.config_note += '\n';
+    shared_.config_note += note;
+    return Conclusion::passed;
+  }
+
+  Arguments* arguments_ = nullptr;
   SharedOptions shared_;
   RunOptions options_;
 };

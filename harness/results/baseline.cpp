@@ -19,6 +19,20 @@ bool is_same_file(const fs::path& one, const fs::path& other) {
   return fs::equivalent(one, other, absent);
 }
 
+/// A shard's own earlier results are enough for it.
+std::optional<Shard> find_missing(const std::vector<Shard>& shards, std::optional<Shard> running) {
+  const auto has = [&](Shard wanted) {
+    return std::ranges::any_of(shards, [&](Shard each) {
+      return each.index == wanted.index && each.count == wanted.count;
+    });
+  };
+  if (shards.empty() || (running && has(*running))) return std::nullopt;
+  for (Shard each{1, shards.front().count}; each.index <= each.count; ++each.index) {
+    if (!has(each)) return each;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Baseline::Baseline(const std::vector<fs::path>& paths, const std::string& command,
@@ -59,6 +73,7 @@ void Baseline::add(const fs::path& file, const std::string& command) {
     before_.cases.push_back(std::move(result));
   }
   files_.push_back(file);
+  if (results.shard) shards_.push_back(*results.shard);
 }
 
 void Baseline::set_aside() const {
@@ -86,6 +101,10 @@ void Baseline::compare(Results& results, const std::set<std::string>& deselected
         fmt::format("{} of the baseline no longer ran, such as {} ({}); if that is meant, renew "
                     "the baseline",
                     count_of(lost.size(), "case"), lost.front().id, lost.front().reason));
+  }
+  if (const std::optional<Shard> missing = find_missing(shards_, results.shard)) {
+    results.shortfalls.push_back(
+        fmt::format("the baseline lacks its shard {}/{}", missing->index, missing->count));
   }
   results.baseline = BaselineOutcome{files_, std::move(changes)};
 }

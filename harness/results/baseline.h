@@ -32,7 +32,7 @@ class Baseline {
   void accept(CaseResult& result) const;
 
   /// Fills `results.baseline`, and adds a shortfall if a case is no longer run that is not among
-  /// the `deselected`.
+  /// the `deselected`, or if the baseline lacks a shard that could have had such a case.
   void compare(Results& results, const std::set<std::string>& deselected) const;
 
  private:
@@ -41,6 +41,7 @@ class Baseline {
   fs::path copy_;
   std::optional<fs::path> replaced_;  ///< The file that this run overwrites, or its earlier copy.
   std::vector<std::string> files_;
+  std::vector<Shard> shards_;  ///< Of those files that are one.
   Results before_;
   std::map<std::string, std::size_t> index_;  ///< Into its cases, by id.
 };

@@ -35,6 +35,7 @@ std::string escaped(std::string_view text) {
   return xml;
 }
 
+/// GitLab shows an element's text and none of its attributes, so the text has it all.
 std::string outcome_element(const CaseResult& result) {
   const std::string message = escaped(case_headline(result));
   const std::string findings = escaped(describe_findings(result));
@@ -54,16 +55,17 @@ std::string outcome_element(const CaseResult& result) {
   if (result.verdict == Verdict::known) {
     return fmt::format(R"(<skipped message="known: {}">{}</skipped>)", message, findings);
   }
-  return fmt::format(R"(<skipped message="{}"/>)", message);
+  return fmt::format(R"(<skipped message="{0}">{0}</skipped>)", message);
 }
 
+std::size_t count(std::span<const CaseResult> cases, Verdict verdict) {
+  return std::ranges::count(cases, verdict, &CaseResult::verdict);
+}
+
+/// Without `skipped`, which Jenkins's schema allows on a suite but not on the root.
 std::string totals(std::span<const CaseResult> cases) {
-  const auto count = [&](Verdict verdict) {
-    return std::ranges::count(cases, verdict, &CaseResult::verdict);
-  };
-  return fmt::format(R"(tests="{}" failures="{}" errors="{}" skipped="{}")", cases.size(),
-                     count(Verdict::fail), count(Verdict::error),
-                     count(Verdict::skip) + count(Verdict::known));
+  return fmt::format(R"(tests="{}" failures="{}" errors="{}")", cases.size(),
+                     count(cases, Verdict::fail), count(cases, Verdict::error));
 }
 
 std::string suite_element(std::span<const CaseResult> cases) {
@@ -76,8 +78,9 @@ std::string suite_element(std::span<const CaseResult> cases) {
                     name, escaped(result.id), result.seconds, outcome_element(result));
     seconds += result.seconds;
   }
-  return fmt::format("  <testsuite name=\"{}\" {} time=\"{:.3f}\">\n{}  </testsuite>\n", name,
-                     totals(cases), seconds, tests);
+  return fmt::format(
+      "  <testsuite name=\"{}\" {} skipped=\"{}\" time=\"{:.3f}\">\n{}  </testsuite>\n", name,
+      totals(cases), count(cases, Verdict::skip) + count(cases, Verdict::known), seconds, tests);
 }
 
 }  // namespace
@@ -88,6 +91,8 @@ std::string junit_xml(const Results& results) {
     CaseResult& test = tests.emplace_back();
     test.scenario = "rankcheck";
     test.id = fmt::format("shortfall-{}", i + 1);
+    // CI systems merge the shards' files, and keep one test of each name.
+    if (results.shard) test.id += fmt::format("-of-shard-{}", results.shard->index);
     test.verdict = Verdict::error;
     test.reason = results.shortfalls[i];
   }

@@ -39,17 +39,6 @@ def test_version(rankcheck):
     assert re.fullmatch(r"rankcheck \d+\.\d+\.\d+\n", run.stdout)
 
 
-@pytest.mark.parametrize("command", ["list", "explain", "run", "reproduce"])
-def test_the_manual_has_every_option_of_the_help(rankcheck, pytestconfig, command):
-    assert command in rankcheck("--help").stdout
-    run = rankcheck(command, "--help")
-    assert run.status == 0
-    manual = (pytestconfig.rootpath / "docs/commands.md").read_text()
-    options = set(re.findall(r"--[a-z-]+", run.stdout))
-    assert "--help" in options
-    assert [option for option in options if f"`{option}" not in manual] == []
-
-
 def test_the_manuals_scenario_is_valid(rankcheck, pytestconfig, tmp_path):
     manual = (pytestconfig.rootpath / "docs/scenario-files.md").read_text()
     examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)

@@ -41,7 +41,8 @@ def verdicts(run):
 
 def junit_totals(run):
     root = ElementTree.parse(run.out / "junit.xml").getroot()
-    return [int(root.get(key)) for key in ("tests", "failures", "errors", "skipped")]
+    totals = [int(root.get(key)) for key in ("tests", "failures", "errors")]
+    return [*totals, sum(int(suite.get("skipped")) for suite in root)]
 
 
 def test_a_sound_run_passes_and_records_what_ran(rankcheck, scenario):
@@ -74,6 +75,8 @@ def test_a_failure_keeps_its_logs_and_its_rerun_command_works(rankcheck, scenari
     passed, failed = run.cases
     assert (passed["verdict"], passed["logs"], failed["verdict"]) == ("pass", None, "fail")
     assert list((run.out / failed["logs"]).rglob("*.log"))
+    assert (passed["exhibits"], passed["log_tails"], len(failed["log_tails"])) == (None, [], 2)
+    assert set(failed["exhibits"]) == {"steps", "collectives"}
     assert junit_totals(run) == [2, 1, 0, 0]
 
     printed = next(line for line in run.stdout.splitlines() if "rerun:" in line).split(":", 1)[1]

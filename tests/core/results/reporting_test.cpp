@@ -5,6 +5,7 @@
 #include "harness/results/case_text.h"
 #include "harness/results/console.h"
 #include "harness/results/junit.h"
+#include "harness/results/overview.h"
 #include "harness/results/results_file.h"
 
 namespace rankcheck {
@@ -145,6 +146,27 @@ TEST(CaseText, CutsAFloodShort) {
   EXPECT_THAT(text, HasSubstr("60 findings of these kinds, in results.json"));
 }
 
+TEST(CaseText, GivesAWatchedScriptsLineAndEveryRanksStack) {
+  CaseResult result = failed(2);
+  result.scenario = kWatchScenario;
+  result.findings[0].source = "train.py:31";
+  for (int frame = 0; frame < 8 * 60; ++frame) result.findings[0].detail += "\nframe";
+  result.findings[0].detail += "\nthe last frame";
+  for (const std::string& text : {printed({result}), junit_xml(results_of({result}))}) {
+    EXPECT_THAT(text, HasSubstr("too large\n               at train.py:31\n"));
+    EXPECT_THAT(text, HasSubstr("the last frame"));
+  }
+}
+
+TEST(Console, SaysWhichChecksHadEvidenceUnderWatch) {
+  Results results = results_of({passed(1), passed(2)});
+  results.cases[0].judged = {Check::completion};
+  results.cases[1].judged = {Check::completion, Check::replicas};
+  EXPECT_THAT(describe_evidence(results),
+              StartsWith("Checks with evidence: completion, replicas (1 of 2 cases)\n"
+                         "Checks with none: loss, gradient, update, placement,"));
+}
+
 TEST(Text, PrintableKeepsTextAndSpellsOutTheRest) {
   EXPECT_EQ(printable("é\t€\n\u00a0"), "é\t€\n\u00a0");
   EXPECT_EQ(printable(std::string("\0\x7f\u009b\uFFFF\xe2\x82", 9)), "\\x00\\x7f\\x9b\uFFFD\uFFFD");
@@ -165,7 +187,9 @@ TEST(Junit, CountsVerdictsAndEscapesText) {
   skipped.verdict = Verdict::skip;
   const std::string xml = junit_xml(results_of({passed(1), failed(2, "<a & \"b\">\x01"), skipped}));
   EXPECT_THAT(xml, StartsWith(std::string(kJunitStart) +
-                              R"( tests="3" failures="1" errors="0" skipped="1")"));
+                              R"( tests="3" failures="1" errors="0" time="1.500">)"));
+  EXPECT_THAT(xml,
+              HasSubstr(R"(<testsuite name="demo" tests="3" failures="1" errors="0" skipped="1")"));
   EXPECT_THAT(xml, HasSubstr(R"(<failure message="gradient: step 0, rank 1, &lt;a &amp; )"
                              R"(&quot;b&quot;&gt;\x01" type="gradient/scaled">)"));
 }

@@ -1,0 +1,188 @@
+#include "harness/cli/selection.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "harness/cli/command_line.h"
+#include "harness/cli/exit_status.h"
+#include "harness/results/results_file.h"
+#include "harness/results/text.h"
+#include "harness/support/text.h"
+
+namespace rankcheck {
+namespace {
+
+constexpr const char* kScenarios = "SCENARIO";
+
+/// What a case's rerun command has beside its place in the matrix.
+constexpr std::array kRestored = {"--trainer", "--python", "--fault", "--seed",
+                                  "--timeout", "--repeat", "--known", "--share-gpus"};
+
+/// The inverse of `shell_command`.
+std::vector<std::string> shell_words(std::string_view command) {
+  std::vector<std::string> words(1);
+  bool quoted = false;
+  for (std::size_t i = 0; i < command.size(); ++i) {
+    if (command[i] == '\'') {
+      quoted = !quoted;
+    } else if (!quoted && command[i] == ' ') {
+      words.emplace_back();
+    } else {
+      if (!quoted && command[i] == '\\' && i + 1 < command.size()) ++i;
+      words.back() += command[i];
+    }
+  }
+  return words;
+}
+
+bool admits(const auto& axis, const auto& value) {
+  return axis.empty() || std::ranges::find(axis, value) != axis.end();
+}
+
+bool admits_point(const Matrix& axes, const Point& point) {
+  return admits(axes.variants, point.variant) && admits(axes.strategies, point.strategy) &&
+         admits(axes.backends, point.backend) && admits(axes.ranks, point.ranks) &&
+         admits(axes.precisions, point.precision);
+}
+
+}  // namespace
+
+std::set<std::string> other_shards(const std::vector<Case>& cases, Shard shard) {
+  if (std::cmp_greater(shard.index, cases.size())) {
+    throw UsageError(fmt::format("--shard: the run has {}, so shard {}/{} would be empty",
+                                 count_of(cases.size(), "case"), shard.index, shard.count));
+  }
+  // Dealt like cards, in an order that gives each shard its part of each backend, which a machine
+  // may lack, and of each rank count, which decides what a case costs.
+  std::vector<std::tuple<Backend, int, std::string>> deck;
+  deck.reserve(cases.size());
+  for (const Case& one : cases) deck.emplace_back(one.point.backend, one.point.ranks, one.id());
+  std::ranges::sort(deck);
+  std::set<std::string> others;
+  for (int card = 0; std::cmp_less(card, deck.size()); ++card) {
+    if (card % shard.count != shard.index - 1) others.insert(std::get<std::string>(deck[card]));
+  }
+  return others;
+}
+
+Failures::Failures(const std::vector<fs::path>& paths) {
+  try {
+    for (const fs::path& path : paths) {
+      for (const fs::path& file : find_results_files(path)) add(file);
+    }
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{}: {}", kFailedOption, error.what()));
+  }
+  if (failures_.empty()) {
+    throw HarnessError(fmt::format("no case went wrong in {}, so there is nothing to run",
+                                   paths.front().string()));
+  }
+}
+
+void Failures::add(const fs::path& file) {
+  const Results results = read_results(file);
+  if (results.command != "run") {
+    throw UsageError(fmt::format("{} has the results of `{}`, not of `run`; use a case's `rerun`",
+                                 file.string(), results.command));
+  }
+  if (!results.complete) {
+    print_error(fmt::format("warning: {} is of a run that did not finish, so it may lack failures",
+                            file.string()));
+  }
+  for (const CaseResult& result : results.cases) {
+    if (!ids_.insert(result.id).second) {
+      throw UsageError(fmt::format("{} has {} a second time; name one run, or its shards",
+                                   file.string(), result.id));
+    }
+    if (!result.went_wrong()) continue;
+    try {
+      add_options(result);
+    } catch (const UsageError& error) {
+      throw UsageError(
+          fmt::format("{}: the rerun command of {}: {}", file.string(), result.id, error.what()));
+    }
+    failures_.push_back(result);
+  }
+}
+
+void Failures::add_options(const CaseResult& result) {
+  const std::vector<std::string> words = shell_words(result.rerun);
+  Invocation rerun = check_arguments({words.begin() + 1, words.end()});
+  if (rerun.given[kScenarios].size() != 1) throw UsageError("it does not name one scenario");
+  const std::string& scenario = rerun.given[kScenarios].front();
+  if (std::ranges::count(scenarios_, scenario) == 0) scenarios_.push_back(scenario);
+
+  std::map<std::string, std::string> options;
+  for (const char* name : kRestored) {
+    if (rerun.given.contains(name)) options[name] = rerun.given[name].front();
+  }
+  if (!failures_.empty() && options != options_) {
+    throw UsageError(
+        fmt::format("its options are not those of {}; name one run", failures_.front().id));
+  }
+  options_ = std::move(options);
+}
+
+std::string Failures::restore(Arguments& arguments, const std::set<std::string>& given) const {
+  const auto read = [&](const std::string& name, const std::string& value) {
+    const Argument& argument = arguments.at(name);
+    try {
+      if (argument.verify) argument.verify(value);
+    } catch (const UsageError& error) {
+      throw UsageError(
+          fmt::format("{}: the earlier run's {} will not do, so give one on the command line: {}",
+                      kFailedOption, name, error.what()));
+    }
+    argument.read(value);
+  };
+  if (!given.contains(kScenarios)) {
+    for (const std::string& scenario : scenarios_) read(kScenarios, scenario);
+  }
+  std::vector<std::string> words;
+  for (const auto& [name, value] : options_) {
+    if (given.contains(name)) continue;
+    read(name, value);
+    words.push_back(name);
+    if (arguments.at(name).form != Argument::Form::flag) words.push_back(value);
+  }
+  return words.empty() ? "" : "From the earlier run: " + shell_command(words);
+}
+
+std::vector<Case> Failures::cases(const std::vector<Scenario>& scenarios, const Matrix& axes,
+                                  const TrainerChoice& trainer) const {
+  std::vector<Case> cases;
+  for (const CaseResult& result : failures_) {
+    const Point point{result.variant.value_or(""), result.strategy, result.backend, result.ranks,
+                      result.precision};
+    const auto scenario = std::ranges::find(scenarios, result.scenario, &Scenario::name);
+    if (scenario == scenarios.end() || !admits_point(axes, point)) continue;
+    if (!scenario->jobs.contains(point.variant)) {
+      throw UsageError(fmt::format("{}: {} is no longer a case of {}, whose variants have changed",
+                                   kFailedOption, result.id, scenario->file.string()));
+    }
+    static_cast<void>(scenario->job_at(point, 0));  // It throws if the job has become impossible.
+    add_case(cases, {&*scenario, point, trainer});
+  }
+  if (cases.empty()) {
+    throw UsageError(fmt::format("{}: the other arguments leave none of the {} that went wrong",
+                                 kFailedOption, count_of(failures_.size(), "case")));
+  }
+  return cases;
+}
+
+std::set<std::string> Failures::others(const std::vector<Case>& cases,
+                                       const std::vector<fs::path>& baselines) const {
+  std::set<std::string> ids = ids_;
+  for (const fs::path& path : baselines) {
+    for (const fs::path& file : find_results_files(path)) {
+      for (const CaseResult& result : read_results(file).cases) ids.insert(result.id);
+    }
+  }
+  for (const Case& one : cases) ids.erase(one.id());
+  return ids;
+}
+
+}  // namespace rankcheck
