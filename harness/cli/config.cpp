@@ -45,16 +45,22 @@ std::vector<std::string_view> names_in(const std::map<std::string, Value>& map) 
   return names;
 }
 
+std::string digits_of(const TomlValue& value) {
+  constexpr double kExactBelow = 0x1p53;
+  double number = 0;
+  try {
+    number = value.number();
+  } catch (const UsageError&) {
+    value.expected("a number or a string");
+  }
+  if (number >= kExactBelow) value.refuse("put a number this large in quotes, to keep its digits");
+  return fmt::to_string(number);
+}
+
 /// The value as it would be typed in the working folder.
 std::string word_of(const TomlValue& value, const Argument& argument, const fs::path& folder) {
-  if (argument.in_config == InConfig::text && !value.is_text()) {
-    try {
-      return fmt::to_string(value.number());
-    } catch (const UsageError&) {
-      value.expected("a number or a string");
-    }
-  }
-  const std::string text = value.line();
+  if (argument.in_config == InConfig::text && !value.is_text()) return digits_of(value);
+  std::string text = value.line();
   const bool is_name = text.find('/') == std::string::npos && !text.ends_with(".toml") &&
                        !text.ends_with(".py") && argument.in_config == InConfig::name_or_path;
   if (argument.in_config == InConfig::text || is_name || folder.empty()) return text;

@@ -58,8 +58,12 @@ Conclusion run_cases(SharedOptions shared, const RunOptions& options) {
   if (shared.shard) shared.deselected = other_shards(cases, *shared.shard);
   if (options.failures) {
     shared.deselected = options.failures->others(cases, shared.baselines);
-    // As if asked for by name, so that an absent one is not left out in silence.
-    for (const Case& each : cases) shared.axes.backends.insert(each.point.backend);
+    // As if these were asked for by name, so that no absent backend is left out in silence.
+    shared.axes = {};
+    for (const Case& each : cases) {
+      shared.axes.backends.insert(each.point.backend);
+      shared.axes.ranks.insert(each.point.ranks);
+    }
   }
   if (options.list) return list_cases(cases, shared);
   return execute("run", cases, shared, options.failures ? Skips::fall_short : Skips::allowed);

@@ -141,6 +141,9 @@ std::string Failures::restore(Arguments& arguments, const std::set<std::string>&
   if (!given.contains(kScenarios)) {
     for (const std::string& scenario : scenarios_) read(kScenarios, scenario);
   }
+  if (!given.contains("--ranks")) {  // Or a launcher would narrow them to its own number.
+    for (const CaseResult& result : failures_) read("--ranks", std::to_string(result.ranks));
+  }
   std::vector<std::string> words;
   for (const auto& [name, value] : options_) {
     if (given.contains(name)) continue;

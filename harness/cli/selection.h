@@ -25,7 +25,7 @@ class Failures {
   explicit Failures(const std::vector<fs::path>& paths);
 
   /// Gives `arguments` the trainer, the seed and the rest as they were then, and the failures'
-  /// scenarios, but for those that are `given`. Returns a line that says so.
+  /// scenarios and ranks, but for those that are `given`. Returns a line that says so.
   std::string restore(Arguments& arguments, const std::set<std::string>& given) const;
 
   /// Those that are of these scenarios, and on these axes.

@@ -90,6 +90,7 @@ def test_a_run_says_first_what_it_took(rankcheck, repository):
                 ("ranks = [0]", "ranks: expected an integer from 1 to 64"),
                 ("ranks = []", "ranks: expected a list of values, found an empty list"),
                 ("seed = [1]", "seed: expected a number or a string, found a list"),
+                (f"seed = {2**53 + 1}", "seed: put a number this large in quotes"),
                 ("share-gpus = 'yes'", "share-gpus: expected true or false"),
                 ("shard = '1/2'", "shard: --shard is for the command line only"),
                 ("trainer = 'lightnin'", "trainer: unknown trainer 'lightnin' (did you mean"),

@@ -143,8 +143,8 @@ TEST_F(Planning, TheRerunCommandPinsEverything) {
   EXPECT_EQ(result.id, "sample.a.ddp.gloo.1.fp32.sum");
   EXPECT_THAT(result.rerun,
               testing::EndsWith(" --variant a --strategy ddp --backend gloo --ranks 1 --precision "
-                                "fp32 --seed 7 --timeout 1.5 --share-gpus --trainer '/my trainer' "
-                                "--fault sum"));
+                                "fp32 --seed 7 "
+                                "--share-gpus --trainer '/my trainer' --fault sum --timeout 1.5"));
 }
 
 Conclusion conclusion_of(const std::vector<Verdict>& verdicts, bool complete = true) {
