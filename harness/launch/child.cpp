@@ -11,6 +11,7 @@
 #include <csignal>
 #include <thread>
 
+#include "harness/launch/spawn.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
@@ -19,8 +20,7 @@ namespace {
 constexpr Seconds kExitGrace{1};
 constexpr int kLogLines = 15;
 
-std::vector<std::string> environment_with(Variables variables) {
-  variables.merge(current_environment());
+std::vector<std::string> entries_of(const Variables& variables) {
   std::vector<std::string> entries;
   entries.reserve(variables.size());
   for (const auto& [name, value] : variables) entries.push_back(fmt::format("{}={}", name, value));
@@ -35,29 +35,6 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
   return pointers;
 }
 
-pid_t spawn(std::vector<std::string> argv, const Variables& variables, const Descriptor& channel,
-            const Descriptor& log) {
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  ::posix_spawn_file_actions_adddup2(&actions, log.get(), STDOUT_FILENO);
-  ::posix_spawn_file_actions_adddup2(&actions, log.get(), STDERR_FILENO);
-  ::posix_spawn_file_actions_adddup2(&actions, channel.get(), Channel::kInherited);
-  posix_spawnattr_t attributes;
-  ::posix_spawnattr_init(&attributes);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-
-  std::vector<std::string> environment = environment_with(variables);
-  pid_t pid = 0;
-  const int error = ::posix_spawnp(&pid, argv.at(0).c_str(), &actions, &attributes,
-                                   c_strings(argv).data(), c_strings(environment).data());
-  ::posix_spawnattr_destroy(&attributes);
-  ::posix_spawn_file_actions_destroy(&actions);
-  errno = error;
-  if (error != 0) throw_errno("cannot start " + argv[0]);
-  return pid;
-}
-
 /// Leaves the child unreaped, so that its id cannot pass to another process.
 bool has_exited(pid_t pid) {
   siginfo_t info = {};
@@ -65,6 +42,30 @@ bool has_exited(pid_t pid) {
 }
 
 }  // namespace
+
+pid_t spawn(std::vector<std::string> argv, const Variables& environment, const Descriptor& log,
+            const Descriptor& channel) {
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_adddup2(&actions, log.get(), STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, log.get(), STDERR_FILENO);
+  if (channel.is_open()) {
+    ::posix_spawn_file_actions_adddup2(&actions, channel.get(), Channel::kInherited);
+  }
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+
+  std::vector<std::string> entries = entries_of(environment);
+  pid_t pid = 0;
+  const int error = ::posix_spawnp(&pid, argv.at(0).c_str(), &actions, &attributes,
+                                   c_strings(argv).data(), c_strings(entries).data());
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  errno = error;
+  return error == 0 ? pid : -1;
+}
 
 Variables current_environment() {
   Variables variables;
@@ -86,7 +87,11 @@ Child::Child(std::string role, const std::vector<std::string>& argv, const Varia
   }
   const Descriptor theirs(ends[1]);
   channel_.emplace(Descriptor(ends[0]), role_);
-  pid_ = spawn(argv, variables, theirs, open_file(log_, O_WRONLY | O_CREAT | O_TRUNC));
+  Variables environment = variables;
+  environment.merge(current_environment());
+  const Descriptor output = open_file(log_, O_WRONLY | O_CREAT | O_TRUNC);
+  pid_ = spawn(argv, environment, output, theirs);
+  if (pid_ < 0) throw_errno("cannot start " + argv[0]);
 }
 
 Child::~Child() { end(); }

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kOperatorPrefix = "c10d::";
 
-Probe* collectives_probe = nullptr;
+EventSink record = nullptr;
 
 /// The name that torch.distributed has for an operator.
 std::string operation_name(std::string_view name) {
@@ -50,6 +50,16 @@ void describe_all(const c10::IValue& value, Json& operands) {
   for (const c10::IValue& item : value.toListRef()) describe_all(item, operands);
 }
 
+/// The global ranks, in the group's order. Empty for all ranks, or if the backend does not tell.
+std::vector<std::uint64_t> members_of(c10d::ProcessGroup& group) {
+  if (!group.hasBackends()) return {};
+  try {
+    return group.getDefaultBackend()->getBackendOptions()->global_ranks_in_group;
+  } catch (const c10::Error&) {
+    return {};
+  }
+}
+
 /// Goes by the schema's argument names, which all of c10d's operators share.
 std::optional<Json> describe_call(const at::RecordFunction& call) {
   const std::optional<c10::FunctionSchema> schema = call.operator_schema();
@@ -76,12 +86,14 @@ std::optional<Json> describe_call(const at::RecordFunction& call) {
     }
   }
   if (!group) return std::nullopt;
-  return Json{{"operation", operation},
+  Json fields{{"operation", operation},
               {"group", group->hasBackends() ? group->getGroupName() : ""},
               {"group_size", group->getSize()},
               {"inputs", inputs},
               {"outputs", outputs},
               {"options", fmt::format("{}", fmt::join(options, ", "))}};
+  if (const auto members = members_of(*group); !members.empty()) fields["members"] = members;
+  return fields;
 }
 
 /// Records before the call, since the call may never return.
@@ -89,21 +101,19 @@ std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& c
   if (!std::string_view(call.name()).starts_with(kOperatorPrefix)) return nullptr;
   const std::optional<Json> fields = describe_call(call);
   if (!fields) return nullptr;
-  collectives_probe->record("collective", *fields);
+  record("collective", *fields);
   struct IsCollective : at::ObserverContext {};
   return std::make_unique<IsCollective>();
 }
 
 void after_operator(const at::RecordFunction& /*call*/, at::ObserverContext* is_collective) {
-  if (is_collective != nullptr && std::uncaught_exceptions() > 0) {
-    collectives_probe->record("refused");
-  }
+  if (is_collective != nullptr && std::uncaught_exceptions() > 0) record("refused", Json::object());
 }
 
 }  // namespace
 
-void watch_collectives(Probe& probe) {
-  collectives_probe = &probe;
+void watch_collectives(EventSink sink) {
+  record = sink;
   at::addGlobalCallback(at::RecordFunctionCallback(before_operator, after_operator)
                             .needsInputs(true)
                             .scopes({at::RecordScope::FUNCTION}));

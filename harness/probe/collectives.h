@@ -1,11 +1,16 @@
 // Sees every collective that goes through a ProcessGroup, from C++, Python and DDP's Reducer alike.
 #pragma once
 
+#include <string_view>
+
+#include "harness/support/json.h"
+
 namespace rankcheck {
 
-class Probe;
+/// Gets a "collective" event before each call, and "refused" after one that throws.
+using EventSink = void (*)(std::string_view event, const Json& fields);
 
 /// Lasts for the rest of the process.
-void watch_collectives(Probe& probe);
+void watch_collectives(EventSink sink);
 
 }  // namespace rankcheck

@@ -62,7 +62,8 @@ Probe& Probe::start(const fs::path& launch_folder, int rank,
   for (const at::Device device : devices) names.push_back(device.str());
   running_probe->record(
       "start", {{"format", kTraceFormat}, {"devices", names}, {"watches_files", watch_writes()}});
-  watch_collectives(*running_probe);
+  watch_collectives(
+      [](std::string_view event, const Json& fields) { running_probe->record(event, fields); });
   virtual_gpus::set_unsupported_handler(
       [](const std::string& what) { running_probe->record("unsupported", {{"what", what}}); });
   return *running_probe;

@@ -11,16 +11,22 @@ namespace {
 
 using Sequences = std::map<int, std::vector<const Collective*>>;  // By member.
 
-std::map<std::string, Sequences> sequences_by_group(std::span<const Trace> traces) {
-  std::map<std::string, Sequences> groups;
+/// Groups with no rank in common may have the same name.
+using GroupKey = std::pair<std::string, std::vector<int>>;
+
+std::map<GroupKey, Sequences> sequences_by_group(std::span<const Trace> traces) {
+  std::map<GroupKey, Sequences> groups;
   const int world = static_cast<int>(traces.size());
   for (int rank = 0; rank < world; ++rank) {
     for (const Collective& collective : traces[rank].collectives) {
       if (collective.refused || collective.operation == "send" || collective.operation == "recv") {
         continue;
       }
-      Sequences& members = groups[collective.group];
-      // A member of a smaller group becomes known only by issuing something in it.
+      Sequences& members = groups[{collective.group, collective.members}];
+      for (const int member : collective.members) {
+        if (0 <= member && member < world) members.try_emplace(member);
+      }
+      // Where a smaller group's members are not listed, each becomes known by issuing something.
       if (members.empty() && collective.group_size == world) {
         for (int member = 0; member < world; ++member) members.try_emplace(member);
       }

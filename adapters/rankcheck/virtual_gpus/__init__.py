@@ -5,6 +5,7 @@ is. On a CUDA build they are "vgpu" and "vnccl". Importing this package does not
 """
 
 import ctypes
+import functools
 import importlib
 import importlib.util
 import runpy
@@ -15,6 +16,7 @@ __all__ = [
     "backend_name",
     "device_type",
     "install",
+    "preload",
     "set_address",
     "set_device_count",
     "set_unsupported_handler",
@@ -33,6 +35,16 @@ class _Installation:
 _installations: list[_Installation] = []  # One, after `install`.
 
 
+@functools.cache
+def preload(library: Path) -> ctypes.CDLL:
+    """The part of `install` that must come before torch's own code runs, for an import hook."""
+    loaded = ctypes.CDLL(str(library))
+    loaded.rankcheck_install_virtual_gpus.restype = ctypes.c_char_p
+    if error := loaded.rankcheck_install_virtual_gpus():
+        raise RuntimeError(error.decode())
+    return loaded
+
+
 def install(library: Path) -> None:
     """Loads `library`, which is librankcheck.so, and imports torch with one virtual GPU.
 
@@ -44,10 +56,7 @@ def install(library: Path) -> None:
     poses_as_cuda = not _torch_has_cuda()
     if not poses_as_cuda:
         importlib.import_module("torch")  # It knows where CUDA's libraries are.
-    loaded = ctypes.CDLL(str(library))
-    loaded.rankcheck_install_virtual_gpus.restype = ctypes.c_char_p
-    if error := loaded.rankcheck_install_virtual_gpus():
-        raise RuntimeError(error.decode())
+    loaded = preload(library)
 
     from . import _cuda, _data_parallel, _groups, _vgpu
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import Store
 from torch.distributed import distributed_c10d
 
 from ._runtime import operators
@@ -66,13 +65,14 @@ def _adapt_gloo_groups() -> None:
 
 
 def install(name: str, device_type: str) -> None:
-    def connect(store: Store, rank: int, size: int, timeout: timedelta) -> Any:
-        carrier = dist.ProcessGroup(store, rank, size)
-        timeout_ms = timeout // timedelta(milliseconds=1)
-        operators.connect(carrier.boxed(), settings.address, timeout_ms)
+    def connect(group: Any, _nccl_options: object) -> Any:
+        carrier = dist.ProcessGroup(group.store, group.group_rank, group.group_size)
+        timeout_ms = group.timeout // timedelta(milliseconds=1)
+        members = group.global_ranks_in_group
+        operators.connect(carrier.boxed(), settings.address, timeout_ms, members)
         return carrier._get_backend(torch.device(device_type))
 
-    dist.Backend.register_backend(name, connect, devices=[device_type])
+    dist.Backend.register_backend(name, connect, extended_api=True, devices=[device_type])
     _adapt_gloo_groups()
     if name == dist.Backend.NCCL:
         dist.Backend.backend_type_map[name] = dist.ProcessGroup.BackendType.NCCL

@@ -5,7 +5,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <cstdlib>
 #include <map>
+#include <sstream>
 
 #include "harness/backends/virtual/devices.h"
 #include "harness/backends/virtual/operands.h"
@@ -19,11 +21,22 @@ using FuturePtr = c10::intrusive_ptr<Future>;
 /// Gloo's tags, which keep the caller's transfers apart from the introductions.
 enum Tag : std::uint8_t { kTransferTag, kGroupTag, kPairTag };
 
+/// The machine's number for a device. A process that sets CUDA_VISIBLE_DEVICES counts from 0.
+int physical_index(c10::Device device) {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe)
+  std::istringstream list(visible == nullptr ? "" : visible);
+  int number = 0;
+  for (int index = 0; list >> number; ++index, list.ignore()) {
+    if (index == device.index()) return number;
+  }
+  return device.index();
+}
+
 /// Two ranks tell each other their devices.
 class Introduction {
  public:
   Introduction(c10d::Backend& gloo, c10::Device device, int peer, Tag tag)
-      : mine_{at::scalar_tensor(device.index(), at::kInt)},
+      : mine_{at::scalar_tensor(physical_index(device), at::kInt)},
         theirs_{at::scalar_tensor(-1, at::kInt)},
         sent_(gloo.send(mine_, peer, tag)),
         received_(gloo.recv(theirs_, peer, tag)) {}
@@ -146,7 +159,7 @@ void Communicator::join(c10::Device device) {
   for (int peer = 0; peer < gloo_->getSize(); ++peer) {
     if (peer != gloo_->getRank()) introductions.try_emplace(peer, *gloo_, device, peer, kGroupTag);
   }
-  std::map<int, int> devices{{gloo_->getRank(), device.index()}};
+  std::map<int, int> devices{{gloo_->getRank(), physical_index(device)}};
   for (auto& [peer, introduction] : introductions) devices[peer] = introduction.peer_device();
   refuse_duplicates(devices);
   joined_devices_.insert(device.index());
@@ -169,7 +182,7 @@ WorkPtr Communicator::track_transfer(WorkPtr transfer, const at::Tensor& tensor,
   std::function<void()> check_devices = [] {};
   if (joined_peers_.insert(peer).second) {
     check_devices = [introduction = Introduction(*gloo_, tensor.device(), peer, kPairTag), peer,
-                     rank = gloo_->getRank(), index = tensor.device().index()]() mutable {
+                     rank = gloo_->getRank(), index = physical_index(tensor.device())]() mutable {
       refuse_duplicates({{rank, index}, {peer, introduction.peer_device()}});
     };
   }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "harness/backends/virtual/devices.h"
 #include "harness/backends/virtual/generators.h"
@@ -17,13 +18,16 @@ namespace rankcheck::virtual_gpus {
 namespace {
 
 /// An operator can take a ProcessGroup, but not a Store or a Backend. So `carrier` brings the one
-/// and takes away the other.
-void connect_through(const GroupPtr& carrier, const std::string& address, std::int64_t timeout_ms) {
+/// and takes away the other. `members` are the global ranks, or none for all.
+void connect_through(const GroupPtr& carrier, const std::string& address, std::int64_t timeout_ms,
+                     const std::vector<std::int64_t>& members) {
   const GroupPtr group = connect({.store = carrier->getStore(),
                                   .rank = carrier->getRank(),
                                   .size = carrier->getSize(),
                                   .address = address,
                                   .timeout = std::chrono::milliseconds(timeout_ms)});
+  group->getDefaultBackend()->getBackendOptions()->global_ranks_in_group.assign(members.begin(),
+                                                                                members.end());
   carrier->setBackend(device_type(), c10d::ProcessGroup::CUSTOM, group->getDefaultBackend());
 }
 

@@ -1,0 +1,86 @@
+"""Gives a process the devices that --backend names, around its `import torch`."""
+
+import os
+import runpy
+import traceback
+from pathlib import Path
+
+from rankcheck import virtual_gpus
+from rankcheck._rank import bridge
+from rankcheck._watch import endings, trace
+
+_USE_VIRTUAL = "the script needs a GPU, and has none: add --backend virtual"
+
+
+def prepare(torch_package: str) -> None:
+    """Throws if this interpreter's torch will not do."""
+    bridge.load(trace.settings["library"])
+    bridge.require_torch(torch_package)
+    if trace.settings["backend"] != "virtual":
+        return
+    if runpy.run_path(os.path.join(torch_package, "version.py"))["cuda"] is not None:
+        raise RuntimeError(
+            "virtual GPUs pose as CUDA only on a CPU-only torch; build rankcheck with "
+            "`make TORCH=cpu`, and run the script with build/bin/python"
+        )
+    virtual_gpus.preload(Path(trace.settings["library"]))
+
+
+def complete() -> None:
+    import torch
+
+    backend = trace.settings["backend"]
+    if backend == "virtual":
+        virtual_gpus.install(Path(trace.settings["library"]))
+        visible = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
+        virtual_gpus.set_device_count(len(visible) or trace.settings["gpus"])
+        refusals: set[str] = set()
+        virtual_gpus.set_unsupported_handler(refusals.add)
+        endings.excuses.append(lambda error: _beyond_virtual_gpus(error, refusals))
+    elif backend in ("nccl", "gloo-cuda"):
+        # Unlike `is_available`, this leaves the process able to fork.
+        if torch.cuda.device_count() == 0:
+            trace.give_up(f"--backend {backend} needs a GPU, and torch sees none: try virtual")
+    else:
+        endings.excuses.append(_for_lack_of_gpus)
+
+
+def _chain(error: BaseException | None) -> list[BaseException]:
+    errors: list[BaseException] = []
+    while error is not None and error not in errors:
+        errors.append(error)
+        error = error.__cause__ or error.__context__
+    return errors
+
+
+def _beyond_virtual_gpus(error: BaseException, refusals: set[str]) -> str | None:
+    """A refusal that the script has caught and got over excuses no later error."""
+    import torch
+
+    for each in _chain(error):
+        if refusal := next((text for text in refusals if text in str(each)), None):
+            return refusal
+        if isinstance(each, AttributeError) and each.obj is torch._C:
+            return f"the virtual GPUs do not support torch._C.{each.name}"
+        if "dummy base class" in str(each) or "not compiled with CUDA" in str(each):
+            return f"the virtual GPUs do not support this: {each}"
+    return None
+
+
+def _for_lack_of_gpus(error: BaseException) -> str | None:
+    import torch
+
+    if torch.cuda.device_count() > 0:
+        return None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        asks_for_nccl = code.co_name == "init_process_group" and "nccl" in str(
+            frame.f_locals.get("backend")
+        )
+        if (
+            asks_for_nccl
+            or code.co_filename.endswith("/torch/cuda/__init__.py")
+            or code.co_name == "_choose_gpu_accelerator_backend"  # Lightning's.
+        ):
+            return _USE_VIRTUAL
+    return None

@@ -1,0 +1,76 @@
+"""Adds the user's line to each collective that the library's probe sees."""
+
+import atexit
+import ctypes
+import functools
+import itertools
+import json
+import math
+import sys
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from rankcheck._watch import endings, places, trace
+from rankcheck._watch.patching import guarded
+
+# Up to this many elements, an operand is a metric or a flag.
+_SMALL = 8
+_MOST_LABELS = 16
+_LONGEST_LABEL = 48
+_Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
+
+
+@dataclass
+class State:
+    in_forward: bool = False  # From a model's call in training to the backward pass.
+    model_parallel: bool = False  # The ranks have exchanged activations, or shards of anything.
+    on_real_gpu: bool = False  # The last collective was.
+
+
+state = State()
+
+
+def _labels() -> dict[str, int]:
+    """Digests of the short strings in the callers' variables, among which is a metric's name."""
+    labels = {
+        name: zlib.crc32(value.encode(errors="replace"))
+        for frame in reversed(list(itertools.islice(places.user_frames(), 3)))
+        for name, value in list(frame.f_locals.items())
+        if type(value) is str and len(value) <= _LONGEST_LABEL and not name.startswith("__")
+    }
+    return dict(list(labels.items())[-_MOST_LABELS:])
+
+
+@guarded
+def _observe(event: bytes, text: bytes) -> None:
+    if trace.process.rank is None:
+        return
+    fields: dict[str, Any] = json.loads(text)
+    if event == b"collective":
+        trace.process.collectives += 1
+        operation, inputs = fields["operation"], fields["inputs"]
+        is_small = sum(math.prod(each["shape"]) for each in inputs) <= _SMALL
+        if not is_small and operation != "broadcast":
+            exchanges = operation.startswith(("send", "recv", "all_to_all", "reduce_scatter"))
+            state.model_parallel |= exchanges or state.in_forward
+        on_gpu = any(each["device"] != "cpu" for each in inputs)
+        state.on_real_gpu = on_gpu and trace.settings["backend"] != "virtual"
+        fields["source"] = places.source()
+        if inputs and is_small and operation.startswith(("all_reduce", "reduce", "all_gather")):
+            fields["labels"] = _labels()
+        if isinstance(error := sys.exception(), Exception):
+            fields["handling"] = endings.describe(error)
+    trace.record(event.decode(), **fields)
+
+
+_observer = _Observer(_observe)
+
+
+@functools.cache
+def start() -> None:
+    """The probe slows every operator a little, so it waits for the first process group."""
+    library = ctypes.CDLL(trace.settings["library"])
+    library.rankcheck_observe_collectives(_observer)
+    # No thread may call into an interpreter that is shutting down.
+    atexit.register(library.rankcheck_observe_collectives, None)

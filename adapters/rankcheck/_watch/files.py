@@ -1,0 +1,96 @@
+"""Records the files that a rank overwrites, and the checkpoints that it reads.
+
+An audit hook sees how Python opens a file, which tells a log's append from an overwrite. torch and
+safetensors write from compiled code, so their entry points are wrapped.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rankcheck._watch import places, trace
+from rankcheck._watch.patching import guarded, when_imported, wrap
+
+_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+# What is in these is made again when it is lost, and its writers mean to race.
+_SCRATCH = ("/__pycache__/", "/torchinductor_", "/.cache/", "/.triton/", "/site-packages/")
+_MOST_BEFORE_TRAINING = 64
+
+
+class Files:
+    def __init__(self) -> None:
+        self._locked_in_round: int | None = None
+        self._early_accesses = 0
+
+    @guarded
+    def _note(self, how: str, file: object) -> None:
+        if not isinstance(file, str | bytes | os.PathLike):
+            return
+        path = places.shorten(os.path.realpath(os.fsdecode(file)))
+        if path.startswith(_NOT_FILES) or path.endswith(".lock"):
+            return
+        process = trace.process
+        if any(part in f"/{path}" for part in _SCRATCH) or _is_meant_to_race():
+            return
+        if process.rank is None:  # It may never become one: a loader's worker, say.
+            self._early_accesses += 1
+            if self._early_accesses > _MOST_BEFORE_TRAINING:
+                return
+        trace.record(
+            "file",
+            access=how,
+            path=os.fsencode(path).decode(errors="replace"),
+            round=process.collectives,
+            locked=self._locked_in_round == process.collectives,
+            time=time.monotonic(),
+            source=places.source(),
+        )
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            path, _, flags = arguments
+            if flags & os.O_TRUNC and not flags & os.O_EXCL:
+                self._note("write", path)
+        elif event == "os.rename":
+            self._note("replace", arguments[1])
+        elif event in ("fcntl.flock", "fcntl.lockf"):
+            self._locked_in_round = trace.process.collectives
+
+    def _wrap(self, module: object, name: str, how: str, position: int, keyword: str) -> None:
+        @wrap(module, name)
+        def access(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            self._note(how, args[position] if len(args) > position else kwargs.get(keyword))
+            return original(*args, **kwargs)
+
+    def install(self) -> None:
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in ("open", "os.rename", "fcntl.flock", "fcntl.lockf"):
+                self._audit(event, arguments)
+
+        def watch_safetensors(module: object) -> None:
+            self._wrap(module, "save_file", "write", 1, "filename")
+            self._wrap(module, "load_file", "read", 0, "filename")
+
+        sys.addaudithook(audit)
+        self._wrap(torch.serialization, "_open_zipfile_writer", "write", 0, "name_or_buffer")
+        when_imported("safetensors.torch", watch_safetensors)
+
+        @wrap(torch.serialization, "_open_file_like")
+        def open_checkpoint(original: Callable[..., Any], file: object, mode: str) -> Any:
+            if "r" in mode:
+                self._note("read", file)
+            return original(file, mode)
+
+
+def _is_meant_to_race() -> bool:
+    """`filelock` truncates its lock before it takes it. Accelerate's `save_state`, which all ranks
+    must call, has each of them write the same `scaler.pt`.
+    """
+    return any(
+        "/filelock/" in frame.f_code.co_filename or frame.f_code.co_name == "save_accelerator_state"
+        for frame, _ in places.outwards(sys._getframe())
+    )

@@ -1,0 +1,160 @@
+"""Follows each parameter's gradient from the backward pass that makes it to the step that uses it.
+
+It looks at the gradients before and after each pass, and puts no hook or weak reference on a
+parameter: either would change how it is pickled or moved.
+"""
+
+import itertools
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from rankcheck._watch import models, trace
+from rankcheck._watch.summaries import NOTHING, Summary, local, summarize
+
+_MOST_REPORTED = 256
+
+
+@dataclass(eq=False)
+class Entry:
+    parameter: Tensor
+    name: str
+    first_weights: int  # A digest.
+    model: models.Model | None = None
+    layout: dict[str, object] = field(default_factory=dict)
+    optimizer: str | None = None  # Where the one that holds it was made.
+
+    version: tuple[int, int] | None = None  # Of its gradient, as a backward pass begins.
+    last_seen: Summary = NOTHING  # Its gradient, after the last pass or step.
+    arrived: Summary = NOTHING  # The same after the last pass, until a step uses it.
+    loss_scale: float | None = None  # What that pass's loss was multiplied by.
+    unscaled: bool = False
+    carried: bool = False  # The gradient still holds one that a step has used.
+    stale: bool = False  # A pass has added to that.
+
+    passes: int = 0  # Those that gave it a gradient.
+    rounds: int = 0  # Steps, of any optimizer, that came after such a pass.
+    last_round: int = -1
+    steps: int = 0  # Of its own optimizer, but for the skipped ones.
+    fed: bool = False  # One of those had a gradient for it.
+    served: bool = False  # One of those also had a learning rate.
+    scheduled: bool = False
+
+    def gradient_version(self) -> tuple[int, int] | None:
+        gradient = self.parameter.grad
+        return None if gradient is None else (id(gradient), local(gradient)._version)
+
+
+def is_thinned_in(count: int) -> bool:
+    """True for 0, 1, 2, 4 and so on, and then for every 64th."""
+    return count & (count - 1) == 0 or count % 64 == 0
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.entries: dict[int, Entry] = {}
+        self.passes = 0
+        self.steps = 0  # Of all optimizers.
+        self._optimizers: list[tuple[weakref.ref[Optimizer], str]] = []
+        self._population: object = None
+        self._retired: list[dict[str, Any]] = []
+
+    def add_optimizer(self, optimizer: Optimizer, source: str) -> None:
+        self._optimizers = [each for each in self._optimizers if each[0]() is not None]
+        self._optimizers.append((weakref.ref(optimizer), source))
+        self._population = None
+
+    def of(self, optimizer: Optimizer) -> list[Entry]:
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        if any(id(each) not in self.entries for each in parameters):
+            self._refresh()
+        return [self.entries[id(each)] for each in parameters]
+
+    def known(self, parameters: Iterable[Tensor]) -> list[Entry]:
+        return [self.entries[id(each)] for each in parameters if id(each) in self.entries]
+
+    def _refresh(self) -> None:
+        """Takes in new parameters, and lets go of those that the script has dropped."""
+        old, self.entries = self.entries, {}
+
+        def enter(parameter: Tensor, name: str) -> Entry:
+            key = id(parameter)
+            if key not in self.entries:
+                known = old.pop(key, None)
+                self.entries[key] = known or Entry(parameter, name, summarize(parameter).digest)
+            return self.entries[key]
+
+        for model in models.all_models():
+            for name, parameter, layout in models.parameters_of(model):
+                entry = enter(parameter, name)
+                if entry.model is None or entry.model is model:
+                    entry.name, entry.model = name, model
+                entry.layout = layout or entry.layout
+        for reference, source in self._optimizers:
+            groups = getattr(reference(), "param_groups", ())
+            for index, parameter in enumerate(each for group in groups for each in group["params"]):
+                enter(parameter, f"parameter {index} of the optimizer").optimizer = source
+        self._retired = (self._retired + _unserved(old.values()))[:_MOST_REPORTED]
+
+    def before_pass(self) -> None:
+        population = [id(model) for model in models.all_models()]
+        if population != self._population or is_thinned_in(self.passes):
+            self._refresh()
+            self._population = population
+        for entry in self.entries.values():
+            entry.version = entry.gradient_version()
+            if entry.carried and summarize(entry.parameter.grad).digest != entry.last_seen.digest:
+                entry.carried = entry.stale = False
+
+    def after_pass(self, loss_scale: float | None) -> Entry | None:
+        """Returns one of the parameters that got a gradient."""
+        self.passes += 1
+        witness = None
+        for entry in self.entries.values():
+            version = entry.gradient_version()
+            if version is None or version == entry.version:
+                continue
+            entry.last_seen = entry.arrived = summarize(entry.parameter.grad)
+            entry.loss_scale, entry.unscaled = loss_scale, False
+            entry.stale = entry.carried
+            if not entry.arrived.is_zero:
+                witness = entry
+                entry.passes += 1
+                entry.rounds += entry.last_round != self.steps
+                entry.last_round = self.steps
+        return witness
+
+    def after_step(self, entries: list[Entry]) -> None:
+        self.steps += 1
+        for entry in entries:
+            entry.last_seen = summarize(entry.parameter.grad)
+            entry.carried = not entry.last_seen.is_zero
+            entry.arrived, entry.stale = NOTHING, False
+
+    def record_unserved(self) -> None:
+        self._refresh()
+        parameters = self._retired + _unserved(self.entries.values())
+        trace.record("unserved", passes=self.passes, parameters=parameters[:_MOST_REPORTED])
+
+
+def _unserved(entries: Iterable[Entry]) -> list[dict[str, Any]]:
+    """Those that got gradients which no optimizer has applied."""
+    unserved = (entry for entry in entries if entry.passes > 0 and not entry.served)
+    return [
+        {
+            "name": entry.name,
+            "source": entry.model and entry.model.source,
+            "optimizer": entry.optimizer,
+            "passes": entry.passes,
+            "rounds": entry.rounds,
+            "steps": entry.steps,
+            "fed": entry.fed,
+            "scheduled": entry.scheduled,
+            "changed": summarize(entry.parameter).digest != entry.first_weights,
+        }
+        for entry in itertools.islice(unserved, _MOST_REPORTED)
+    ]

@@ -1,0 +1,92 @@
+"""Notices a command that starts its own ranks, although rankcheck started a copy for each."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from rankcheck._watch import trace
+from rankcheck._watch.patching import when_imported, wrap
+
+_PROGRAMS = ("torchrun", "accelerate", "accelerate-launch", "deepspeed", "fabric")
+_MODULES = (
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "accelerate.commands.launch",
+    "accelerate.commands.accelerate_cli",
+)
+_CONNECTORS = {
+    "lightning.fabric.connector": "_Connector",
+    "lightning_fabric.connector": "_Connector",
+    "lightning.pytorch.trainer.connectors.accelerator_connector": "_AcceleratorConnector",
+    "pytorch_lightning.trainer.connectors.accelerator_connector": "_AcceleratorConnector",
+}
+
+
+def leave_if_surplus() -> None:
+    """All copies but the first wait here to be killed."""
+    if trace.settings["copy"] > 0:
+        trace.record_last("surplus")
+        while True:
+            time.sleep(60)
+
+
+def go_alone(**variables: object) -> None:
+    """Goes on as if no launcher had started this process. `variables` keep a value."""
+    given = trace.settings["variables"]
+    if not given or trace.process.rank is not None:
+        return
+    leave_if_surplus()
+    for name, value in given.items():
+        if os.environ.get(name) != value:  # It is the script's own by now.
+            continue
+        if name in variables:
+            os.environ[name] = str(variables[name])
+        elif not name.startswith("MASTER_"):  # A script's `setdefault` has counted on those.
+            del os.environ[name]
+    trace.settings["variables"] = {}
+    trace.pass_on(variables={})
+
+
+def _watch_spawn(module: ModuleType) -> None:
+    @wrap(module, "start_processes")
+    def start(
+        original: Callable[..., Any],
+        fn: object,
+        args: object = (),
+        nprocs: int = 1,
+        *rest: Any,
+        **options: Any,
+    ) -> Any:
+        go_alone(WORLD_SIZE=nprocs)
+        return original(fn, args, nprocs, *rest, **options)
+
+
+def _watch_lightning(module: ModuleType) -> None:
+    connector = getattr(module, _CONNECTORS[module.__name__], None)
+    if not hasattr(connector, "_choose_and_init_cluster_environment"):
+        return
+
+    @wrap(connector, "_choose_and_init_cluster_environment")
+    def choose(original: Callable[[Any], Any], self: Any) -> Any:
+        strategy = self._strategy_flag
+        method = strategy if isinstance(strategy, str) else getattr(strategy, "_start_method", "")
+        spawns = any(word in method for word in ("spawn", "fork", "notebook"))
+        ranks = len(self._parallel_devices) * self._num_nodes_flag
+        if spawns or ranks != trace.variable("WORLD_SIZE", ranks):
+            go_alone()
+        return original(self)
+
+
+def install() -> None:
+    words = getattr(sys, "orig_argv", [])
+    module = words[words.index("-m") + 1] if sys.argv[:1] == ["-m"] and "-m" in words else None
+    if module in _MODULES or os.path.basename(sys.argv[0]) in _PROGRAMS:
+        go_alone()
+    when_imported("torch.multiprocessing.spawn", _watch_spawn)
+    for name in _CONNECTORS:
+        when_imported(name, _watch_lightning)

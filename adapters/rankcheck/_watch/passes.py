@@ -1,0 +1,196 @@
+"""Observes what leads up to a step: backward passes, loss scaling, clipping and schedulers."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.amp.grad_scaler import GradScaler
+from torch.nn.utils import clip_grad
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from rankcheck._watch import collectives, places, ranks
+from rankcheck._watch.batches import Batches
+from rankcheck._watch.gradients import Entry, Ledger
+from rankcheck._watch.patching import guarded, wrap
+from rankcheck._watch.summaries import Summary, finite, local, summarize, tensors_in
+
+_MEAN = 1  # at::Reduction::Mean
+
+
+@dataclass
+class Window:
+    """What has happened since the last step."""
+
+    passes: int = 0
+    source: str | None = None  # Of the last pass, as are the next three.
+    reduction: str = ""
+    batch: int = 0
+    witness: Entry | None = None
+    loss: float = 0  # The sum over the passes.
+    discarded: bool = False  # A pass's gradients were cleared before the next pass.
+    clip: dict[str, object] | None = None
+    unclipped: dict[int, Summary] = field(default_factory=dict)  # By the parameter's id.
+    schedule: dict[str, object] | None = None  # A scheduler has stepped since the last pass.
+    early_schedule: dict[str, object] | None = None  # One did so before another pass.
+
+
+def _is_mean(node: Any) -> bool:
+    name = node.name() if node is not None else ""
+    return name.startswith("MeanBackward") or getattr(node, "_saved_reduction", None) == _MEAN
+
+
+def _reduction(loss: Tensor) -> str:
+    """How the loss was made of its samples' terms, where its last operator alone says so."""
+    node = loss.grad_fn
+    if _is_mean(node):
+        return "mean"
+    if node is None or not node.name().startswith("SumBackward"):
+        return ""
+    gather = node.next_functions[0][0]
+    if gather is None or gather.name() != "GatherBackward":
+        return ""
+    shares = [share for share, _ in gather.next_functions if share is not None]
+    return "sum of means" if len(shares) > 1 and all(map(_is_mean, shares)) else ""
+
+
+class Passes:
+    def __init__(self, ledger: Ledger, batches: Batches) -> None:
+        self.window = Window()
+        self._ledger = ledger
+        self._batches = batches
+        self._scaled: tuple[float, str] | None = None  # The running pass's scale, and its loss's.
+        self._scale_was_read = False
+        self._in_pass = False
+
+    @guarded
+    def _before(self, losses: list[Tensor]) -> None:
+        ranks.begin_training()
+        collectives.state.in_forward = False
+        window, source = self.window, places.source()
+        batch = self._batches.commit()
+        if window.witness is not None and window.source == source and window.batch != batch:
+            window.discarded |= summarize(window.witness.parameter.grad).is_zero
+        window.early_schedule = window.early_schedule or window.schedule
+        window.source, window.batch = source, batch
+        window.reduction = _reduction(losses[0]) if len(losses) == 1 else ""
+        self._scaled = None
+        self._ledger.before_pass()
+
+    @guarded
+    def _after(self, losses: list[Tensor]) -> None:
+        window = self.window
+        scale, window.reduction = self._scaled or (None, window.reduction)
+        window.passes += 1
+        window.witness = self._ledger.after_pass(scale)
+        for loss in losses:
+            if loss.numel() == 1:
+                window.loss += summarize(loss).total / (scale or 1)
+
+    @guarded
+    def _scaling(self, scaler: GradScaler, loss: object, scaled: object) -> None:
+        """Only a pass that goes through the scaled loss carries the scale."""
+        for plain, result in zip(tensors_in(loss), tensors_in(scaled), strict=False):
+            if result.grad_fn is not None:
+                facts = (summarize(scaler._scale).total, _reduction(plain))
+                result.grad_fn.register_prehook(lambda _, f=facts: setattr(self, "_scaled", f))
+
+    @guarded
+    def _unscaled(self, optimizer: Optimizer) -> None:
+        for group in optimizer.param_groups:
+            for entry in self._ledger.known(group["params"]):
+                entry.unscaled = True
+
+    @guarded
+    def _clipping(self, parameters: list[Tensor], limit: Any) -> None:
+        entries = [each for each in self._ledger.known(parameters) if each.arrived.digest]
+        for entry in entries:
+            if id(entry.parameter) not in self.window.unclipped:
+                self.window.unclipped[id(entry.parameter)] = summarize(entry.parameter.grad)
+        scaled = [each for each in entries if each.loss_scale and not each.unscaled]
+        if scaled and self.window.clip is None and math.isfinite(limit):
+            self.window.clip = {
+                "limit": float(limit),
+                # Of a sample, so it is at most the true norm.
+                "norm": finite(math.sqrt(sum(each.arrived.squares for each in scaled))),
+                "parameter": scaled[0].name,
+                "scale_was_read": self._scale_was_read,
+                "source": places.source(),
+            }
+
+    @guarded
+    def _scheduling(self, scheduler: LRScheduler) -> None:
+        if self.window.passes > 0 and scheduler.last_epoch > 0:
+            lengths = (
+                getattr(scheduler, name, 0) for name in ("T_max", "total_steps", "total_iters")
+            )
+            self.window.schedule = {
+                "source": places.source(),
+                "position": scheduler.last_epoch,
+                "length": int(max(lengths)),
+            }
+
+    def install(self) -> None:
+        @wrap(torch.autograd, "backward")
+        @torch._disable_dynamo
+        def backward(
+            original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any
+        ) -> None:
+            if self._in_pass:  # Activation checkpoints run a pass within a pass.
+                original(tensors, *args, **kwargs)
+                return
+            losses = [local(each) for each in tensors_in(tensors)]
+            self._before(losses)
+            in_call = self._batches.busy  # Lightning's manual optimization runs inside DDP's.
+            self._in_pass = self._batches.busy = True
+            try:
+                original(tensors, *args, **kwargs)
+            finally:
+                self._in_pass, self._batches.busy = False, in_call
+            self._after(losses)
+
+        self._install_scaler()
+        self._install_clip("clip_grad_norm_", "max_norm")
+        self._install_clip("clip_grad_value_", "clip_value")
+
+        @wrap(LRScheduler, "step")
+        def schedule(original: Callable[..., None], scheduler: Any, epoch: Any = None) -> None:
+            original(scheduler, epoch)
+            if epoch is None:
+                self._scheduling(scheduler)
+
+    def _install_scaler(self) -> None:
+        @wrap(GradScaler, "scale")
+        def scale(original: Callable[..., Any], scaler: GradScaler, outputs: Any) -> Any:
+            scaled = original(scaler, outputs)
+            if scaler.is_enabled() and not torch.compiler.is_compiling():
+                self._scaling(scaler, outputs, scaled)
+            return scaled
+
+        @wrap(GradScaler, "unscale_")
+        def unscale(original: Callable[..., None], scaler: GradScaler, optimizer: Any) -> None:
+            original(scaler, optimizer)
+            if scaler.is_enabled():
+                self._unscaled(optimizer)
+
+        @wrap(GradScaler, "get_scale")
+        def read(original: Callable[[GradScaler], float], scaler: GradScaler) -> float:
+            self._scale_was_read = True
+            return original(scaler)
+
+    def _install_clip(self, name: str, limit_name: str) -> None:
+        @wrap(clip_grad, name, torch.nn.utils)
+        @torch._disable_dynamo
+        def clip(
+            original: Callable[..., Any],
+            parameters: Tensor | Iterable[Tensor],
+            *args: Any,
+            **kwargs: Any,
+        ) -> Any:
+            listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+            self._clipping(listed, args[0] if args else kwargs.get(limit_name, math.inf))
+            # torch warns of an empty generator, which that one still is.
+            return original(listed or parameters, *args, **kwargs)

@@ -1,0 +1,21 @@
+"""Puts the probe's parts together, once torch is imported."""
+
+from rankcheck._watch import endings, models, ranks
+from rankcheck._watch.batches import Batches
+from rankcheck._watch.files import Files
+from rankcheck._watch.gradients import Ledger
+from rankcheck._watch.passes import Passes
+from rankcheck._watch.shuffles import Shuffles
+from rankcheck._watch.steps import Steps
+
+
+def install() -> None:
+    """Lasts for the rest of the process."""
+    ledger = Ledger()
+    batches = Batches()
+    passes = Passes(ledger, batches)
+    shuffles = Shuffles(batches)
+    steps = Steps(ledger, batches, passes, shuffles)
+    for part in (ranks, models, batches, passes, shuffles, steps, Files()):
+        part.install()
+    endings.summaries.append(ledger.record_unserved)

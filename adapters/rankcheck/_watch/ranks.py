@@ -1,0 +1,110 @@
+"""A process becomes a rank when it joins a process group or, without one, when it trains."""
+
+import faulthandler
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qs, urlparse
+
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
+
+from rankcheck._watch import collectives, launchers, places, trace
+from rankcheck._watch.patching import wrap
+
+_LOOK_PERIOD_S = 0.25
+_QUIET_LOOKS = 3
+_IDLE_SHARE = 0.05  # Of a core.
+
+
+def _become(rank: int, size: int, *, connecting: bool) -> None:
+    process = trace.process
+    is_new = process.rank is None
+    if not is_new and (process.rank, process.size) != (rank, size):
+        # It trained alone before, as a learning-rate finder does. That was another run.
+        trace.record("finish")
+        process.descriptor = None
+    process.rank, process.size = rank, size
+    trace.record("rank", rank=rank, size=size, connecting=connecting)
+    if is_new:
+        trace.pass_on(nested=True)
+        if not faulthandler.is_enabled() and sys.__stderr__ is not None:
+            faulthandler.enable(sys.__stderr__)
+        threading.Thread(target=_report_stalls, name="rankcheck", daemon=True).start()
+
+
+def begin_training() -> None:
+    if trace.process.rank is not None:
+        return
+    if trace.settings["nested"]:  # Its RANK is its parent's.
+        _become(0, 1, connecting=False)
+    else:
+        _become(trace.variable("RANK", 0), trace.variable("WORLD_SIZE", 1), connecting=False)
+
+
+def _position() -> tuple[int, int] | None:
+    """Not the frame itself, which would keep the script's tensors alive."""
+    frame = places.main_frame()
+    return None if frame is None else (id(frame), frame.f_lasti)
+
+
+def _report_stalls() -> None:
+    """Says where the main thread is while it records nothing, and whether it waits for others."""
+    process = trace.process
+    events, quiet_looks = process.events, 0
+    position: object = None
+    reported: object = None
+    while not process.closed:
+        started, cpu_s = time.monotonic(), time.process_time()
+        time.sleep(_LOOK_PERIOD_S)
+        is_idle = time.process_time() - cpu_s < _IDLE_SHARE * (time.monotonic() - started)
+        before, position = position, _position()
+        if process.events != events:
+            if reported is not None:  # The last report may have crossed that event.
+                trace.record("resumed")
+            events, quiet_looks, reported = process.events, 0, None
+            continue
+        quiet_looks += 1
+        if quiet_looks >= _QUIET_LOOKS:
+            stack = places.describe(places.outwards(places.main_frame()))
+            # NCCL's calls return at once. The host then spins wherever it next needs a result.
+            is_blocked = collectives.state.on_real_gpu or (is_idle and stack["communicating"])
+            report = {"waiting": bool(position == before and is_blocked), **stack}
+            if report != reported:
+                trace.record("stall", **report)
+                events, reported = events + 1, report
+
+
+def _place(arguments: dict[str, Any]) -> tuple[int, int]:
+    """The rank and the world size, from where `init_process_group` takes them."""
+    query = parse_qs(urlparse(arguments.get("init_method") or "").query)
+
+    def value(name: str) -> int:
+        given = arguments.get(name)
+        if isinstance(given, int) and given >= 0:
+            return given
+        return int(query[name][0]) if name in query else trace.variable(name.upper(), -1)
+
+    return value("rank"), value("world_size")
+
+
+def install() -> None:
+    signature = inspect.signature(dist.init_process_group)
+
+    @wrap(distributed_c10d, "init_process_group", dist, dist.device_mesh)
+    def connect(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        rank, size = _place(signature.bind(*args, **kwargs).arguments)
+        given = trace.settings["variables"]
+        if given and (trace.settings["nested"] or 0 < size != int(given["WORLD_SIZE"])):
+            launchers.leave_if_surplus()
+        is_known = 0 <= rank < size
+        if is_known:
+            _become(rank, size, connecting=True)
+        collectives.start()
+        original(*args, **kwargs)
+        if not is_known:
+            _become(dist.get_rank(), dist.get_world_size(), connecting=True)
+        trace.record("connected")

@@ -1,0 +1,72 @@
+// Lines up the ranks' collectives as they come in, and forgets those that all members have issued.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "harness/watch/events.h"
+#include "harness/watch/findings.h"
+
+namespace rankcheck::watch {
+
+class CallLog {
+ public:
+  /// The first collective of a group that not all its members have issued alike.
+  struct Knot {
+    int index = 0;               ///< Among the group's collectives.
+    std::map<int, Call> issued;  ///< By rank.
+    std::vector<int> absent;     ///< Members that have not issued it.
+    bool is_mismatch = false;
+    Lineup lineup;
+  };
+
+  explicit CallLog(int ranks) : sources_(ranks) {}
+
+  /// Sends and receives are left out, as they do not involve the whole group.
+  void add(int rank, const Call& call);
+
+  [[nodiscard]] std::vector<Knot> knots() const;
+  [[nodiscard]] bool has_subgroups() const { return has_subgroups_; }
+
+  /// No other rank has ever issued a collective from this line.
+  [[nodiscard]] bool is_own_line(int rank, const Source& source) const;
+
+  /// Collectives that match in form, and that the ranks issue in different orders.
+  [[nodiscard]] const Findings& findings() const { return findings_; }
+
+ private:
+  using Marks = std::set<std::pair<std::string, Digest>>;
+
+  /// What tells two ranks' calls apart, although they match.
+  struct Difference {
+    int rank = 0;
+    int step = 0;
+    Marks only_first;  ///< On the group's first rank.
+    Marks only_own;
+    Source source;
+    Source first_source;
+  };
+
+  struct Group {
+    std::map<int, std::deque<Call>> queues;  ///< By member.
+    int settled = 0;
+    std::deque<std::string> last_signatures;
+    std::deque<Difference> differences;
+    bool is_broken = false;
+  };
+
+  void settle(Group& group);
+  void check_order(Group& group, int first_rank, int rank);
+
+  std::map<std::pair<std::string, std::vector<int>>, Group> groups_;  ///< By name and members.
+  std::vector<std::set<Source>> sources_;                             ///< By rank.
+  bool has_subgroups_ = false;
+  Findings findings_;
+};
+
+}  // namespace rankcheck::watch

@@ -1,0 +1,80 @@
+#include "harness/watch/events.h"
+
+#include "harness/trace/waits.h"
+
+/// As RANKCHECK_JSON_FIELDS, but these are only read.
+#define READS(Type, ...)                                                              \
+  static void from_json(const Json& nlohmann_json_j, Type& nlohmann_json_t) {         \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(RANKCHECK_JSON_READ_FIELD, __VA_ARGS__)) \
+  }
+
+namespace rankcheck::watch {
+
+READS(Place, source, stack, communicating, waiting, makes_group, message, time, wants_launcher)
+READS(Parameter, name, group, shape, dtype, device, varied, state, replicas, partners,
+      data_parallel)
+READS(Optimizer, optimizer, source, parameters, has_spare_devices)
+READS(Gradients, digest, total, norm)
+READS(Clip, limit, norm, parameter, scale_was_read, source)
+READS(EarlySchedule, position, length, source)
+READS(EvalMode, layer, evaluated, source)
+READS(Step, optimizer, step, source, skipped, rates, scaler_scale, loss_scale, unscaled,
+      fused_scale, passes, all_passes, backward, loss, reduction, discarded, clip, early_schedule,
+      eval_mode, batch, autocast, model_parallel, joined, arrived, used, gradients, before, after,
+      whole, stale, bad_gradients, bad_weights)
+READS(Unserved, name, source, optimizer, passes, rounds, steps, fed, scheduled, changed)
+READS(Epoch, data, shuffler, order, workers, batches, source)
+READS(FileAccess, access, path, round, locked, time, source)
+
+namespace {
+
+/// A scalar and a vector of one element are the same to a transport.
+std::vector<TensorData> operands(const Json& entries) {
+  std::vector<TensorData> all;
+  for (const Json& entry : entries) {
+    all.push_back({.dtype = entry.at("dtype"),
+                   .shape = entry.at("shape").get<Shape>(),
+                   .device = entry.at("device")});
+    std::erase(all.back().shape, 1);
+  }
+  return all;
+}
+
+}  // namespace
+
+static void from_json(const Json& event, Call& call) {
+  const Collective collective{.operation = event.at("operation"),
+                              .inputs = operands(event.at("inputs")),
+                              .outputs = operands(event.at("outputs")),
+                              .options = event.at("options")};
+  call.operation = collective.operation;
+  call.signature = signature(collective);
+  event.at("group").get_to(call.group);
+  if (event.contains("members")) event.at("members").get_to(call.members);
+  event.at("group_size").get_to(call.group_size);
+  event.at("source").get_to(call.source);
+  if (event.contains("labels")) event.at("labels").get_to(call.labels);
+  if (event.contains("handling")) event.at("handling").get_to(call.handling);
+  constexpr std::string_view kPeer = "peer ";
+  if (collective.options.starts_with(kPeer)) {
+    call.peer = std::stoi(collective.options.substr(kPeer.size()));
+  }
+  for (const auto* side : {&collective.inputs, &collective.outputs}) {
+    for (const TensorData& operand : *side) call.devices.push_back(operand.device);
+  }
+}
+
+template <class T>
+T read_event(const Json& event) {
+  return event.get<T>();
+}
+
+template Place read_event(const Json&);
+template Call read_event(const Json&);
+template Optimizer read_event(const Json&);
+template Step read_event(const Json&);
+template Unserved read_event(const Json&);
+template Epoch read_event(const Json&);
+template FileAccess read_event(const Json&);
+
+}  // namespace rankcheck::watch

@@ -1,0 +1,182 @@
+// The events of a watched process's trace, as adapters/rankcheck/_watch writes them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/support/json.h"
+
+namespace rankcheck::watch {
+
+inline constexpr int kWatchTraceFormat = 1;
+
+using Digest = std::uint64_t;               ///< Of a tensor or a sample of it; 0 for none.
+using Source = std::optional<std::string>;  ///< The user's "file:line".
+
+/// Where a rank is or, with a message, where it failed.
+struct Place {
+  Source source = {};
+  std::vector<std::string> stack = {};  ///< The user's frames, innermost first.
+  bool communicating = false;           ///< In code that may wait for other ranks.
+  bool waiting = false;                 ///< It has stood idle there for a while.
+  bool makes_group = false;             ///< In `new_group`, which waits for the members.
+  std::string message = {};
+  double time = 0;              ///< On a clock that all ranks share.
+  bool wants_launcher = false;  ///< It failed for lack of torchrun's variables.
+};
+
+struct Call {
+  std::string operation;
+  std::string signature;
+  std::string group;
+  std::vector<int> members;  ///< Empty if they are unknown.
+  int group_size = 0;
+  std::optional<int> peer = {};  ///< Of a send or a receive, among the members.
+  std::vector<std::string> devices = {};
+  Source source = {};
+  std::map<std::string, Digest> labels = {};  ///< The callers' string variables.
+  std::optional<Place> handling = {};         ///< The exception that was in flight.
+  int step = 0;
+  bool refused = false;
+
+  [[nodiscard]] bool is_transfer() const { return operation == "send" || operation == "recv"; }
+};
+
+struct Parameter {
+  std::string name;
+  int group = 0;
+  std::vector<std::int64_t> shape = {};
+  std::string dtype = "float32";
+  std::string device = "cpu";
+  bool varied = true;  ///< It does not start as one value throughout.
+  Digest state = 0;    ///< The optimizer's, before its first step.
+  // What DDP, FSDP or a DTensor declares.
+  std::optional<std::vector<int>> replicas = {};  ///< The ranks that hold the same values.
+  std::vector<int> partners = {};                 ///< Those, and the ones with its other shards.
+  bool data_parallel = false;                     ///< The partners are to see different data.
+};
+
+struct Optimizer {
+  std::string optimizer;  ///< A key that is the same on all ranks.
+  Source source = {};
+  std::vector<Parameter> parameters = {};
+  bool has_spare_devices = false;  ///< The machine has a GPU for each rank.
+};
+
+/// Of all the gradients of a step.
+struct Gradients {
+  Digest digest = 0;
+  std::optional<double> total = {};
+  std::optional<double> norm = {};
+};
+
+/// A clip of gradients that carried the loss scale.
+struct Clip {
+  double limit = 0;
+  std::optional<double> norm = {};
+  std::string parameter = {};
+  bool scale_was_read = false;
+  Source source = {};
+};
+
+/// A scheduler's step between two backward passes of one optimizer step.
+struct EarlySchedule {
+  int position = 0;
+  int length = 0;  ///< Of the schedule, or 0.
+  Source source = {};
+};
+
+struct EvalMode {
+  std::string layer;
+  bool evaluated = false;  ///< The model has been through an evaluation.
+  Source source = {};
+};
+
+/// An optimizer's step, or the overflow that took its place.
+struct Step {
+  std::string optimizer;
+  int step = 0;
+  Source source = {};
+  bool skipped = false;
+  std::vector<double> rates = {};  ///< By parameter group.
+
+  std::optional<double> scaler_scale = {};  ///< Of the scaler that made the step.
+  std::optional<double> loss_scale = {};    ///< That the last backward pass really carried.
+  bool unscaled = false;                    ///< A scaler has divided the gradients.
+  std::optional<double> fused_scale = {};   ///< What the optimizer itself divides them by.
+
+  int passes = 0;  ///< Backward passes since the last step of any optimizer.
+  int all_passes = 0;
+  Source backward = {};
+  std::optional<double> loss = {};  ///< Summed over the passes.
+  std::string reduction = {};       ///< "mean", "sum of means", or empty if unknown.
+  bool discarded = false;           ///< A pass's gradients were cleared before the next.
+  std::optional<Clip> clip = {};
+  std::optional<EarlySchedule> early_schedule = {};
+  std::optional<EvalMode> eval_mode = {};
+  Digest batch = 0;
+  std::optional<std::string> autocast = {};
+  bool model_parallel = false;  ///< The rank has exchanged activations or shards.
+  bool joined = false;          ///< It has been through a Join, so its steps are its own count.
+
+  Gradients arrived = {};  ///< From the last backward pass.
+  Gradients used = {};     ///< By the first clip or else by the step.
+  // By parameter. `whole` is not sampled, and only some steps have it.
+  std::vector<Digest> gradients = {};
+  std::vector<Digest> before = {};
+  std::vector<Digest> after = {};
+  std::vector<Digest> whole = {};
+  // Indices of parameters.
+  std::vector<int> stale = {};
+  std::vector<int> bad_gradients = {};
+  std::vector<int> bad_weights = {};
+
+  std::shared_ptr<const Optimizer> of = {};  ///< The last "optimizer" event with its key.
+
+  [[nodiscard]] const Parameter& parameter(std::size_t index) const {
+    return of->parameters.at(index);
+  }
+};
+
+/// A parameter that got gradients, none of which an optimizer has applied.
+struct Unserved {
+  std::string name;
+  Source source = {};     ///< Of its model's call.
+  Source optimizer = {};  ///< Where the one that holds it was made.
+  int passes = 0;
+  int rounds = 0;  ///< Stretches between two steps, of any optimizer, in which it got one.
+  int steps = 0;   ///< Of its own optimizer.
+  bool fed = false;
+  bool scheduled = false;
+  bool changed = false;
+};
+
+/// The start of one pass over training data.
+struct Epoch {
+  std::string data;
+  std::optional<std::string> shuffler = {};  ///< What is meant to shuffle it.
+  Digest order = 0;
+  int workers = 0;
+  std::vector<Digest> batches = {};  ///< One from each worker, and the next.
+  Source source = {};
+};
+
+struct FileAccess {
+  std::string access;  ///< "write", "replace" or "read".
+  std::string path;
+  int round = 0;  ///< The rank's collectives so far.
+  bool locked = false;
+  double time = 0;
+  Source source = {};
+  std::optional<int> step = {};
+};
+
+/// Reads the keys that `T` has fields for. Throws on a value of the wrong type.
+template <class T>
+T read_event(const Json& event);
+
+}  // namespace rankcheck::watch

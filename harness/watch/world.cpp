@@ -1,0 +1,185 @@
+#include "harness/watch/world.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace rankcheck::watch {
+namespace {
+
+constexpr std::size_t kMostFigures = 512;
+
+std::string name(const Finding& finding) {
+  return fmt::format("{}/{}", finding.check, finding.kind);
+}
+
+bool is_divergence(const Finding& finding) {
+  return finding.check == Check::replicas || finding.kind == "unsynchronized" ||
+         finding.kind == "partial-skip";
+}
+
+/// Whether `effect` would go away with `cause`.
+bool explains(const Finding& cause, const Finding& effect) {
+  const int lag = effect.step.value_or(0) - cause.step.value_or(0);
+  const bool is_crash = effect.kind == "crash";
+  if (cause.kind == "non-finite") {
+    // A NaN starts in one rank's loss, and the reduction takes it into all the gradients.
+    if (effect.kind == "non-finite")
+      return std::pair(cause.step, cause.check) < std::pair(effect.step, effect.check);
+    const bool is_ending = effect.check == Check::completion || effect.check == Check::collectives;
+    return is_ending ? lag == 0 || lag == 1 : lag > 0 && is_divergence(effect);
+  }
+  if (effect.kind == "non-finite") {
+    return lag >= 0 && (cause.check == Check::gradient || is_divergence(cause));
+  }
+  if (cause.check == Check::collectives) return is_divergence(effect) && lag >= -1;
+  // DDP says only at the next forward pass that a reduction was never finished.
+  if (cause.kind == "crash") return effect.kind == "unsynchronized" && lag >= -1;
+  if (cause.kind == "read-too-early") return is_crash && effect.source == cause.source;
+  if (cause.kind == "several-writers")
+    return is_crash && lag == 0 && effect.message.starts_with("File");
+  if (is_divergence(cause)) {
+    return effect.kind == "never-updated" || name(effect) == "update/learning-rate";
+  }
+  return false;
+}
+
+Precision precision_of(const Step& step) {
+  const std::string& weights = step.parameter(0).dtype;
+  if (weights == "float16") return Precision::fp16_weights;
+  if (weights == "bfloat16") return Precision::bf16_weights;
+  if (!step.autocast) return Precision::fp32;
+  return step.autocast == "bfloat16" ? Precision::bf16 : Precision::fp16;
+}
+
+}  // namespace
+
+World::World(int size) : ranks_(size), calls_(size), comparison_(size) {
+  for (int rank = 0; rank < size; ++rank) training_.push_back({StepChecks(rank)});
+}
+
+void World::add(int rank, const Json& event) {
+  RankState& state = ranks_.at(rank);
+  Training& training = training_[rank];
+  const auto type = event.at("event").get<std::string>();
+  const int step = state.step.value_or(0);
+  state.stall.reset();
+  if (type == "step") {
+    add_step(rank, read_event<Step>(event));
+  } else if (type == "collective") {
+    state.last_call = read_event<Call>(event);
+    state.last_call->step = step;
+    state.last_source = state.last_call->source;
+    state.ends_in_call = true;
+    calls_.add(rank, *state.last_call);
+  } else if (type == "refused" && state.last_call) {
+    state.last_call->refused = true;
+  } else if (type == "stall") {
+    state.stall = read_event<Place>(event);
+  } else if (type == "rank" || type == "connected") {
+    state.life = Life::running;
+    state.connecting = event.value("connecting", false);
+  } else if (type == "training") {
+    state.step = step;
+  } else if (type == "optimizer") {
+    const auto optimizer = std::make_shared<const Optimizer>(read_event<Optimizer>(event));
+    training.optimizers[optimizer->optimizer] = optimizer;
+    // Its first step comes after the first epoch has begun, so only a later one starts afresh.
+    if (step > 0) comparison_.data().restart(rank);
+  } else if (type == "samples") {
+    comparison_.data().add_samples(rank, step, event.at("rows").get<std::vector<Digest>>(),
+                                   event.at("source").get<Source>());
+  } else if (type == "epoch") {
+    comparison_.data().add(rank, std::max(0, step - event.value("steps_ago", 0)),
+                           read_event<Epoch>(event));
+  } else if (type == "file") {
+    auto access = read_event<FileAccess>(event);
+    access.step = state.step;
+    if (ranks_.size() > 1) files_.add(rank, std::move(access));
+  } else if (type == "unserved") {
+    passes_ = std::max(passes_, event.at("passes").get<int>());
+    for (const Json& each : event.at("parameters")) {
+      training.unserved.push_back(read_event<Unserved>(each));
+    }
+  } else if (type == "finish" || type == "stop") {
+    state.life = type == "stop" ? Life::stopped : Life::finished;
+    training.checks.add(training.unserved, /*ran_out=*/type == "finish");
+  } else if (type == "error") {
+    state.life = Life::failed;
+    state.failure = read_event<Place>(event);
+  } else if (type != "resumed") {
+    throw HarnessError(fmt::format("unexpected event \"{}\"", type));
+  }
+}
+
+void World::add_step(int rank, Step step) {
+  RankState& state = ranks_[rank];
+  step.of = training_[rank].optimizers.at(step.optimizer);
+  state.step = std::max(state.step.value_or(0), step.step + 1);
+  state.last_source = step.source;
+  state.ends_in_call = false;
+  ++steps_;
+  updates_ += step.skipped ? 0 : 1;
+  precision_ = precision_of(step);
+  uses_gpus_ = uses_gpus_ || step.parameter(0).device != "cpu";
+  if (rank == 0) add_figures(step);
+  training_[rank].checks.add(step);
+  comparison_.add(rank, std::make_shared<const Step>(std::move(step)), calls_.has_subgroups());
+}
+
+void World::add_figures(const Step& step) {
+  if (figures_.size() == kMostFigures) {
+    figure_stride_ *= 2;
+    std::erase_if(figures_, [&](const StepFigures& each) { return each.step % figure_stride_; });
+  }
+  if (step.step % figure_stride_ != 0 || (!figures_.empty() && step.step <= figures_.back().step)) {
+    return;
+  }
+  figures_.push_back({.step = step.step,
+                      .skipped = step.skipped,
+                      .loss = step.passes > 0 ? step.loss : std::nullopt});
+}
+
+Judgement World::judge(std::span<const RankState> ranks,
+                       const std::optional<std::string>& timed_out, const Ignored& ignored) const {
+  Judgement judgement;
+  Findings found;
+  const std::optional<Breakdown> breakdown = find_breakdown(ranks, calls_, timed_out);
+  if (breakdown) {
+    found.note(breakdown->finding);
+    judgement.exhibits.collectives = breakdown->lineup;
+  }
+  for (const Training& training : training_) found.merge(training.checks.findings());
+  found.merge(comparison_.findings());
+  found.merge(calls_.findings());
+  found.merge(files_.findings());
+  if (steps_ > 0) found.judged.insert(Check::completion);
+  if (uses_gpus_) found.judged.insert(Check::placement);
+
+  const auto is_ignored = [&](Check check) {
+    return ignored.contains(std::string(name_of(check)));
+  };
+  std::erase_if(found.judged, is_ignored);
+  std::erase_if(found.all, [&](const Finding& each) {
+    return is_ignored(each.check) || ignored.contains(name(each));
+  });
+  // One by one, so that two which explain each other do not both go.
+  std::vector<Finding>& findings = found.all;
+  for (auto effect = findings.end(); effect != findings.begin();) {
+    --effect;
+    const auto is_cause = [&](const Finding& each) {
+      return &each != &*effect && explains(each, *effect);
+    };
+    if (std::ranges::any_of(findings, is_cause)) effect = findings.erase(effect);
+  }
+  // Whatever is ignored or known, a run that broke off is no pass.
+  if (breakdown && std::ranges::count(findings, name(breakdown->finding), name) == 0) {
+    judgement.gaps.push_back("the run broke off: " + breakdown->finding.message);
+  }
+  judgement.findings = std::move(findings);
+  judgement.judged.assign(found.judged.begin(), found.judged.end());
+  judgement.exhibits.steps = figures_;
+  return judgement;
+}
+
+}  // namespace rankcheck::watch

@@ -1,0 +1,72 @@
+// The ranks of one run of a script, and all the checks on them. Its memory does not grow with the
+// number of steps: each check takes the events as they come.
+#pragma once
+
+#include <rankcheck/job.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "harness/watch/calls.h"
+#include "harness/watch/comparison.h"
+#include "harness/watch/endings.h"
+#include "harness/watch/files.h"
+#include "harness/watch/steps.h"
+
+namespace rankcheck::watch {
+
+/// The checks and kinds that --ignore names, as "data" or "data/same-order".
+using Ignored = std::set<std::string>;
+
+class World {
+ public:
+  explicit World(int size);
+
+  void add(int rank, const Json& event);
+
+  [[nodiscard]] std::vector<RankState>& ranks() { return ranks_; }
+  [[nodiscard]] const std::vector<RankState>& ranks() const { return ranks_; }
+  [[nodiscard]] const CallLog& calls() const { return calls_; }
+
+  [[nodiscard]] int steps() const { return steps_; }      ///< Of all ranks and optimizers.
+  [[nodiscard]] int updates() const { return updates_; }  ///< Those that were not skipped.
+  [[nodiscard]] int passes() const { return passes_; }
+  [[nodiscard]] Precision precision() const { return precision_; }
+  [[nodiscard]] bool uses_gpus() const { return uses_gpus_; }
+
+  /// `ranks` are this world's, with what is known of their processes filled in. One cause gives
+  /// one finding.
+  [[nodiscard]] Judgement judge(std::span<const RankState> ranks,
+                                const std::optional<std::string>& timed_out,
+                                const Ignored& ignored) const;
+
+ private:
+  struct Training {
+    StepChecks checks;
+    std::map<std::string, std::shared_ptr<const Optimizer>> optimizers = {};
+    std::vector<Unserved> unserved = {};
+  };
+
+  void add_step(int rank, Step step);
+  void add_figures(const Step& step);
+
+  std::vector<RankState> ranks_;
+  std::vector<Training> training_;  ///< By rank.
+  CallLog calls_;
+  Comparison comparison_;
+  FileChecks files_;
+  int steps_ = 0;
+  int updates_ = 0;
+  int passes_ = 0;
+  Precision precision_ = Precision::fp32;
+  bool uses_gpus_ = false;
+  std::vector<StepFigures> figures_;
+  int figure_stride_ = 1;
+};
+
+}  // namespace rankcheck::watch

@@ -1,0 +1,233 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include "harness/checks/watch_kinds.h"
+#include "harness/support/layout.h"
+#include "tests/core/watch/written.h"
+
+namespace rankcheck::watch {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+
+Kinds kinds_of_run(const Written::Fields& fields, bool ddp = true) {
+  return Written(2, ddp).steps(6, fields).finish().kinds();
+}
+
+TEST(WatchedTraining, PassesWhenSoundAndSaysWhatHadEvidence) {
+  const Judgement judgement = Written().steps(4).finish().judge();
+  EXPECT_THAT(judgement.findings, IsEmpty());
+  EXPECT_THAT(judgement.gaps, IsEmpty());
+  EXPECT_THAT(judgement.judged, Contains(Check::replicas));
+  EXPECT_THAT(judgement.judged, Not(Contains(Check::checkpoint)));
+  EXPECT_EQ(judgement.exhibits.steps.size(), 4);
+}
+
+TEST(WatchedTraining, NoStepOrOnlySkippedOnesIsAGap) {
+  EXPECT_THAT(Written().finish().judge().gaps, Contains(HasSubstr("no training step")));
+  EXPECT_THAT(Written().steps(2, always(R"({"skipped": true})")).finish().judge().gaps,
+              Contains(HasSubstr("skipped")));
+}
+
+TEST(WatchedReplicas, DivergenceIsPutDownToItsOneCause) {
+  const std::vector<std::pair<std::string, std::string>> causes = {
+      {R"({"gradients": [9, 8]})", "gradient/unsynchronized"},
+      {R"({"rates": [0.2]})", "replicas/learning-rate"},
+      {R"({"scaler_scale": 4, "gradients": [9, 8]})", "replicas/loss-scale"},
+      {R"({"skipped": true, "gradients": [9, 8]})", "update/partial-skip"},
+      {R"({"all_passes": 99, "gradients": [9, 8]})", "update/partial-skip"},
+      {R"({"before": [1, 1]})", "replicas/weights"},
+      {"{}", "replicas/weights"}};
+  for (const auto& [fields, kind] : causes) {
+    Written run;
+    run.steps(6, rank_one_parts(2, fields)).finish();
+    EXPECT_EQ(run.kinds(), Kinds{kind}) << fields;
+    EXPECT_EQ(run.finding().step, 2) << fields;
+    EXPECT_EQ(run.finding().rank, 1) << fields;
+  }
+}
+
+TEST(WatchedReplicas, OptimizerStateThatStartsDifferentIsTheCause) {
+  Written run(2, /*ddp=*/false);
+  run.event(1, "optimizer", R"({"optimizer": "sgd",
+      "parameters": [{"name": "weight", "state": 3}, {"name": "bias"}]})");
+  EXPECT_EQ(run.steps(3, rank_one_parts(0, "{}")).kinds(), Kinds{"replicas/optimizer-state"});
+}
+
+TEST(WatchedReplicas, ADifferenceOutsideTheSampleShowsInTheWholeDigest) {
+  const auto fields = [](int rank, int step) {
+    return step == 4 ? fmt::format(R"({{"whole": [{}, 1]}})", rank) : "{}";
+  };
+  EXPECT_EQ(kinds_of_run(fields), Kinds{"replicas/weights"});
+}
+
+TEST(WatchedReplicas, WithoutAWrapperOnlyEvidenceMakesAReplica) {
+  const auto own = [](const std::string& more) {
+    return [=](int rank, int step) {
+      return fmt::format(R"({{"gradients": [{0}, {0}], "after": [{0}, {0}] {1} {2}}})", rank + 1,
+                         step > 0 ? fmt::format(R"(, "before": [{0}, {0}])", rank + 1) : "", more);
+    };
+  };
+  EXPECT_EQ(kinds_of_run(own(""), false), Kinds{"gradient/unsynchronized"});
+  EXPECT_THAT(kinds_of_run(own(R"(, "model_parallel": true)"), false), IsEmpty());
+
+  const auto started_apart = [](bool same_gradients) {
+    return [=](int rank, int /*step*/) {
+      return fmt::format(
+          R"({{"before": [{0}, {0}], "after": [{0}, {0}], "gradients": [{1}, {1}]}})", rank + 1,
+          same_gradients ? 1 : rank + 1);
+    };
+  };
+  EXPECT_EQ(kinds_of_run(started_apart(true), false), Kinds{"replicas/weights"});
+  EXPECT_THAT(kinds_of_run(started_apart(false), false), IsEmpty());
+}
+
+TEST(WatchedReplicas, WeightsThatAreAveragedNowAndThenMayPart) {
+  const auto fields = [](int rank, int step) {
+    return fmt::format(R"({{"before": [{}, 1], "after": [{}, 1], "gradients": [{}, 1]}})",
+                       step % 4 == 0 ? 1 : rank + 1, rank + 1, rank + 1);
+  };
+  EXPECT_THAT(kinds_of_run(fields), IsEmpty());
+}
+
+TEST(WatchedReplicas, HoldsABoundedNumberOfStepsForARankThatLags) {
+  Comparison comparison(2);
+  const auto of = std::make_shared<const Optimizer>();
+  for (int step = 0; step < 5000; ++step) {
+    comparison.add(0, std::make_shared<Step>(Step{.optimizer = "", .step = step, .of = of}), false);
+  }
+  EXPECT_LT(comparison.held_steps(), 1000);
+}
+
+TEST(WatchedGradients, EachFaultHasItsKindAndItsSoundTwinHasNone) {
+  const std::string scaled = R"("scaler_scale": 1024, "loss_scale": 1024, )";
+  const std::string unscaled = scaled + R"("unscaled": true, )";
+  const std::string once = R"("used": {"norm": 0.001953125})";
+  const std::vector<std::pair<std::string, Kinds>> cases = {
+      {R"("stale": [1])", {"gradient/not-cleared"}},
+      {R"("discarded": true)", {"gradient/discarded"}},
+      {R"("reduction": "sum of means")", {"gradient/scaled"}},
+      {unscaled + once, {}},
+      {scaled + once, {}},  // By hand.
+      {unscaled + R"("fused_scale": 1024)", {}},
+      {scaled + R"("unscaled": false)", {"gradient/scaled"}},
+      {unscaled + R"("used": {"norm": 1.9073486e-6})", {"gradient/scaled"}},
+      {R"("scaler_scale": 1024, "unscaled": true, "reduction": "mean")", {"gradient/scaled"}},
+      {unscaled + R"("clip": {"limit": 1, "norm": 900})", {"gradient/clipped-while-scaled"}},
+      {unscaled + R"("clip": {"limit": 512, "norm": 900, "scale_was_read": true})", {}},
+      {R"("bad_weights": [0])", {"update/non-finite"}},
+      {R"("bad_weights": [0], "bad_gradients": [0])", {"gradient/non-finite"}},
+      {R"("bad_weights": [0], "bad_gradients": [0], "loss": null)", {"loss/non-finite"}},
+      {R"("bad_weights": [0], "stale": [0])", {"gradient/not-cleared"}},
+      {R"("bad_gradients": [0], "skipped": true, "scaler_scale": 64)", {}},
+      {R"("bad_gradients": [0], "skipped": true, "scaler_scale": 0.5)", {"gradient/non-finite"}},
+      {R"("early_schedule": {"position": 9, "length": 6})", {"update/learning-rate"}},
+      {R"("early_schedule": {"position": 9, "length": 24})", {}},
+      {R"("eval_mode": {"layer": "drop", "evaluated": true})", {"loss/eval-mode"}},
+      {R"("eval_mode": {"layer": "drop", "evaluated": false})", {}}};
+  for (const auto& [fields, kinds] : cases) {
+    EXPECT_EQ(kinds_of_run(always("{" + fields + "}")), kinds) << fields;
+  }
+}
+
+TEST(WatchedGradients, ASumIsWrongOnlyOfPlainMeans) {
+  const std::string summed = R"("used": {"digest": 6, "total": 6})";
+  EXPECT_EQ(kinds_of_run(always(R"({"reduction": "mean", )" + summed + "}")),
+            Kinds{"gradient/scaled"});
+  EXPECT_THAT(kinds_of_run(always("{" + summed + "}")), IsEmpty());
+  EXPECT_THAT(kinds_of_run(always(R"({"reduction": "mean"})")), IsEmpty());
+}
+
+TEST(WatchedUpdates, AParameterWithGradientsMustChange) {
+  const auto kinds = [](const std::string& fields, const char* ending = "finish") {
+    const std::string event = R"({"passes": 4, "parameters": [{"name": "w", )" + fields + "}]}";
+    return Written(1).steps(4).event(0, "unserved", event).event(0, ending).kinds();
+  };
+  const Kinds found = {"update/never-updated"};
+  EXPECT_EQ(kinds(R"("rounds": 4)"), found);
+  EXPECT_EQ(kinds(R"("rounds": 4, "optimizer": "t.py:3")"), found);
+  EXPECT_EQ(kinds(R"("rounds": 4, "optimizer": "t.py:3", "steps": 4, "changed": true)"), found);
+  const std::string warm_up =
+      R"("rounds": 4, "optimizer": "t.py:3", "steps": 4, "fed": true, "scheduled": true)";
+  EXPECT_EQ(kinds(warm_up), found);
+  EXPECT_THAT(kinds(warm_up, "stop"), IsEmpty());
+  EXPECT_THAT(kinds(R"("rounds": 4, "changed": true)"), IsEmpty());
+  EXPECT_THAT(kinds(R"("rounds": 1)"), IsEmpty());
+}
+
+TEST(WatchedData, RanksMayShareOnlyABatchThatNeverChanges) {
+  const auto same = [](int /*rank*/, int step) {
+    return fmt::format(R"({{"batch": {}}})", step + 1);
+  };
+  EXPECT_EQ(kinds_of_run(same), Kinds{"data/duplicated"});
+  EXPECT_THAT(kinds_of_run(always(R"({"batch": 1})")), IsEmpty());
+}
+
+TEST(WatchedData, ShardsMayOverlapByTheirPaddingAlone) {
+  const auto kinds = [](int shared_per_batch) {
+    Written run;
+    for (int batch = 0; batch < 4; ++batch) {
+      for (const int rank : {0, 1}) {
+        std::vector<int> rows(8);
+        for (int i = 0; i < 8; ++i)
+          rows[i] = (8 * batch) + i + (i < shared_per_batch ? 0 : 99 * rank);
+        run.event(rank, "samples", Json{{"rows", rows}, {"source", "t.py:9"}}.dump());
+      }
+      run.steps(1);
+    }
+    return run.finish().kinds();
+  };
+  EXPECT_EQ(kinds(4), Kinds{"data/duplicated"});
+  EXPECT_THAT(kinds(1), IsEmpty());
+}
+
+TEST(WatchedData, OnlyAShuffleMustChange) {
+  const auto kinds = [](const std::string& first, const std::string& second) {
+    return Written(1).event(0, "epoch", first).steps(2).event(0, "epoch", second).kinds();
+  };
+  const std::string shuffled = R"({"data": "a", "shuffler": "DistributedSampler", "order": 1})";
+  const std::string in_order = R"({"data": "a", "order": 1})";
+  EXPECT_EQ(kinds(shuffled, shuffled), Kinds{"data/same-order"});
+  EXPECT_THAT(kinds(shuffled, R"({"data": "a", "shuffler": "S", "order": 2})"), IsEmpty());
+  EXPECT_THAT(kinds(in_order, in_order), IsEmpty());
+  EXPECT_EQ(kinds(in_order, R"({"workers": 2, "batches": [4, 4, 5]})"), Kinds{"data/duplicated"});
+  EXPECT_THAT(kinds(in_order, R"({"workers": 2, "batches": [4, 4, 4]})"), IsEmpty());
+}
+
+TEST(WatchedFiles, AccessesRaceUnlessSomethingOrdersThem) {
+  const auto kinds = [](const std::string& first, const std::string& second) {
+    Written run;
+    run.event(0, "file", R"({"path": "a", "time": 2, )" + first + "}");
+    return run.event(1, "file", R"({"path": "a", "time": 3, )" + second + "}").kinds();
+  };
+  const std::string write = R"("access": "write")";
+  const std::string read = R"("access": "read")";
+  const std::string replace = R"("access": "replace")";
+  EXPECT_EQ(kinds(write, write), Kinds{"checkpoint/several-writers"});
+  EXPECT_EQ(kinds(write, read), Kinds{"checkpoint/read-too-early"});
+  EXPECT_EQ(kinds(read, replace), Kinds{"checkpoint/read-too-early"});
+  EXPECT_THAT(kinds(replace, read), IsEmpty());
+  EXPECT_THAT(kinds(write, write + R"(, "round": 1)"), IsEmpty());
+  EXPECT_THAT(kinds(write + R"(, "locked": true)", write + R"(, "locked": true)"), IsEmpty());
+}
+
+TEST(WatchedTraining, IgnoresAChecksFindingsAndEvidence) {
+  Written run;
+  run.steps(3, always(R"({"stale": [0]})")).finish();
+  EXPECT_THAT(run.judge({"gradient/not-cleared"}).findings, IsEmpty());
+  EXPECT_THAT(run.judge({"gradient"}).judged, Not(Contains(Check::gradient)));
+  EXPECT_EQ(run.judge({"data", "gradient/scaled"}).findings.size(), 1);
+}
+
+TEST(WatchManual, ListsEveryKindOfItsOwn) {
+  const std::string page = read_file(fs::canonical(catalog_folder()) / "../docs/watch.md");
+  for (const Kind& kind : kWatchKinds) {
+    EXPECT_THAT(page, HasSubstr(fmt::format("`{}/{}`", kind.check, kind.name)));
+  }
+}
+
+}  // namespace
+}  // namespace rankcheck::watch

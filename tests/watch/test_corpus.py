@@ -1,0 +1,77 @@
+"""Each fault of the corpus gives its one finding, and no sound or healthy script gives any.
+
+Only the entries with `sample = true` run, and a faulty one only in its faulty form. ci/corpus runs
+them all.
+"""
+
+import os
+import tomllib
+from pathlib import Path
+
+import pytest
+
+CORPUS = Path(__file__).parent / "corpus"
+MANIFEST = tomllib.loads((CORPUS / "corpus.toml").read_text())
+IN_FULL = os.environ.get("RANKCHECK_CORPUS") == "all"
+
+
+def text_of(entry, edits):
+    text = (CORPUS / entry["script"]).read_text()
+    for edit in entry.get(edits, []):
+        assert text.count(edit["replace"]) == 1, edit["replace"]
+        text = text.replace(edit["replace"], edit["with"])
+    return text
+
+
+def chosen(entries):
+    return [pytest.param(e, id=e["name"]) for e in entries if IN_FULL or e.get("sample")]
+
+
+def sound_forms():
+    """Several faults may break one script."""
+    forms = {(text_of(e, "mend"), e.get("ranks"), e["backend"]): e for e in MANIFEST["faulty"]}
+    return list(forms.values()) if IN_FULL else []
+
+
+@pytest.fixture
+def watch(rankcheck, build, tmp_path):
+    def run(entry, text):
+        script = Path(entry["script"]).name
+        (tmp_path / script).write_text(text)
+        ranks = ["--ranks", entry["ranks"]] if "ranks" in entry else []
+        command = [build / "bin/python", script, *entry["args"]]
+        return rankcheck(
+            "watch", *ranks, "--backend", entry["backend"], "--timeout", 300, "--", *command
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("entry", chosen(MANIFEST["faulty"]))
+def test_fault_is_caught(watch, entry):
+    text = text_of(entry, "break")
+    run = watch(entry, text)
+    print(run.output)
+    assert run.status == 1
+    [finding] = run.cases[0]["findings"]
+    assert finding["check"] == entry["check"]
+    assert finding["kind"] == entry.get("kind", finding["kind"])
+    script, line = finding["source"].split(":")
+    assert script == Path(entry["script"]).name
+    assert entry.get("line", "") in text.splitlines()[int(line) - 1]
+
+
+@pytest.mark.parametrize("entry", chosen(MANIFEST["healthy"] + sound_forms()))
+def test_no_false_alarm(watch, entry):
+    run = watch(entry, text_of(entry, "mend"))
+    print(run.output)
+    assert run.status == 0
+    assert {"completion", "gradient", "update"} <= set(run.cases[0]["judged"])
+
+
+def test_every_edit_applies():
+    for entry in MANIFEST["faulty"]:
+        faulty, sound = text_of(entry, "break"), text_of(entry, "mend")
+        assert faulty != sound, entry["name"]
+        compile(faulty, entry["name"], "exec")
+        compile(sound, entry["name"], "exec")

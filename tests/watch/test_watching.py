@@ -1,0 +1,219 @@
+"""How `rankcheck watch` starts, follows and stops a command."""
+
+import json
+import os
+import signal
+import subprocess
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+ENDLESS = """
+    import itertools, os, torch, torch.distributed as dist
+    from torch import nn
+
+    def train(rank, size):
+        os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
+        dist.init_process_group("gloo", init_method="file://" + os.path.abspath(f"store{size}"),
+                                rank=rank, world_size=size)
+        torch.manual_seed(rank)
+        model = nn.parallel.DistributedDataParallel(nn.Linear(4, 1))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        try:
+            for step in itertools.count():
+                optimizer.zero_grad()
+                model(torch.randn(8, 4)).square().mean().backward()
+                optimizer.step()
+        finally:
+            open(f"steps-{rank}-of-{size}", "w").write(str(step))
+"""
+
+# It draws from every generator, and goes through everything that the probe wraps.
+NUMBERS = """
+    import pickle, random, sys, numpy, torch
+    from torch import nn
+
+    random.seed(0), numpy.random.seed(0), torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 600), nn.Dropout(), nn.BatchNorm1d(600), nn.Linear(600, 9))
+    optimizer = torch.optim.AdamW(model.parameters())
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+    scaler = torch.amp.GradScaler("cpu")
+    rows = torch.randn(64, 8)[torch.randperm(64)]
+    for epoch in range(2):
+        for x in torch.utils.data.DataLoader(rows, 16, shuffle=True):
+            optimizer.zero_grad()
+            loss = model(x + random.random() + numpy.random.rand()).square().mean()
+            scaler.scale(loss).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step()
+    model = pickle.loads(pickle.dumps(model))
+    state = [value.tolist() for value in (*model.state_dict().values(), torch.get_rng_state())]
+    open(sys.argv[1], "w").write(repr([state, random.getstate(), numpy.random.rand()]))
+"""
+
+
+@pytest.fixture
+def python(build):
+    return build / "bin/python"
+
+
+@pytest.fixture
+def watch(rankcheck, python, tmp_path):
+    def run(script, *options, arguments=(), **settings):
+        (tmp_path / "train.py").write_text(textwrap.dedent(script))
+        return rankcheck("watch", *options, "--", python, "train.py", *arguments, **settings)
+
+    return run
+
+
+def is_alive(pid):
+    return Path(f"/proc/{pid}").exists()
+
+
+def test_says_that_the_script_really_runs(watch, rankcheck):
+    assert "really runs" in watch("pass").stdout.splitlines()[0]
+    assert "really runs" in rankcheck("watch", "--help").stdout
+
+
+def test_no_step_is_no_verdict(watch):
+    run = watch("print('hello')", "--ranks", "1,2", env={"MY_TOKEN": "s3cr3t"})
+    assert run.status == 125
+    assert [(case["ranks"], case["verdict"]) for case in run.cases] == [(1, "error"), (2, "error")]
+    assert "no training step was seen" in run.stdout
+    assert not any(b"s3cr3t" in file.read_bytes() for file in run.out.rglob("*") if file.is_file())
+
+
+def test_each_rank_gets_torchruns_variables_and_its_own_hash_seed(watch, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/sitecustomize.py").write_text("MARK = 'chained'")
+    script = """
+        import json, os, sys, sitecustomize
+        facts = dict(os.environ, hash=hash("a"), mark=sitecustomize.MARK, path=sys.path)
+        json.dump(facts, open(os.environ["RANK"], "w"))
+    """
+    watch(script, "--ranks", 2, env={"PYTHONPATH": tmp_path / "mine"})
+    first, second = (json.loads((tmp_path / rank).read_text()) for rank in "01")
+    names = ["LOCAL_RANK", "ROLE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK"]
+    assert [second[name] for name in names] == ["1", "1", "2", "2", "0"]
+    assert first["MASTER_PORT"] == second["MASTER_PORT"]
+    assert first["hash"] != second["hash"]
+    assert first["mark"] == "chained"
+    assert not any("rankcheck/python" in entry for entry in first["path"])
+
+
+def test_a_script_that_needs_a_launcher_gets_two_ranks(watch):
+    run = watch("import os\nassert os.environ['RANK'] == '0'\n")
+    [finding] = run.cases[0]["findings"]
+    assert (run.cases[0]["ranks"], finding["rank"], finding["source"]) == (2, 1, "train.py:2")
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("sys.exit(3)", "exited with status 3"),
+        ("os._exit(4)", "exited with status 4"),
+        ("os.abort()", "signal 6"),
+        ("1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_a_crash_names_its_rank(watch, ending, message):
+    run = watch(f"import os, sys\nif os.environ['RANK'] == '1':\n    {ending}\n", "--ranks", 3)
+    [finding] = run.cases[0]["findings"]
+    assert (run.status, finding["kind"], finding["rank"]) == (1, "crash", 1)
+    assert message in finding["message"]
+
+
+LEAVES_A_CHILD = """
+    import os, subprocess, time
+    child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    open("pids.tmp", "w").write(f"{os.getpid()} {child.pid}")
+    os.rename("pids.tmp", "pids")
+    time.sleep(600)
+"""
+
+
+def test_a_timeout_leaves_no_process(watch, tmp_path):
+    run = watch(LEAVES_A_CHILD, "--timeout", 5)
+    assert [finding["kind"] for finding in run.cases[0]["findings"]] == ["timeout"]
+    assert not any(map(is_alive, (tmp_path / "pids").read_text().split()))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_leaves_no_process(build, python, tmp_path, number):
+    command = [build / "bin/rankcheck", "watch", "--", python, "-c"]
+    with subprocess.Popen(
+        [*command, textwrap.dedent(LEAVES_A_CHILD)],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdout=subprocess.PIPE,
+    ) as process:
+        while not (tmp_path / "pids").exists() and process.poll() is None:
+            time.sleep(0.1)
+        process.send_signal(number)
+        process.communicate(timeout=60)  # The keeper holds the pipe until it has done its work.
+    assert process.returncode in (128 + number, -number)
+    assert not any(map(is_alive, (tmp_path / "pids").read_text().split()))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--", "no-such-program"], "cannot start no-such-program"),
+        (["--ignore", "dat", "--", "true"], "data"),
+        (["--ignore", "data/order", "--", "true"], "same-order"),
+        (["--python", "python3", "--", "true"], "must start with"),
+    ],
+)
+def test_bad_arguments(rankcheck, arguments, message):
+    run = rankcheck("watch", *arguments)
+    assert run.status == 2
+    assert message in run.stderr
+
+
+def test_another_torch_is_an_error(watch, tmp_path):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").touch()
+    (tmp_path / "torch/version.py").write_text("__version__ = '1.13.0'\ncuda = None\n")
+    run = watch("try:\n    import torch\nexcept BaseException:\n    pass\n")
+    assert (run.status, run.cases[0]["findings"]) == (125, [])
+    assert "torch 1.13.0" in run.cases[0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "reason"), [("virtual", "CUDAGraph"), ("gloo", "--backend virtual")]
+)
+def test_what_the_devices_cannot_do_is_an_error(watch, backend, reason):
+    run = watch("import torch\ntorch.ones(1).cuda()\ntorch.cuda.CUDAGraph()", "--backend", backend)
+    assert (run.status, run.cases[0]["findings"]) == (125, [])
+    assert reason in run.cases[0]["reason"]
+
+
+def test_numbers_and_random_state_are_unchanged(watch, python, tmp_path):
+    assert watch(NUMBERS, arguments=["watched"]).status == 0
+    subprocess.run([python, "train.py", "plain"], cwd=tmp_path, check=True)
+    assert (tmp_path / "watched").read_text() == (tmp_path / "plain").read_text()
+
+
+def test_steps_stops_a_script_that_starts_its_own_ranks(watch, tmp_path):
+    script = (
+        ENDLESS + '\n    torch.multiprocessing.start_processes(train, (2,), 2, start_method="fork")'
+    )
+    run = watch(script, "--ranks", 2, "--steps", 5)
+    assert (run.status, run.cases[0]["ranks"]) == (0, 2), run.output
+    assert "replicas" in run.cases[0]["judged"]
+    assert [file.read_text() for file in tmp_path.glob("steps-*")] == ["5", "5"]
+
+
+def test_torchrun_in_a_shell_script(rankcheck, python, tmp_path):
+    script = ENDLESS + '\n    train(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))'
+    (tmp_path / "train.py").write_text(textwrap.dedent(script))
+    launcher = "torch.distributed.run --nproc-per-node 2 --standalone --local-addr 127.0.0.1"
+    (tmp_path / "train.sh").write_text(f'"$1" -m {launcher} train.py\n')
+    run = rankcheck("watch", "--ranks", 2, "--steps", 3, "--", "bash", "train.sh", python)
+    assert (run.status, run.cases[0]["ranks"]) == (0, 2), run.output
+    assert "replicas" in run.cases[0]["judged"]
