@@ -1,0 +1,130 @@
+#include "harness/bisect/process.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "harness/support/interrupt.h"
+#include "harness/support/text.h"
+
+namespace rankcheck::bisect {
+namespace {
+
+/// Time for a run to stop its ranks, or a build its compilers.
+constexpr Seconds kExitGrace{5};
+constexpr Seconds kLongestPause{0.05};
+constexpr int kCannotStart = 127;
+
+struct Streams {
+  const Descriptor& input;
+  const Descriptor& output;
+  const Descriptor& errors;
+};
+
+/// In the child. The command has one thread, so all of libc is safe here.
+[[noreturn]] void become(Process process, const Streams& streams) {
+  ::setsid();
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  ::dup2(streams.input.get(), STDIN_FILENO);
+  ::dup2(streams.output.get(), STDOUT_FILENO);
+  ::dup2(streams.errors.get(), STDERR_FILENO);
+  ::clearenv();
+  for (const auto& [name, value] : process.environment) ::setenv(name.c_str(), value.c_str(), 1);
+  ::setenv("PWD", process.folder.c_str(), 1);
+
+  std::vector<char*> argv(process.argv.size() + 1, nullptr);
+  std::ranges::transform(process.argv, argv.begin(), [](std::string& word) { return word.data(); });
+  const bool entered = ::chdir(process.folder.c_str()) == 0;
+  if (entered) ::execvp(argv.front(), argv.data());
+  std::perror(entered ? argv.front() : process.folder.c_str());
+  ::_exit(kCannotStart);
+}
+
+/// Whether it exited before `give_up` held. It stays unreaped, so that its id is not used again.
+bool await_exit(pid_t pid, const auto& give_up) {
+  for (Seconds pause{0.001};; pause = std::min(pause * 1.25, kLongestPause)) {
+    siginfo_t info = {};
+    if (::waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0) {
+      return true;
+    }
+    if (give_up()) return false;
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+ProcessEnd run(const Process& process, const Streams& streams) {
+  throw_if_interrupted();
+  const pid_t pid = ::fork();
+  if (pid < 0) throw_errno("cannot start " + process.argv.front());
+  if (pid == 0) become(process, streams);
+
+  const auto deadline = process.limit ? after(*process.limit) : Clock::time_point::max();
+  const bool exited =
+      await_exit(pid, [&] { return interruption() != 0 || Clock::now() > deadline; });
+  if (!exited) {
+    ::kill(-pid, SIGTERM);
+    await_exit(pid, [end = after(kExitGrace)] { return Clock::now() > end; });
+  }
+  ::kill(-pid, SIGKILL);
+  int status = 0;
+  ::waitpid(pid, &status, 0);
+
+  throw_if_interrupted();
+  if (!exited) return {{}, fmt::format("was stopped after {:g} s", process.limit->count())};
+  if (WIFSIGNALED(status)) return {{}, "died of " + signal_name(WTERMSIG(status))};
+  return {WEXITSTATUS(status), fmt::format("exited with status {}", WEXITSTATUS(status))};
+}
+
+/// Unlike a pipe, it never makes its writer wait for its reader.
+struct MemoryFile {
+  Descriptor descriptor{::memfd_create("rankcheck", MFD_CLOEXEC)};
+  fs::path path = fmt::format("/proc/self/fd/{}", descriptor.get());
+};
+
+}  // namespace
+
+ProcessEnd run_logged(const Process& process, const fs::path& log) {
+  const Descriptor file = open_file(log, O_WRONLY | O_CREAT | O_APPEND);
+  return run(process, {open_file("/dev/null", O_RDONLY), file, file});
+}
+
+ProcessEnd capture(const Process& process, std::string_view input) {
+  const MemoryFile given;
+  const MemoryFile output;
+  const MemoryFile errors;
+  write_all(given.descriptor, input, given.path);
+  ProcessEnd end =
+      run(process, {open_file(given.path, O_RDONLY), output.descriptor, errors.descriptor});
+  end.output = read_file(output.path);
+  end.errors = read_file(errors.path);
+  for (std::string* text : {&end.output, &end.errors}) {
+    if (text->ends_with('\n')) text->pop_back();
+  }
+  return end;
+}
+
+std::string failure(std::string_view what, const ProcessEnd& end, const fs::path& log) {
+  constexpr int kLogLines = 10;
+  return fmt::format("{} {}\n{}", what, end.account, last_lines(log, kLogLines));
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find(separator, start), text.size());
+    if (end > start) pieces.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return pieces;
+}
+
+}  // namespace rankcheck::bisect
