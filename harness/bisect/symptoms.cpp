@@ -36,10 +36,10 @@ const CaseResult* find_case(const Results& results, const std::string& id) {
 }
 
 /// A run that breaks off takes its later evidence with it, and a check gives one diagnosis for two
-/// faults.
-bool may_hide(const Finding& finding, const Symptom& symptom) {
+/// faults. `watch` also leaves out a finding that another check's would explain.
+bool may_hide(const Finding& finding, const Symptom& symptom, bool is_watched) {
   const bool ends_run = finding.check == Check::completion;
-  if (!ends_run && finding.check != symptom.finding.check) return false;
+  if (!ends_run && !is_watched && finding.check != symptom.finding.check) return false;
   return std::ranges::none_of(symptom.company, [&](const Finding& harmless) {
     return are_alike(finding, harmless) && (!ends_run || finding.step >= harmless.step);
   });
@@ -48,16 +48,15 @@ bool may_hide(const Finding& finding, const Symptom& symptom) {
 /// Why a case that lacks the symptom does not prove it absent, if it does not.
 std::optional<std::string> find_doubt(const Symptom& symptom, const CaseResult& result) {
   for (const Finding& finding : result.findings) {
-    if (!may_hide(finding, symptom)) continue;
+    if (!may_hide(finding, symptom, result.scenario == kWatchScenario)) continue;
     return fmt::format("{} may hide it: {}", check_and_kind(finding.check, finding.kind),
                        finding.message);
   }
   const Check check = symptom.finding.check;
   // A check counts as judged if it had evidence in any one launch.
   for (const std::string& gap : result.gaps) {
-    for (const Check needed : {Check::completion, check}) {
-      if (gap.starts_with(fmt::format("{}:", name_of(needed)))) return gap;
-    }
+    const Check owner = from_name<Check>(gap.substr(0, gap.find(':'))).value_or(Check::completion);
+    if (owner == check || owner == Check::completion) return gap;
   }
   if (std::ranges::find(result.judged, check) != result.judged.end()) return std::nullopt;
   return result.reason.value_or(fmt::format("the {} check had no evidence", name_of(check)));

@@ -116,11 +116,9 @@ InnerCommand spell_out(const Invocation& invocation) {
 
 /// The interpreter that the trainer, or the watched command, runs in.
 std::string interpreter_of(const InnerCommand& inner) {
+  if (inner.options.contains("--python")) return inner.options.at("--python").back().text;
   if (inner.watched.empty()) {
-    const auto python = inner.options.find("--python");
-    const auto named =
-        python == inner.options.end() ? std::nullopt : std::optional(python->second.back().text);
-    return choose_trainer("torch-ddp", /*with_faults=*/false, named).command.argv.front();
+    return choose_trainer("torch-ddp", /*with_faults=*/false).command.argv.front();
   }
   // A launcher, such as torchrun, is installed beside its interpreter.
   const fs::path program = inner.watched.front().text;

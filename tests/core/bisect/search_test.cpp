@@ -56,6 +56,12 @@ TEST(Symptoms, AnotherDiagnosisFromTheSameCheckHidesIt) {
   EXPECT_EQ(read_symptoms(fresh, run_with({kWrong})).mark(), Mark::good);
 }
 
+TEST(Symptoms, UnderWatchAnyStrangeFindingMayHideIt) {
+  Results tried = run_with({kLoss});
+  tried.cases[0].scenario = kWatchScenario;
+  EXPECT_EQ(read_symptoms(symptoms_of(run_with({kScaled})), tried).mark(), Mark::skip);
+}
+
 TEST(Symptoms, ACrashIsKnownByItsErrorLessItsFigures) {
   const Finding followed = crash(1, "threw: OSError: cannot open /tmp/a1/x after 3 tries");
   EXPECT_EQ(mark_of({followed}, {crash(2, "threw: OSError: cannot open /tmp/b/x after 4 tries")}),
@@ -75,6 +81,8 @@ TEST(Symptoms, SilenceIsNotGood) {
   Results results = run_with({});
   results.cases[0].gaps = {"gradient: no gradient was seen"};
   EXPECT_THAT(why(results), HasSubstr("no gradient was seen"));
+  results.cases[0].gaps = {"the run broke off: killed"};
+  EXPECT_THAT(why(results), HasSubstr("broke off"));
   results.cases[0].gaps = {};
   results.cases[0].judged = {Check::completion};
   EXPECT_EQ(why(results), "the gradient check had no evidence");
