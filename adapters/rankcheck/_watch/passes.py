@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.amp.grad_scaler import GradScaler
 from torch.nn.utils import clip_grad
 from torch.optim import Optimizer
@@ -135,7 +136,7 @@ class Passes:
 
     def install(self) -> None:
         @wrap(torch.autograd, "backward")
-        @torch._disable_dynamo
+        @_disable_dynamo
         def backward(
             original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any
         ) -> None:
@@ -183,7 +184,7 @@ class Passes:
 
     def _install_clip(self, name: str, limit_name: str) -> None:
         @wrap(clip_grad, name, torch.nn.utils)
-        @torch._disable_dynamo
+        @_disable_dynamo
         def clip(
             original: Callable[..., Any],
             parameters: Tensor | Iterable[Tensor],

@@ -154,7 +154,7 @@ class Shuffles:
 
     def _install_permutations(self) -> None:
         # `torch.set_default_device` and TorchScript know the function by its identity.
-        _device._device_constructors()  # type: ignore[no-untyped-call]
+        _device._device_constructors()
 
         @wrap(torch, "randperm")
         def permute(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
@@ -165,4 +165,4 @@ class Shuffles:
                     self._permuted(order, places.place(caller))
             return order
 
-        torch.jit._builtins._register_builtin(torch.randperm, "aten::randperm")  # type: ignore[no-untyped-call]
+        torch.jit._builtins._register_builtin(torch.randperm, "aten::randperm")

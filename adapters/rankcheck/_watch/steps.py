@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.amp.grad_scaler import GradScaler
 from torch.optim.optimizer import (
     Optimizer,
@@ -219,7 +220,7 @@ class Steps:
         self._shuffles.after_step()
         self._passes.window = Window()
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def _before_step(
         self, optimizer: Optimizer, args: Arguments, kwargs: Keywords
     ) -> tuple[Arguments, Keywords] | None:
@@ -241,7 +242,7 @@ class Steps:
             return (args[0], closure_then_begin, *args[2:]), kwargs
         return args, kwargs | {"closure": closure_then_begin}
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def _after_step(self, *_: object) -> None:
         self._depth -= 1
         if self._depth == 0:
