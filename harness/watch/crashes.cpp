@@ -26,6 +26,7 @@ constexpr std::string_view kSetDevice =
 constexpr auto kKnownErrors = std::to_array<KnownError>({
     {"Expected all tensors to be on the same device", true, kMoveIt},
     {"indices should be either on cpu or on the same device", true, kMoveIt},
+    {"tensors are not at the same device", true, kMoveIt},
     {"device type tensor to numpy", true, "call .cpu() before .numpy()"},
     {"Duplicate GPU detected", true, kSetDevice},
     {"only for scalar outputs", false,
