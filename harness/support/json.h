@@ -1,6 +1,7 @@
 // JSON as all of rankcheck's files and messages use it: enums by name, absent values as null.
 #pragma once
 
+#include <concepts>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -13,9 +14,7 @@ namespace rankcheck {
 using Json = nlohmann::ordered_json;
 
 /// Bytes that are not UTF-8, which a trainer's messages may hold, become U+FFFD.
-inline std::string to_text(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
+std::string to_text(const Json& json, int indent = -1);
 
 }  // namespace rankcheck
 
@@ -43,12 +42,15 @@ struct adl_serializer<std::optional<T>> {
 
 }  // namespace nlohmann
 
-/// Defines `to_json` and `from_json` for a struct. A key that is absent keeps its default.
+/// Defines `to_json` and `from_json` for a struct. A key that is absent keeps its default. They are
+/// templates so that only the files which call them pay for compiling them.
 #define RANKCHECK_JSON_FIELDS(Type, ...)                                              \
-  inline void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {           \
+  template <std::same_as<Json> SameJson>                                              \
+  void to_json(SameJson& nlohmann_json_j, const Type& nlohmann_json_t) {              \
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))          \
   }                                                                                   \
-  inline void from_json(const Json& nlohmann_json_j, Type& nlohmann_json_t) {         \
+  template <std::same_as<Json> SameJson>                                              \
+  void from_json(const SameJson& nlohmann_json_j, Type& nlohmann_json_t) {            \
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(RANKCHECK_JSON_READ_FIELD, __VA_ARGS__)) \
   }
 #define RANKCHECK_JSON_READ_FIELD(field)                                               \
