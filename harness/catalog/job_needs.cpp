@@ -4,7 +4,7 @@
 
 namespace rankcheck {
 
-std::vector<Feature> needed_features(const Job& job) {
+std::vector<Feature> needed_features(const Job& job, const std::optional<Disruption>& disruption) {
   std::vector<Feature> features;
   const auto need = [&](Feature feature, bool needed) {
     if (needed) features.push_back(feature);
@@ -18,7 +18,8 @@ std::vector<Feature> needed_features(const Job& job) {
   need(Feature::auc, job.validation && job.validation->auc);
   need(Feature::checkpoints, job.checkpoint.has_value());
   need(Feature::checkpoint_names, job.checkpoint && job.checkpoint->name != CheckpointSpec().name);
-  need(Feature::resume, job.checkpoint && job.checkpoint->resume_step);
+  need(Feature::resume,
+       job.checkpoint && (job.checkpoint->resume_step || (disruption && disruption->is_fatal())));
   need(Feature::custom_sampler, job.data.custom_sampler);
   need(Feature::drop_last, job.validation && job.validation->drop_last);
   need(Feature::unordered_keys, job.validation && job.validation->unordered_keys);
@@ -36,7 +37,11 @@ std::vector<Feature> needed_features(const Job& job) {
   return features;
 }
 
-std::optional<std::string> find_undefined(const Job& job) {
+std::optional<std::string> find_undefined(const Job& job,
+                                          const std::optional<Disruption>& disruption) {
+  if (disruption && disruption->collective && job.processes() == 1) {
+    return "the disruption waits for a collective, and one process needs none";
+  }
   if (job.model.batch_norm && job.strategy == Strategy::dp && job.ranks > 1) {
     return "the replicas of one process cannot share BatchNorm's statistics";
   }

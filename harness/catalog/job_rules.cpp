@@ -187,6 +187,9 @@ Conflict check_disruption(const Job& job, const Disruption& disruption) {
   if (disruption.is_fatal() && job.checkpoint && name_has(*job.checkpoint, "{val_loss}")) {
     return {{"disruption.kind", "needs a checkpoint.name without {val_loss}"}};
   }
+  if (disruption.kind == DisruptionKind::infinity && !job.skip_non_finite) {
+    return {{"disruption.kind", "needs skip_non_finite = true, for precisions with no loss scale"}};
+  }
   if (!disruption.strikes_a_save()) {
     return disruption.step < job.total_steps() ? std::nullopt : too_late(job, "disruption.step");
   }

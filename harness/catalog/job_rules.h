@@ -21,10 +21,12 @@ struct JobConflict {
 std::optional<JobConflict> find_conflict(const Job& job,
                                          const std::optional<Disruption>& disruption = {});
 
-std::vector<Feature> needed_features(const Job& job);
+std::vector<Feature> needed_features(const Job& job,
+                                     const std::optional<Disruption>& disruption = {});
 
 /// Why no trainer can do the job at its point of the matrix, which makes the case a skip.
-std::optional<std::string> find_undefined(const Job& job);
+std::optional<std::string> find_undefined(const Job& job,
+                                          const std::optional<Disruption>& disruption);
 
 /// The steps from one save to the next. The job must have checkpoints.
 int save_interval(const Job& job);

@@ -3,24 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <charconv>
-#include <memory>
 #include <vector>
 
 #include "harness/support/text.h"
 
 namespace rankcheck {
-namespace {
-
-std::optional<int> parse_integer(std::string_view text) {
-  int value = 0;
-  const char* const end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value);
-  if (error != std::errc() || stop != end) return std::nullopt;
-  return value;
-}
-
-}  // namespace
 
 RankSet rank_range(int first, int last) {
   RankSet ranks;
@@ -30,11 +17,11 @@ RankSet rank_range(int first, int last) {
 
 std::optional<RankSet> parse_rank_range(std::string_view text, int lowest, int highest) {
   const std::size_t dots = text.find("..");
-  const std::optional<int> first = parse_integer(text.substr(0, dots));
+  const std::optional<int> first = parse_number<int>(text.substr(0, dots));
   std::optional<int> last = first;
   if (dots != std::string_view::npos) {
     const std::string_view rest = text.substr(dots + 2);
-    last = rest.empty() ? highest : parse_integer(rest);
+    last = rest.empty() ? highest : parse_number<int>(rest);
   }
   if (!first || !last || *first < lowest || *first > *last || *last > highest) return std::nullopt;
   return rank_range(*first, *last);

@@ -68,6 +68,7 @@ void judge_checkpoint(const Launch& launch, int steps_done, const std::map<int, 
          fmt::format("the checkpoint is named {}, not {}", name.string(), *wanted));
   }
   if (!launch.is_complete() || steps_done == 0) return;  // A save may have been under way.
+  if (steps_done > std::ssize(launch.traces[owner].steps)) return;  // Its shards made no whole.
   for (const auto& [file, bytes] : files) {
     if (is_cut_off(bytes)) return note("torn", owner, fmt::format("{} is cut off", file));
   }
@@ -134,8 +135,8 @@ CheckResult judge_what_is_left(const Subject& subject, int victim) {
   // Another rank may report a checkpoint while rank 0 still writes it, and so may any rank that
   // saves in the background.
   const std::vector<CheckpointClaim>& claims = launch.traces[0].checkpoints;
-  if (claims.empty() || launch.job.checkpoint->background ||
-      (latest && latest->step >= claims.back().steps_done))
+  const bool may_still_write = launch.job.checkpoint->background && !launch.traces[0].finished;
+  if (claims.empty() || may_still_write || (latest && latest->step >= claims.back().steps_done))
     return {};
   return {{Finding{.kind = "missing",
                    .rank = 0,

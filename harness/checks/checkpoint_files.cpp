@@ -5,6 +5,11 @@
 namespace rankcheck {
 namespace {
 
+bool holds(const Files& files, std::string_view bytes) {
+  return std::ranges::any_of(
+      files, [&](const auto& file) { return file.second.find(bytes) != std::string_view::npos; });
+}
+
 /// Whether the files hold each of the blocks of rows that `torch.chunk` makes of `tensor`.
 bool holds_shards(const Files& files, const TensorData& tensor, int shards) {
   const std::string_view bytes = tensor.bytes();
@@ -12,10 +17,7 @@ bool holds_shards(const Files& files, const TensorData& tensor, int shards) {
   const std::int64_t rows = tensor.shape.empty() ? 1 : tensor.shape.front();
   const std::size_t shard_bytes = bytes.size() / rows * ((rows + shards - 1) / shards);
   for (std::size_t begin = 0; begin < bytes.size(); begin += shard_bytes) {
-    const auto holds_shard = [&](const auto& file) {
-      return file.second.find(bytes.substr(begin, shard_bytes)) != std::string_view::npos;
-    };
-    if (std::ranges::none_of(files, holds_shard)) return false;
+    if (!holds(files, bytes.substr(begin, shard_bytes))) return false;
   }
   return true;
 }
@@ -48,7 +50,9 @@ std::optional<std::string> first_absent_tensor(const Files& files, const Step& s
     for (int shards = 1; shards <= processes; ++shards) {
       if (processes % shards == 0 && holds_shards(files, tensor, shards)) return true;
     }
-    return false;
+    return !tensor.pieces.empty() && std::ranges::all_of(tensor.pieces, [&](const auto& piece) {
+      return holds(files, *piece);
+    });
   };
   for (const ParameterStep* saved : step.parameters_and_buffers()) {
     const ParameterStep& parameter = *saved;

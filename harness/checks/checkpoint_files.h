@@ -22,8 +22,8 @@ Files files_under(const Launch& launch, const std::string& path);
 /// False for a format that does not show it.
 bool is_cut_off(std::string_view bytes);
 
-/// The first weight, buffer or optimizer state after `step` that the files hold neither whole nor,
-/// as a sharded checkpoint does, in a block of rows for each rank of a group.
+/// The first weight, buffer or optimizer state after `step` that the files hold neither whole,
+/// nor in the ranks' own shards, nor in a block of rows for each rank of a group.
 std::optional<std::string> first_absent_tensor(const Files& files, const Step& step, int processes);
 
 }  // namespace rankcheck

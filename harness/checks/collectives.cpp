@@ -13,10 +13,13 @@ CheckResult check_collectives(const Subject& subject) {
   const std::vector<Trace>& traces = subject.launch.traces;
   if (traces.size() == 1) return CheckResult::not_applicable();
   // A rank that a disruption takes away leaves its peers to end in whatever way they can.
+  const auto died_of_it = [](const RankEnd& end) {
+    return end.ending == Ending::signalled && end.code == SIGTERM;
+  };
   const std::optional<int> victim = subject.launch.victim();
   if (subject.launch.kind == LaunchKind::disrupted &&
       (!victim || subject.launch.disruption->kind != DisruptionKind::sigterm ||
-       subject.launch.outcome.ends[*victim].code == SIGTERM)) {
+       died_of_it(subject.launch.outcome.ends[*victim]))) {
     return CheckResult::not_applicable();
   }
   if (std::ranges::all_of(traces, [](const Trace& trace) { return trace.collectives.empty(); })) {

@@ -138,7 +138,9 @@ std::optional<Finding> standstill(const Launch& launch) {
 std::optional<Finding> judge_aftermath(const Launch& launch, int victim) {
   const std::vector<RankEnd>& ends = launch.outcome.ends;
   const std::string strike = fmt::format("rank {} {}", victim, *launch.traces[victim].disruption);
-  const bool was_killed = ends[victim].ending == Ending::signalled;
+  // Only SIGTERM is a request, which a trainer may grant by ending early and well.
+  const bool is_failure = launch.disruption->kind != DisruptionKind::sigterm ||
+                          ends[victim].ending == Ending::signalled;
   const bool any_is_gone = std::ranges::any_of(ends, [](const RankEnd& end) {
     return end.ending != Ending::stopped && end.ending != Ending::returned;
   });
@@ -162,10 +164,10 @@ std::optional<Finding> judge_aftermath(const Launch& launch, int victim) {
         trace.finished || (ends[rank].ending == Ending::exited && ends[rank].code == 0);
     const bool did_all_together = steps_done(trace) == launch.job.total_steps() &&
                                   steps_done(launch.traces[victim]) == steps_done(trace);
-    if (was_killed && claims_success && !did_all_together) {
+    if (is_failure && claims_success && !did_all_together) {
       finding.kind = "false-success";
       finding.message = fmt::format("ended without an error, although {}", strike);
-      finding.likely = "the error of a collective is caught and dropped, so no restart follows";
+      finding.likely = "the error is caught and dropped, so no restart follows";
       return finding;
     }
   }

@@ -221,8 +221,8 @@ CheckResult check_data(const Subject& subject) {
   // The resume check compares a resumed launch's samples with the main one's.
   if (launch.resumes()) return CheckResult::not_applicable();
   if (launch.kind == LaunchKind::reseeded) return compare_seeds(subject.evidence.main(), launch);
-  if (!launch.has_steps() || launch.shard_defect)
-    return CheckResult::no_evidence("no step was seen");
+  const bool lost_steps = launch.shard_defect && launch.shard_defect->kind == "shards";
+  if (!launch.has_steps() || lost_steps) return CheckResult::no_evidence("no step was seen");
 
   for (int rank = 0; rank < launch.processes() && launch.is_complete(); ++rank) {
     const std::size_t steps = launch.traces[rank].steps.size();

@@ -22,7 +22,7 @@ struct Launch {
   std::optional<Disruption> disruption;
   Outcome outcome;
   std::vector<Trace> traces;                 ///< By rank, with each sharded tensor made whole.
-  std::optional<Finding> shard_defect;       ///< Why one could not be.
+  std::optional<Finding> shard_defect;       ///< What is wrong with the shards.
   std::vector<std::string> log_tails;        ///< By rank.
   std::map<std::string, std::string> files;  ///< The checkpoint folder's, by relative path.
 

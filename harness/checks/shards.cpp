@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 #include <stdexcept>
 
 #include "harness/support/text.h"
@@ -40,6 +41,7 @@ class Mosaic {
     if (!fits(piece)) throw Defect(name_, "do not fit into one " + whole_.description());
     const std::size_t width = piece.bytes().size() / count;
     bytes_.resize(is_set_.size() * width);
+    whole_.pieces.push_back(piece.storage);
     for (std::int64_t element = 0; element < count; ++element) {
       const std::int64_t place = place_of(element, piece);
       if (is_set_[place]) throw Defect(name_, "overlap");
@@ -92,6 +94,10 @@ class Mosaic {
   std::vector<bool> is_set_;
 };
 
+bool is_empty_shard(const ParameterStep& parameter) {
+  return parameter.before.shard && parameter.before.element_count() == 0;
+}
+
 /// One step of all ranks, as they recorded it.
 class StepAssembler {
  public:
@@ -106,7 +112,10 @@ class StepAssembler {
         if (step.find(theirs.name) == nullptr) step.parameters.push_back(lent(theirs, rank));
       }
     }
-    for (ParameterStep& parameter : step.parameters) make_whole(parameter);
+    for (ParameterStep& parameter : step.parameters) {
+      if (is_empty_shard(parameter)) borrow_outline(parameter, rank);
+      make_whole(parameter);
+    }
     return step;
   }
 
@@ -123,6 +132,23 @@ class StepAssembler {
     if (parameter.gradient) parameter.gradient->device = device;
     for (auto& [key, tensor] : parameter.state_after) tensor.device = device;
     return parameter;
+  }
+
+  /// An optimizer may pass over a shard with no elements, which then has no gradient and no state
+  /// to say that the whole has them.
+  void borrow_outline(ParameterStep& parameter, int rank) const {
+    for (const int holder : parameter.before.shard->holders) {
+      const ParameterStep* theirs = holders_part(holder, parameter.name);
+      if (theirs == nullptr || is_empty_shard(*theirs)) continue;
+      parameter = lent(*theirs, rank);
+      return;
+    }
+  }
+
+  [[nodiscard]] const ParameterStep* holders_part(int holder, const std::string& name) const {
+    if (holder < 0 || holder >= std::ssize(traces_))
+      throw Defect(name, "name a rank that does not exist");
+    return step_of(holder).find(name);
   }
 
   void make_whole(ParameterStep& parameter) const {
@@ -150,10 +176,8 @@ class StepAssembler {
     // A rank that skipped a step alone has no state yet, which means zeros.
     bool may_have_gaps = false;
     for (const int holder : own.shard->holders) {
-      if (holder < 0 || holder >= std::ssize(traces_))
-        throw Defect(name, "name a rank that does not exist");
-      const ParameterStep* theirs = step_of(holder).find(parameter);
-      if (theirs == nullptr) continue;
+      const ParameterStep* theirs = holders_part(holder, parameter);
+      if (theirs == nullptr || is_empty_shard(*theirs)) continue;
       const TensorData* piece = slot(*theirs);
       if (piece != nullptr) mosaic.add(*piece);
       may_have_gaps = may_have_gaps || piece == nullptr;
@@ -172,10 +196,31 @@ bool has_shards(const Trace& trace) {
   });
 }
 
+/// Whether every rank optimizes the same parameters, each of them whole.
+bool is_replicated(const std::vector<Trace>& traces) {
+  const auto names = [](const Trace& trace) {
+    std::set<std::string> all;
+    for (const ParameterStep& parameter : trace.steps.front().parameters)
+      all.insert(parameter.name);
+    return all;
+  };
+  return std::ranges::all_of(traces, [&](const Trace& trace) {
+    return !trace.steps.empty() && !has_shards(trace) && names(trace) == names(traces.front());
+  });
+}
+
 }  // namespace
 
 std::optional<Finding> assemble_shards(std::vector<Trace>& traces, int group_size) {
   if (group_size == 1 && std::ranges::none_of(traces, has_shards)) return std::nullopt;
+  if (is_replicated(traces)) {
+    return Finding{.kind = "not-sharded",
+                   .rank = 0,
+                   .step = 0,
+                   .message = fmt::format(
+                       "optimizes the whole model, which the job splits over {} ranks", group_size),
+                   .likely = "the trainer fell back to plain data parallelism"};
+  }
   std::optional<Finding> first_defect;
   std::vector<std::vector<Step>> wholes(traces.size());
   for (int rank = 0; rank < std::ssize(traces); ++rank) {

@@ -18,7 +18,7 @@ namespace rankcheck {
 /// ranks to which it belongs. Steps that some of these ranks never took are dropped.
 ///
 /// Returns a finding for the first shards that do not cover their tensor exactly once. Nothing is
-/// kept from that step on.
+/// kept from that step on. It also returns one if `group_size` asks for shards and there are none.
 std::optional<Finding> assemble_shards(std::vector<Trace>& traces, int group_size);
 
 }  // namespace rankcheck

@@ -178,8 +178,9 @@ std::optional<Finding> judge_skip(const Subject& subject, int index) {
   }
   const double scale = step.loss_scale.value_or(1);
   const std::optional<Disruption>& disruption = subject.launch.disruption;
-  const bool got_infinity =
-      disruption && disruption->kind == DisruptionKind::infinity && disruption->step == index;
+  const std::optional<int> victim = subject.launch.victim();
+  const bool got_infinity = victim && disruption->kind == DisruptionKind::infinity &&
+                            traces[*victim].disrupted_step == index;
   if (!step.skipped || got_infinity || index >= std::ssize(subject.replay.steps()) ||
       subject.replay.overflows(subject.replay.steps()[index], scale * kOverflowMargin)) {
     return std::nullopt;

@@ -40,15 +40,6 @@ void declare_axis(Arguments& arguments, const char* option, std::set<Enum>& valu
   arguments.list(option, help, read).heading = kMatrixHeading;
 }
 
-template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number value = 0;
-  const char* const end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value);
-  if (error != std::errc() || stop != end) return std::nullopt;
-  return value;
-}
-
 }  // namespace
 
 void declare_rank_options(Arguments& arguments, SharedOptions& options) {

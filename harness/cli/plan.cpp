@@ -40,11 +40,13 @@ Server& server_for(const Case& one, std::deque<Server>& servers, const Greet& gr
   return servers.back();
 }
 
-std::optional<std::string> find_unsupported(const Job& job, const Greeting& greeting) {
+std::optional<std::string> find_unsupported(const Job& job,
+                                            const std::optional<Disruption>& disruption,
+                                            const Greeting& greeting) {
   std::vector<std::string_view> lacking;
   if (!has(greeting.strategies, job.strategy)) lacking.push_back(name_of(job.strategy));
   if (!has(greeting.precisions, job.precision)) lacking.push_back(name_of(job.precision));
-  for (const Feature feature : needed_features(job)) {
+  for (const Feature feature : needed_features(job, disruption)) {
     if (!has(greeting.features, feature)) lacking.push_back(name_of(feature));
   }
   if (lacking.empty()) return std::nullopt;
@@ -70,8 +72,9 @@ std::optional<std::string> find_skip_reason(const Case& one, const Greeting& gre
                                             const SharedOptions& options) {
   if (greeting.absent) return greeting.absent;
   const Job job = one.scenario->job_at(one.point, options.seed);
-  if (auto reason = find_undefined(job)) return reason;
-  if (auto reason = find_unsupported(job, greeting)) return reason;
+  const std::optional<Disruption>& disruption = one.scenario->disruption_at(one.point);
+  if (auto reason = find_undefined(job, disruption)) return reason;
+  if (auto reason = find_unsupported(job, disruption, greeting)) return reason;
   if (options.site && most_ranks(one) > *options.axes.ranks.rbegin()) {
     return fmt::format("resumes on {}, which is more than the run has",
                        count_of(most_ranks(one), "rank"));

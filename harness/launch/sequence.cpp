@@ -27,6 +27,20 @@ Claims claims_of(const fs::path& launch, int processes) {
   return claims;
 }
 
+/// A trainer may put each launch's checkpoints in a folder with a name of its own, such as the
+/// time.
+std::optional<fs::path> find_named_as(const fs::path& path, const fs::path& checkpoints) {
+  if (fs::exists(checkpoints / path)) return path;
+  if (fs::exists(checkpoints / path.parent_path())) return std::nullopt;
+  const auto depth = std::distance(path.begin(), path.end()) - 1;
+  for (fs::recursive_directory_iterator entry(checkpoints), end; entry != end; ++entry) {
+    if (entry.depth() == depth && entry->path().filename() == path.filename()) {
+      return entry->path().lexically_relative(checkpoints);
+    }
+  }
+  return std::nullopt;
+}
+
 /// The names and sizes of a checkpoint's files.
 std::map<fs::path, std::uintmax_t> outline_of(const fs::path& checkpoint) {
   if (!fs::is_directory(checkpoint)) return {{checkpoint.filename(), fs::file_size(checkpoint)}};
@@ -46,14 +60,15 @@ class Sequence {
   void run() {
     write_inputs(generate_inputs(job_), inputs_file(case_folder_));
     const auto returned = [](const RankEnd& end) { return end.ending == Ending::returned; };
-    if (!std::ranges::all_of(start(main_folder(), job_, main_disruption()).ends, returned)) return;
+    if (!std::ranges::all_of(start(LaunchKind::main, 0, job_, main_disruption()).ends, returned))
+      return;
 
     if (job_.checkpoint) main_claims_ = claims_of(main_folder(), job_.processes());
     if (job_.checkpoint && job_.checkpoint->resume_step) resume(*job_.checkpoint->resume_step);
     if (job_.data.compare_seeds) {
       Job reseeded = job_;
       ++reseeded.seed;
-      start(launch_folder(case_folder_, LaunchKind::reseeded), reseeded, std::nullopt);
+      start(LaunchKind::reseeded, 0, reseeded, std::nullopt);
     }
     int number = 0;
     for (const Disruption& disruption : fatal_disruptions()) disrupt(disruption, number++);
@@ -105,16 +120,17 @@ class Sequence {
     std::optional<Disruption> again = task_.disruption;
     if (again && (again->kind != DisruptionKind::infinity || again->step < step)) again.reset();
     if (again) again->step -= step;
-    start(launch_folder(case_folder_, LaunchKind::resumed), resumed_job(job_), again, checkpoint);
+    start(LaunchKind::resumed, 0, resumed_job(job_), again, checkpoint);
   }
 
   void disrupt(const Disruption& disruption, int number) {
     const fs::path folder = launch_folder(case_folder_, LaunchKind::disrupted, number);
-    Outcome outcome = start(folder, job_, disruption, std::nullopt, /*errors_spread=*/true);
+    Outcome outcome = start(LaunchKind::disrupted, number, job_, disruption);
     Claims claims = claims_of(folder, job_.processes());
     claims.insert(main_claims_.begin(), main_claims_.end());
     for (const auto& [step, path] : claims) {
-      if (fs::exists(checkpoints_folder(folder) / path)) outcome.latest = {path, step};
+      if (auto found = find_named_as(path, checkpoints_folder(folder)))
+        outcome.latest = {*found, step};
     }
     if (!outcome.latest) return;
     replace_file(outcome_file(folder), to_text(outcome, 2));
@@ -126,17 +142,18 @@ class Sequence {
     if (!recovered_from_.emplace(step, outline_of(checkpoint)).second) return;
     Job job = job_;
     job.checkpoint->resume_step = step;
-    start(launch_folder(case_folder_, LaunchKind::recovered, number), job, std::nullopt,
-          checkpoint);
+    start(LaunchKind::recovered, number, job, std::nullopt, checkpoint);
   }
 
-  Outcome start(const fs::path& folder, const Job& job, const std::optional<Disruption>& disruption,
-                const std::optional<fs::path>& checkpoint = {}, bool errors_spread = false) {
+  Outcome start(LaunchKind kind, int number, const Job& job,
+                const std::optional<Disruption>& disruption,
+                const std::optional<fs::path>& checkpoint = {}) {
+    const fs::path folder = launch_folder(case_folder_, kind, number);
     LaunchOrder order;
     order.job = job;
     order.fault = task_.fault;
     order.disruption = disruption;
-    order.errors_spread = errors_spread;
+    order.errors_spread = kind == LaunchKind::disrupted;
     order.case_folder = case_folder_;
     order.launch = folder.filename();
     if (checkpoint) order.resume_from = checkpoint->lexically_relative(case_folder_);

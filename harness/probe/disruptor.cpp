@@ -38,8 +38,11 @@ void freeze_then_die(Seconds pause) {
 
 class Disruptor {
  public:
-  Disruptor(const Disruption& disruption, Probe& probe, fs::path checkpoints)
-      : plan_(disruption), probe_(probe), checkpoints_(std::move(checkpoints)) {}
+  Disruptor(const ForkedRank& rank, Probe& probe)
+      : plan_(rank.order.disruption.value()),
+        saves_in_background_(rank.order.job.checkpoint && rank.order.job.checkpoint->background),
+        probe_(probe),
+        checkpoints_(fs::canonical(checkpoints_folder(rank.folder()))) {}
 
   void on_event(std::string_view event, const Json& fields) {
     if (event == "step") {
@@ -59,8 +62,9 @@ class Disruptor {
   }
 
   void on_file(std::string_view operation, const fs::path& path, int descriptor) {
-    const fs::path inside = fs::weakly_canonical(path).lexically_relative(checkpoints_);
-    if (inside.empty() || *inside.begin() == "..") return;
+    std::error_code is_no_file;  // Such as a socket.
+    const fs::path inside = fs::weakly_canonical(path, is_no_file).lexically_relative(checkpoints_);
+    if (is_no_file || inside.empty() || *inside.begin() == "..") return;
     if (plan_.kind == kill_in_save && !plan_.operation) {
       probe_.record("file", {{"operation", operation}, {"path", inside.string()}});
     } else if (is_time()) {
@@ -96,14 +100,22 @@ class Disruptor {
       announce("ran out of disk space");
       ::dup2(open_file("/dev/full", O_WRONLY).get(), descriptor);
     }
-    // A writer in the background has been overtaken once the rank has stepped again.
-    if (plan_.kind == slow_disk && announce("had a slow disk")) {
-      std::unique_lock lock(mutex_);
-      stepped_.wait_for(lock, Seconds(plan_.seconds), [this] { return steps_done_ > plan_.step; });
-    }
+    if (plan_.kind == slow_disk) hold_up_save();
+  }
+
+  /// Until a writer in the background has been overtaken by the next step. Holding up the thread
+  /// that is to take that step would prove nothing, unless it is the writer.
+  void hold_up_save() {
+    announce("had a slow disk");
+    if (saves_in_background_ && std::this_thread::get_id() == training_thread_) return;
+    if (chances_++ > 0) return;
+    std::unique_lock lock(mutex_);
+    stepped_.wait_for(lock, Seconds(plan_.seconds), [this] { return steps_done_ > plan_.step; });
   }
 
   Disruption plan_;
+  bool saves_in_background_;
+  std::thread::id training_thread_ = std::this_thread::get_id();
   Probe& probe_;
   fs::path checkpoints_;
   std::atomic<int> steps_done_ = 0;
@@ -133,7 +145,7 @@ void observe_file(const char* operation, int folder, const char* path, int descr
 void arm_disruption(const ForkedRank& rank, Probe& probe) {
   const std::optional<Disruption>& disruption = rank.order.disruption;
   if (!disruption || !disruption->strikes(rank.place.rank, rank.order.job.processes())) return;
-  armed = new Disruptor(*disruption, probe, fs::canonical(checkpoints_folder(rank.folder())));
+  armed = new Disruptor(rank, probe);
   probe.listen([](std::string_view event, const Json& fields) { armed->on_event(event, fields); });
   void* entry = ::dlsym(RTLD_DEFAULT, "rankcheck_observe_files");
   if (entry != nullptr && disruption->strikes_a_save()) {

@@ -126,7 +126,10 @@ int rename(const char* from, const char* path) noexcept {
 }
 
 int mkdir(const char* path, mode_t mode) noexcept {
-  return changed_path(::mkdirat(AT_FDCWD, path, mode), "mkdir", AT_FDCWD, path);
+  const int result = ::mkdirat(AT_FDCWD, path, mode);
+  // Which of several ranks makes a folder is luck, so finding it there counts as well.
+  if (result == 0 || errno == EEXIST) notify("mkdir", AT_FDCWD, path);
+  return result;
 }
 
 int unlink(const char* path) noexcept {

@@ -29,6 +29,8 @@ struct TensorData {
   /// Row-major. Null if only the description was recorded, as for a collective's operands.
   std::shared_ptr<const std::string> storage = nullptr;
   std::optional<ShardPlace> shard = {};
+  /// The bytes of the shards that it was put together from, if it was.
+  std::vector<std::shared_ptr<const std::string>> pieces = {};
 
   static TensorData of(std::span<const float> values, Shape shape);
   static TensorData of(std::span<const std::int64_t> values, Shape shape);

@@ -1,6 +1,9 @@
-// Small pieces of the messages that the runner and the checks write.
+// Small pieces of text: numbers to read, and parts of the messages that rankcheck writes.
 #pragma once
 
+#include <charconv>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,6 +20,16 @@ std::string name_ranks(std::span<const int> ranks);
 
 /// Such as "1 step" or "3 steps".
 std::string count_of(std::size_t count, std::string_view noun);
+
+/// Nothing unless all of `text` is one number, in decimal, that the type can hold.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value = 0;
+  const char* const end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return value;
+}
 
 /// The end of a log, without the last newline. It reads a bounded amount, and is empty if the
 /// file is absent.

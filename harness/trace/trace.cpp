@@ -39,6 +39,7 @@ class TraceParser {
       trace_.file_operations.push_back(steps_done());
     } else if (type == "disruption") {
       trace_.disruption = event.at("what").get<std::string>();
+      trace_.disrupted_step = steps_done();
     } else if (type == "group") {
       event.at("members").get_to(members_[event.at("name")]);
     } else if (type == "collective") {

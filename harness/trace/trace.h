@@ -91,6 +91,7 @@ struct Trace {
   /// For each operation on a checkpoint's file, the steps done. Only under `kill-in-save`.
   std::vector<int> file_operations;
   std::optional<std::string> disruption;  ///< What struck this rank, such as "was killed".
+  int disrupted_step = 0;                 ///< The steps that were done by then.
   std::vector<Collective> collectives;
   bool ends_in_collective = false;   ///< Nothing but an error follows the last collective.
   std::optional<std::string> error;  ///< What the trainer threw.

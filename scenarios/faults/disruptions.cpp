@@ -1,4 +1,4 @@
-// The faults that strike at a save, and those that take a disruption to show.
+// The faults of the disruptions family.
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
@@ -17,34 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using rankcheck::Session;
-
-/// Every rank finds the staged file, and every rank moves it into place.
-class EveryRankRenames : public Checkpointer {
- public:
-  using Checkpointer::Checkpointer;
-
-  void save(const Snapshot& snapshot, const fs::path& path) override {
-    const fs::path staged = path.string() + ".staged";
-    Checkpointer::save(snapshot, staged);
-    fs::rename(staged, path);
-    world().barrier();
-  }
-};
-
-/// Hands the snapshot to the other thread as it is, with the tensors that training goes on to
-/// change.
-class SavesLiveTensors : public Checkpointer {
- public:
-  using Checkpointer::Checkpointer;
-
-  void save(const Snapshot& snapshot, const fs::path& path) override {
-    if (!world().is_main()) return;
-    start_in_background([this, snapshot, path] {
-      fs::create_directories(path.parent_path());
-      write(path, serialize(snapshot));
-    });
-  }
-};
 
 /// `torch.save(state, path)`.
 class WritesInPlace : public Checkpointer {
@@ -123,8 +95,6 @@ void train_and_await_markers(Session& session) {
 
 Faults disruption_faults() {
   return {
-      {"every-rank-renames", replacing(&Parts::checkpointer, make<EveryRankRenames>)},
-      {"live-tensors-saved", replacing(&Parts::checkpointer, make<SavesLiveTensors>)},
       {"written-in-place", replacing(&Parts::checkpointer, make<WritesInPlace>)},
       {"write-error-ignored", replacing(&Parts::checkpointer, make<TrustsTheStream>)},
       {"stops-alone", replacing(&Parts::preemption, make<StopsAlone>)},

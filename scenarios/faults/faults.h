@@ -44,13 +44,13 @@ Faults non_scalar_dp_loss_faults();
 Faults cpu_metric_all_reduce_faults();
 Faults rank_specific_state_faults();
 Faults fp16_gradient_buckets_faults();
-Faults scaling_faults();
+Faults scaling_and_schedule_faults();
 Faults gradient_faults();
 Faults data_parallel_faults();
 Faults metric_faults();
 Faults data_faults();
-Faults collective_faults();
-Faults resume_faults();
+Faults hang_and_buffer_faults();
+Faults checkpoint_faults();
 Faults sharding_faults();
 Faults disruption_faults();
 

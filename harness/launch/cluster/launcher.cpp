@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdlib>
 
 #include "harness/catalog/limits.h"
 #include "harness/launch/sockets.h"
+#include "harness/support/text.h"
 
 namespace rankcheck {
 namespace {
@@ -98,10 +98,8 @@ class LauncherReader {
 
   [[nodiscard]] int number(const std::string& name, int lowest, int highest) const {
     const std::string value = text(name);
-    int parsed = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), parsed);
-    if (error == std::errc() && *end == '\0' && parsed >= lowest && parsed <= highest)
-      return parsed;
+    const std::optional<int> parsed = parse_number<int>(value);
+    if (parsed && *parsed >= lowest && *parsed <= highest) return *parsed;
     throw UsageError(fmt::format("the launcher's {} is '{}', but must be an integer from {} to {}",
                                  name, value, lowest, highest));
   }

@@ -75,6 +75,7 @@ TEST(ImpossibleKeys, AreRefusedWithTheirLine) {
       {"disruption = { kind = \"kill\", step = 8 }", "below the job's number of steps, 8"},
       {"disruption = { kind = \"full-disk\" }", "needs a [job.checkpoint] table"},
       {"disruption = { kind = \"full-disk\", step = 3 }\ncheckpoint = {}", "the choices are 4"},
+      {"disruption = { kind = \"infinity\" }", "needs skip_non_finite = true"},
       {"data = { streamed = true }", "needs data.shuffle = false"},
       {"model = { batch_norm = true }\naccumulation = 2", "needs accumulation = 1"},
       {"model = { batch_norm = true }\ndata = { extra_samples = 1 }", "a sample for every rank"},

@@ -109,6 +109,24 @@ TEST_F(Killed, AndACheckpointThatWasReportedMustExist) {
   EXPECT_THAT(run_check(check_checkpoint, run), Finds("missing", 0, 2));
 }
 
+TEST_F(Killed, AndASaveInTheBackgroundMayBeLostUnlessTheTrainerReturned) {
+  launch().outcome.latest.reset();
+  launch().job.checkpoint->background = true;
+  EXPECT_THAT(run_check(check_checkpoint, run), Holds());
+  survivor_ends(Ending::returned);
+  EXPECT_THAT(run_check(check_checkpoint, run), Finds("missing", 0, 2));
+}
+
+TEST_F(Killed, OrAskedToStopWhenEndingEarlyIsFineButNotForAFullDisk) {
+  survivor_ends(Ending::returned);
+  launch().outcome.ends[1] = {1, Ending::returned, 0};
+  launch().traces[1].finished = true;
+  launch().disruption->kind = DisruptionKind::sigterm;
+  EXPECT_THAT(run_check(check_completion, run), Holds());
+  launch().disruption->kind = DisruptionKind::full_disk;
+  EXPECT_THAT(run_check(check_completion, run), Finds("false-success", 0, 2));
+}
+
 TEST_F(Killed, AndTheRecoveryStartsFromWhatThatLaunchSaved) {
   recover();
   for (Trace& trace : launch().traces) trace.steps[1].parameters[0].after = floats({1, 1});
@@ -140,9 +158,12 @@ TEST(Disruption, ByAnInfinityExcusesThatStepsSkipAndNoOther) {
     last.skipped = true;
     last.parameters[0].after = last.parameters[0].before;
   }
-  run.launches[0].disruption = Disruption{.kind = DisruptionKind::infinity, .step = 3};
+  run.launches[0].disruption = Disruption{.kind = DisruptionKind::infinity};
+  Trace& victim = run.launches[0].traces[1];
+  victim.disruption = "got an infinity";
+  victim.disrupted_step = 3;
   EXPECT_THAT(run_check(check_update, run), Holds());
-  run.launches[0].disruption->step = 2;
+  victim.disrupted_step = 2;
   EXPECT_THAT(run_check(check_update, run), Finds("needless-skip", 0, 3));
 }
 

@@ -1,5 +1,6 @@
 #include "harness/checks/shards.h"
 
+#include "harness/checks/checkpoint_files.h"
 #include "tests/core/checks/toy.h"
 
 namespace rankcheck {
@@ -37,6 +38,8 @@ TEST_F(Shards, OfRowsMakeTheWholeOnEveryRankEvenOneWithNone) {
   add({1, 2, 3}, {1, 3}, {0, 0}, {0, 1, 2});
   add({4, 5, 6}, {1, 3}, {1, 0}, {0, 1, 2});
   add({}, {0, 3}, {2, 0}, {0, 1, 2});
+  parameter(2).gradient.reset();
+  parameter(2).state_after.clear();
   EXPECT_EQ(defect(), "none");
   for (const int rank : {0, 1, 2}) {
     EXPECT_THAT(parameter(rank).before.shape, ElementsAre(2, 3));
@@ -51,6 +54,12 @@ TEST_F(Shards, OfColumnsDoToo) {
   add({3, 6}, {2, 1}, {0, 2}, {0, 1});
   EXPECT_EQ(defect(), "none");
   EXPECT_THAT(parameter(1).after.values(), ElementsAre(1, 2, 3, 4, 5, 6));
+
+  const TensorData left = floats({1, 2, 4, 5});
+  const TensorData right = floats({3, 6});
+  EXPECT_EQ(first_absent_tensor({{"0", left.bytes()}, {"1", right.bytes()}}, traces[0].steps[0], 2),
+            std::nullopt);
+  EXPECT_EQ(first_absent_tensor({{"0", left.bytes()}}, traces[0].steps[0], 2), "w");
 }
 
 TEST_F(Shards, InTwoGroupsMakeAWholeForEach) {
@@ -98,6 +107,19 @@ TEST_F(Shards, OfAStepThatAHolderNeverTookAreDropped) {
   traces[0].steps.push_back(traces[0].steps[0]);
   EXPECT_EQ(defect(), "none");
   EXPECT_EQ(traces[0].steps.size(), 1);
+}
+
+TEST(ShardedJob, WithEverythingOnEveryRankIsAFinding) {
+  Evidence run = sound_run();
+  EXPECT_EQ(assemble_shards(run.launches[0].traces, 2).value().kind, "not-sharded");
+}
+
+TEST(ShardedJob, WhoseShardsMadeNoWholeHasNoStepToHoldItsCheckpointsAgainst) {
+  Job job = toy_job();
+  job.checkpoint.emplace();
+  Evidence run = sound_run(job);
+  for (Trace& trace : run.launches[0].traces) trace.steps = std::vector<Step>();
+  EXPECT_THAT(run_check(check_checkpoint, run), Holds());
 }
 
 TEST(WholeParameters, AreLentWithinAShardGroupAndNotWithoutOne) {

@@ -1,8 +1,9 @@
-// The faults of the checkpoints family that strike at a resume.
+// The faults of the checkpoints family.
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -12,7 +13,36 @@
 namespace reference::faults {
 namespace {
 
+namespace fs = std::filesystem;
 using rankcheck::Job;
+
+/// Every rank finds the staged file, and every rank moves it into place.
+class EveryRankRenames : public Checkpointer {
+ public:
+  using Checkpointer::Checkpointer;
+
+  void save(const Snapshot& snapshot, const fs::path& path) override {
+    const fs::path staged = path.string() + ".staged";
+    Checkpointer::save(snapshot, staged);
+    fs::rename(staged, path);
+    world().barrier();
+  }
+};
+
+/// Hands the snapshot to the other thread as it is, with the tensors that training goes on to
+/// change.
+class SavesLiveTensors : public Checkpointer {
+ public:
+  using Checkpointer::Checkpointer;
+
+  void save(const Snapshot& snapshot, const fs::path& path) override {
+    if (!world().is_main()) return;
+    start_in_background([this, snapshot, path] {
+      fs::create_directories(path.parent_path());
+      write(path, serialize(snapshot));
+    });
+  }
+};
 
 /// Starts the loader's workers during setup. They draw an order at once, for the epoch that a new
 /// sampler believes it to be, and the first epoch of the launch gets that order.
@@ -135,8 +165,10 @@ class KeepsShardsByRank : public ShardedWeights {
 
 }  // namespace
 
-Faults resume_faults() {
+Faults checkpoint_faults() {
   return {
+      {"every-rank-renames", replacing(&Parts::checkpointer, make<EveryRankRenames>)},
+      {"live-tensors-saved", replacing(&Parts::checkpointer, make<SavesLiveTensors>)},
       {"prefetch-before-epoch", replacing(&Parts::sampler, make<PrefetchesDuringSetup>)},
       {"skip-resets-epoch", replacing(&Parts::sampler, make<SkipsWithNewLoader>)},
       {"position-moved-back", replacing(&Parts::sampler, make<MovesThePositionBack>)},

@@ -133,7 +133,7 @@ class KeepsOwnStatistics : public StatisticsPool {
 
 }  // namespace
 
-Faults collective_faults() {
+Faults hang_and_buffer_faults() {
   return {
       {"wrapper-on-rank0", train_with_evaluation_on_rank_zero},
       {"gather-on-main", replacing(&Parts::validator, make<GathersOnMain>)},

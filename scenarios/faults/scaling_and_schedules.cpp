@@ -134,7 +134,7 @@ class TicksForEveryMicroBatch : public Optimizer {
 
 }  // namespace
 
-Faults scaling_faults() {
+Faults scaling_and_schedule_faults() {
   return {
       {"clip-before-unscale", replacing(&Parts::scaler, make<ClipsFirst>)},
       {"unscaled-twice", train_with_fused_optimizer},
