@@ -91,7 +91,7 @@ glob_sources(sources reference_trainer EXCEPT reference_trainer/main.cpp)
 add_library(reference_trainer STATIC ${sources})
 compile_with_torch(reference_trainer)
 include_only(reference_trainer PUBLIC "${PROJECT_SOURCE_DIR}/reference_trainer")
-target_link_libraries(reference_trainer PUBLIC rankcheck::rankcheck fmt::fmt-header-only)
+target_link_libraries(reference_trainer PUBLIC rankcheck::rankcheck fmt_library)
 
 add_executable(rankcheck-reference reference_trainer/main.cpp)
 compile_with_torch(rankcheck-reference)

@@ -30,8 +30,7 @@ target_include_directories(api_headers INTERFACE "${PROJECT_SOURCE_DIR}/harness/
 
 add_library(harness_headers INTERFACE)
 target_include_directories(harness_headers INTERFACE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(harness_headers INTERFACE api_headers fmt::fmt-header-only
-                                                nlohmann_json::nlohmann_json)
+target_link_libraries(harness_headers INTERFACE api_headers fmt_library nlohmann_json::nlohmann_json)
 
 set(empty_source "${PROJECT_BINARY_DIR}/empty.cpp")
 file(CONFIGURE OUTPUT "${empty_source}" CONTENT "")

@@ -37,13 +37,20 @@ endfunction()
 
 # PyPI's torch brings fmt's headers along, and they shadow any other copy wherever LibTorch is
 # included. Using them everywhere keeps the program to one version.
+add_library(fmt_library INTERFACE IMPORTED)
 if(EXISTS "${TORCH_PACKAGE}/include/fmt/format.h")
-  add_library(fmt::fmt-header-only INTERFACE IMPORTED)
-  include_only(fmt::fmt-header-only INTERFACE "${TORCH_PACKAGE}/include/fmt")
-  target_compile_definitions(fmt::fmt-header-only INTERFACE FMT_HEADER_ONLY=1)
+  include_only(fmt_library INTERFACE "${TORCH_PACKAGE}/include/fmt")
+  target_compile_definitions(fmt_library INTERFACE FMT_HEADER_ONLY=1)
 else()
   find_or_fetch(fmt OLDEST 9 DEBIAN libfmt-dev GITHUB fmtlib/fmt TAG 12.1.0
     SHA256 ea7de4299689e12b6dddd392f9896f08fb0777ac7168897a244a6d6085043fea)
+  # The compiled library saves a third of the build. It is used only where it lies beside LibTorch,
+  # as under conda, and so is found wherever that is.
+  if(EXISTS "${TORCH_LIBRARY_DIR}/libfmt.so" AND fmt_DIR STREQUAL "${TORCH_LIBRARY_DIR}/cmake/fmt")
+    target_link_libraries(fmt_library INTERFACE fmt::fmt)
+  else()
+    target_link_libraries(fmt_library INTERFACE fmt::fmt-header-only)
+  endif()
 endif()
 
 find_or_fetch(nlohmann_json OLDEST 3.11 DEBIAN nlohmann-json3-dev GITHUB nlohmann/json TAG v3.12.0
