@@ -48,6 +48,7 @@ class TomlValue {
   [[noreturn]] void expected(std::string_view what) const;
 
   [[nodiscard]] bool is_text() const { return type_ == Type::text; }
+  [[nodiscard]] bool is_table() const { return type_ == Type::table; }
   [[nodiscard]] bool is_list() const { return type_ == Type::list; }
 
   [[nodiscard]] bool boolean() const;

@@ -99,25 +99,31 @@ std::vector<std::string> read_key(const TomlValue& value, const Argument& argume
   return taken;
 }
 
+/// The keys in a command's table. Those above the first table are `run`'s.
+std::vector<TomlValue> values_for(const std::string& command, const TomlValue& root,
+                                  const std::map<std::string, const Arguments*>& commands) {
+  const TomlValue* table = root.find(command);
+  std::vector<TomlValue> values = table != nullptr ? table->entries() : std::vector<TomlValue>();
+  for (const TomlValue& value : root.entries()) {
+    if (command != "run" || value.name() == "format" || commands.contains(value.name())) continue;
+    if (table != nullptr && table->find(value.name()) != nullptr)
+      value.refuse("this key is under [run] as well; keep one of the two");
+    values.push_back(value);
+  }
+  return values;
+}
+
 /// Of every table, so that a misspelt key shows whichever command is run.
-void check_keys(const TomlValue& root, std::map<std::string, const Arguments*> commands) {
-  std::erase_if(commands, [](const auto& each) { return each.second->config_note == nullptr; });
-  for (const TomlValue& table : root.entries()) {
-    if (table.name() == "format") continue;
-    const auto command = commands.find(table.name());
-    if (command == commands.end()) {
-      if (keys_of(*commands.at("run")).contains(table.name())) {
-        table.refuse("this key belongs in a command's table: put the line [run] above it");
-      }
-      table.refuse(unknown_name("table", table.name(), names_in(commands)));
-    }
-    const auto keys = keys_of(*command->second);
-    for (const TomlValue& value : table.entries()) {
+void check_keys(const TomlValue& root, const std::map<std::string, const Arguments*>& commands) {
+  for (const auto& [name, arguments] : commands) {
+    const auto keys = keys_of(*arguments);
+    for (const TomlValue& value : values_for(name, root, commands)) {
       if (keys.contains(value.name())) continue;
-      if (std::ranges::count(command->second->all(), "--" + value.name(), &Argument::name) > 0) {
+      if (std::ranges::count(arguments->all(), "--" + value.name(), &Argument::name) > 0) {
         value.refuse(fmt::format("--{} is for the command line only", value.name()));
       }
-      value.refuse(unknown_name("key", value.name(), names_in(keys)));
+      value.refuse(value.is_table() ? unknown_name("table", value.name(), names_in(commands))
+                                    : unknown_name("key", value.name(), names_in(keys)));
     }
   }
 }
@@ -146,17 +152,18 @@ void apply_config(const std::map<std::string, const Arguments*>& commands,
   const std::optional<fs::path> file = find_config();
   if (!file) return;
   const TomlValue root = TomlValue::load(*file, kMaxFileBytes);
-  check_format(root, kFileName, kFormat);
-  check_keys(root, commands);
-  const TomlValue* table = root.find(invocation.command);
-  if (table == nullptr) return;
+  if (root.find("format") != nullptr) check_format(root, kFileName, kFormat);  // None means 1.
+  auto with_tables = commands;
+  std::erase_if(with_tables, [](const auto& each) { return each.second->config_note == nullptr; });
+  check_keys(root, with_tables);
 
   const auto keys = keys_of(arguments);
   const bool reruns = invocation.given.contains(kFailedOption);
   std::vector<std::string> taken;
-  for (const TomlValue& value : table->entries()) {
+  for (const TomlValue& value : values_for(invocation.command, root, with_tables)) {
     const Argument& argument = *keys.at(value.name());
     if (invocation.given.contains(argument.name)) continue;
+    if (value.name() == "baseline" && invocation.given.contains(kNoBaseline)) continue;
     if (reruns && std::ranges::count(kKeysForReruns, value.name()) == 0) continue;
     const std::vector<std::string> words = read_key(value, argument, file->parent_path());
     taken.insert(taken.end(), words.begin(), words.end());

@@ -23,7 +23,8 @@ class OneRun final : public Flow {
  public:
   OneRun(const std::string& command, const SharedOptions& options)
       : options_(options),
-        baseline_(options.baselines, command, options.out),  // Before the folder is replaced.
+        baseline_(options.baselines, command, options.out,
+                  options.fault),  // Before the folder is replaced.
         out_(options.out),
         console_(std::cout, ConsoleStyle::detect(options.program)) {
     results_.command = command;
@@ -31,6 +32,8 @@ class OneRun final : public Flow {
     results_.shard = options.shard;
     results_.repeat = options.repeat;
     baseline_.set_aside();
+    if (options.rerun_of) shortfalls_ = options.rerun_of->shortfalls;
+    results_.cases = decided_cases();
   }
 
   Conclusion conduct(std::string_view first_line, const std::function<void(Flow&)>& run_cases) {
@@ -87,7 +90,7 @@ class OneRun final : public Flow {
 
   void record(std::size_t index, CaseResult run, const fs::path& folder) override {
     accept_known(run, options_.known.entries);
-    baseline_.accept(run);
+    baseline_.accept(run, options_.known.entries);
     CaseResult& result = cases_[index];
     bool is_worst = true;
     if (options_.repeat > 1) {
@@ -122,11 +125,6 @@ class OneRun final : public Flow {
     return !options_.deselected.contains(result.id);
   }
 
-  /// Under --failed, which says nothing of the other cases, and does not plan them.
-  [[nodiscard]] bool is_partial_rerun() const {
-    return !options_.shard && !options_.deselected.empty();
-  }
-
   void finish(std::size_t index) {
     runs_[index] = options_.repeat;
     --unfinished_;
@@ -141,6 +139,11 @@ class OneRun final : public Flow {
         decided.push_back(cases_[index]);
       }
     }
+    if (!options_.rerun_of) return decided;
+    std::set<std::string> ids;
+    for (const CaseResult& result : decided) ids.insert(result.id);
+    std::ranges::copy_if(options_.rerun_of->failures, std::back_inserter(decided),
+                         [&](const CaseResult& old) { return !ids.contains(old.id); });
     return decided;
   }
 
@@ -154,7 +157,7 @@ class OneRun final : public Flow {
     results_.seconds = std::chrono::duration<double>(Clock::now() - start_).count();
     out_.write(results_);
     const Conclusion conclusion = conclude(results_);
-    if (conclusion == Conclusion::passed && !is_partial_rerun()) baseline_.release();
+    if (!options_.rerun_of) baseline_.release(results_, conclusion == Conclusion::passed);
 
     console_.end(results_, out_.path());
     for (const std::string& shortfall : results_.shortfalls) print_error(shortfall);
@@ -168,7 +171,7 @@ class OneRun final : public Flow {
 
   /// Leaves out the entries that a deselected case may need.
   [[nodiscard]] std::vector<UnmatchedEntry> unmatched_known() const {
-    if (is_partial_rerun()) return {};
+    if (options_.rerun_of) return {};  // It does not even plan the other cases.
     std::vector<KnownDeviation> entries = options_.known.entries;
     std::erase_if(entries, [&](const KnownDeviation& entry) {
       return std::ranges::any_of(cases_, [&](const CaseResult& each) {

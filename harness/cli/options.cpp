@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <charconv>
 #include <limits>
 #include <memory>
 
@@ -12,6 +11,7 @@
 #include "harness/cli/config.h"
 #include "harness/results/results_file.h"
 #include "harness/support/layout.h"
+#include "harness/support/text.h"
 
 namespace rankcheck {
 namespace {
@@ -130,7 +130,10 @@ void declare_gate_options(Arguments& arguments, SharedOptions& options) {
       [&](const std::string& text) { options.baselines.emplace_back(text); });
   baseline.in_config = InConfig::path;
   baseline.verify = find_results_files;
-  known.heading = write_known.heading = baseline.heading = kGateHeading;
+  Argument& no_baseline =
+      arguments.flag(kNoBaseline, "Take no baseline from rankcheck.toml", options.no_baseline);
+  no_baseline.in_config = InConfig::refused;
+  known.heading = write_known.heading = baseline.heading = no_baseline.heading = kGateHeading;
 }
 
 void read_known_option(SharedOptions& options, const std::vector<Scenario>& selected) {

@@ -21,6 +21,15 @@
 
 namespace rankcheck {
 
+inline constexpr const char* kNoBaseline = "--no-baseline";
+
+/// What `--failed` takes over from the run whose failures it runs again.
+struct EarlierRun {
+  std::vector<std::string> shortfalls;  ///< Running its failures again makes up for none of these.
+  /// Its failures, if this run replaces its results. Each stays until it has been run again.
+  std::vector<CaseResult> failures;
+};
+
 struct SharedOptions {
   static constexpr std::chrono::duration<double> kDefaultTimeout{60};
 
@@ -32,6 +41,7 @@ struct SharedOptions {
   fs::path out = "rankcheck-results";
   bool share_gpus = false;
   bool no_config = false;
+  bool no_baseline = false;
   int repeat = 1;
   std::optional<Shard> shard;
   std::optional<std::string> known_name;  ///< As given, until `read_known_option` reads it.
@@ -41,6 +51,8 @@ struct SharedOptions {
 
   /// The ids of the matrix's cases that --shard or --failed leaves out, and a baseline cannot miss.
   std::set<std::string> deselected;
+  std::optional<EarlierRun> rerun_of;
+  std::optional<std::string> fault;                                 ///< That of `run --fault`.
   std::chrono::duration<double> default_timeout = kDefaultTimeout;  ///< This command's.
   std::string config_note;            ///< What rankcheck.toml gave, in a line.
   std::shared_ptr<Site> site;         ///< A launcher's ranks, if one started the command.
@@ -61,7 +73,7 @@ void declare_jobs_option(Arguments& arguments, SharedOptions& options);
 /// lets rankcheck.toml have a table for the command, and ends the help with the exit codes.
 void declare_flow_options(Arguments& arguments, SharedOptions& options);
 
-/// --known, --write-known and --baseline.
+/// --known, --write-known, --baseline and --no-baseline.
 void declare_gate_options(Arguments& arguments, SharedOptions& options);
 
 /// Fills `options.known`, unless that is done. Throws UsageError.

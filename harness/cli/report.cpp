@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "harness/cli/commands.h"
+#include "harness/cli/trainers.h"
 #include "harness/results/results_file.h"
 #include "harness/support/layout.h"
 
@@ -20,18 +21,11 @@ constexpr const char* kFooter = R"(Examples:
 
 It exits 0 once it has written both files, whatever their verdict.)";
 
-// NOLINTBEGIN(concurrency-mt-unsafe): this command starts no thread.
-
 /// Replaces this process, so that signals and the exit status are the program's own.
 [[noreturn]] void become_renderer(std::vector<std::string> words) {
-  std::string path = prefix() / "share/rankcheck/reports";
-  const char* inherited = std::getenv("PYTHONPATH");
-  if (inherited != nullptr && *inherited != '\0') path += fmt::format(":{}", inherited);
-  ::setenv("PYTHONPATH", path.c_str(), 1);
-
-  // A wheel's launcher names its interpreter. -P keeps the current folder off the path.
-  const char* launcher = std::getenv("_RANKCHECK_PYTHON");
-  const std::string python = launcher != nullptr ? launcher : RANKCHECK_PYTHON;
+  ::setenv("PYTHONPATH", python_path_with(prefix() / "share/rankcheck/reports").c_str(), 1);
+  // -P keeps the current folder off the path.
+  const std::string python = default_python();
   words.insert(words.begin(), {python, "-P", "-Xutf8", "-m", "rankcheck_reports"});
 
   std::vector<char*> argv;
@@ -41,8 +35,6 @@ It exits 0 once it has written both files, whatever their verdict.)";
   ::execvp(python.c_str(), argv.data());
   throw_errno(fmt::format("cannot start {}, which renders reports", python));
 }
-
-// NOLINTEND(concurrency-mt-unsafe)
 
 class ReportCommand final : public Command {
  public:

@@ -55,8 +55,10 @@ Conclusion run_cases(SharedOptions shared, const RunOptions& options) {
                                 ? options.failures->cases(scenarios, shared.axes, trainer)
                                 : cross(scenarios, shared.axes, trainer);
   for (Case& each : cases) each.fault = options.fault;
+  shared.fault = options.fault;
   if (shared.shard) shared.deselected = other_shards(cases, *shared.shard);
   if (options.failures) {
+    shared.rerun_of = options.failures->earlier_run(shared.out);
     shared.deselected = options.failures->others(cases, shared.baselines);
     // As if these were asked for by name, so that no absent backend is left out in silence.
     shared.axes = {};

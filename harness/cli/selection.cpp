@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "harness/cli/command_line.h"
-#include "harness/cli/exit_status.h"
+#include "harness/results/known.h"
 #include "harness/results/results_file.h"
 #include "harness/results/text.h"
 #include "harness/support/text.h"
@@ -36,16 +36,6 @@ std::vector<std::string> shell_words(std::string_view command) {
     }
   }
   return words;
-}
-
-bool admits(const auto& axis, const auto& value) {
-  return axis.empty() || std::ranges::find(axis, value) != axis.end();
-}
-
-bool admits_point(const Matrix& axes, const Point& point) {
-  return admits(axes.variants, point.variant) && admits(axes.strategies, point.strategy) &&
-         admits(axes.backends, point.backend) && admits(axes.ranks, point.ranks) &&
-         admits(axes.precisions, point.precision);
 }
 
 }  // namespace
@@ -88,9 +78,11 @@ void Failures::add(const fs::path& file) {
     throw UsageError(fmt::format("{} has the results of `{}`, not of `run`; use a case's `rerun`",
                                  file.string(), results.command));
   }
-  if (!results.complete) {
-    print_error(fmt::format("warning: {} is of a run that did not finish, so it may lack failures",
-                            file.string()));
+  files_.push_back(file);
+  constexpr std::string_view kInherited = "in the earlier run: ";
+  for (const std::string& each : results.shortfalls) {
+    shortfalls_.push_back(
+        fmt::format("{}{}", each.starts_with(kInherited) ? "" : kInherited, each));
   }
   for (const CaseResult& result : results.cases) {
     if (!ids_.insert(result.id).second) {
@@ -161,7 +153,7 @@ std::vector<Case> Failures::cases(const std::vector<Scenario>& scenarios, const 
     const Point point{result.variant.value_or(""), result.strategy, result.backend, result.ranks,
                       result.precision};
     const auto scenario = std::ranges::find(scenarios, result.scenario, &Scenario::name);
-    if (scenario == scenarios.end() || !admits_point(axes, point)) continue;
+    if (scenario == scenarios.end() || !admits(axes, point)) continue;
     if (!scenario->jobs.contains(point.variant)) {
       throw UsageError(fmt::format("{}: {} is no longer a case of {}, whose variants have changed",
                                    kFailedOption, result.id, scenario->file.string()));
@@ -174,6 +166,17 @@ std::vector<Case> Failures::cases(const std::vector<Scenario>& scenarios, const 
                                  kFailedOption, count_of(failures_.size(), "case")));
   }
   return cases;
+}
+
+EarlierRun Failures::earlier_run(const fs::path& out) const {
+  EarlierRun earlier{.shortfalls = shortfalls_, .failures = {}};
+  std::error_code absent;
+  const auto is_replaced = [&](const fs::path& file) {
+    return fs::equivalent(file, out / kResultsFile, absent);
+  };
+  if (std::ranges::any_of(files_, is_replaced)) earlier.failures = failures_;
+  for (CaseResult& failure : earlier.failures) failure.logs.reset();  // The new run removes them.
+  return earlier;
 }
 
 std::set<std::string> Failures::others(const std::vector<Case>& cases,

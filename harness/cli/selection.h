@@ -36,10 +36,15 @@ class Failures {
   [[nodiscard]] std::set<std::string> others(const std::vector<Case>& cases,
                                              const std::vector<fs::path>& baselines) const;
 
+  /// `out` is the folder of the run that is to come.
+  [[nodiscard]] EarlierRun earlier_run(const fs::path& out) const;
+
  private:
   void add(const fs::path& file);
   void add_options(const CaseResult& result);
 
+  std::vector<fs::path> files_;
+  std::vector<std::string> shortfalls_;
   std::vector<CaseResult> failures_;
   std::set<std::string> ids_;  ///< Of all the earlier cases.
   std::vector<std::string> scenarios_;

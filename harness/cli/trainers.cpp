@@ -37,9 +37,7 @@ bool is_bare(const std::string& name) { return name.find('/') == std::string::np
 /// A name without a slash is left for PATH.
 std::string interpreter(const std::optional<std::string>& python) {
   if (python) return is_bare(*python) ? *python : usable_file("--python", *python, true).string();
-  // A wheel may be installed for another interpreter than built it, which its launcher then names.
-  const char* launcher = std::getenv("_RANKCHECK_PYTHON");  // NOLINT(concurrency-mt-unsafe)
-  return launcher != nullptr ? launcher : RANKCHECK_PYTHON;
+  return default_python();
 }
 
 /// `arguments` end in the trainer's name or file.
@@ -52,10 +50,7 @@ TrainerChoice python_trainer(const std::vector<std::string>& arguments,
   argv.insert(argv.end(), arguments.begin(), arguments.end());
 
   // The folder holds this package alone, so the user's path decides on all the others.
-  std::string& path = choice.command.variables["PYTHONPATH"];
-  path = prefix() / "share/rankcheck/python";
-  const char* inherited = std::getenv("PYTHONPATH");  // NOLINT(concurrency-mt-unsafe)
-  if (inherited != nullptr && *inherited != '\0') path += fmt::format(":{}", inherited);
+  choice.command.variables["PYTHONPATH"] = python_path_with(prefix() / "share/rankcheck/python");
 
   choice.options = {"--trainer", arguments.back()};
   if (python) choice.options.insert(choice.options.end(), {"--python", argv.front()});
@@ -84,6 +79,18 @@ TrainerChoice choose_trainer(const std::string& name, bool with_faults,
   choice.command.argv = {executable};
   choice.options = {"--trainer", executable};
   return choice;
+}
+
+std::string default_python() {
+  // A wheel may be installed for another interpreter than built it, which its launcher then names.
+  const char* launcher = std::getenv("_RANKCHECK_PYTHON");  // NOLINT(concurrency-mt-unsafe)
+  return launcher != nullptr ? launcher : RANKCHECK_PYTHON;
+}
+
+std::string python_path_with(const fs::path& folder) {
+  const char* inherited = std::getenv("PYTHONPATH");  // NOLINT(concurrency-mt-unsafe)
+  if (inherited == nullptr || *inherited == '\0') return folder;
+  return fmt::format("{}:{}", folder.string(), inherited);
 }
 
 std::string trainer_help() {

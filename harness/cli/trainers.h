@@ -25,4 +25,10 @@ TrainerChoice choose_trainer(const std::string& name, bool with_faults,
 
 std::string trainer_help();
 
+/// The interpreter that rankcheck was built or installed with.
+std::string default_python();
+
+/// PYTHONPATH with `folder` in front.
+std::string python_path_with(const fs::path& folder);
+
 }  // namespace rankcheck

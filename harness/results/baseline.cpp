@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "harness/results/comparison.h"
-#include "harness/results/known.h"
 #include "harness/results/results_file.h"
 #include "harness/support/text.h"
 
@@ -36,8 +35,8 @@ std::optional<Shard> find_missing(const std::vector<Shard>& shards, std::optiona
 }  // namespace
 
 Baseline::Baseline(const std::vector<fs::path>& paths, const std::string& command,
-                   const fs::path& out)
-    : copy_(out / kCopy) {
+                   const fs::path& out, std::optional<std::string> fault)
+    : fault_(std::move(fault)), copy_(out / kCopy) {
   try {
     for (const fs::path& path : paths) {
       for (fs::path& file : find_results_files(path)) {
@@ -66,6 +65,11 @@ void Baseline::add(const fs::path& file, const std::string& command) {
         fmt::format("{} is of a run that did not finish, so it lacks cases", file.string()));
   }
   for (CaseResult& result : results.cases) {
+    if (command == "run") {
+      if (result.fault && result.id.ends_with("." + *result.fault))
+        result.id.resize(result.id.size() - result.fault->size() - 1);
+      if (fault_) result.id += "." + *fault_;
+    }
     if (!index_.emplace(result.id, before_.cases.size()).second) {
       throw UsageError(fmt::format("{} has {} a second time; name one run, or its shards",
                                    file.string(), result.id));
@@ -77,18 +81,21 @@ void Baseline::add(const fs::path& file, const std::string& command) {
 }
 
 void Baseline::set_aside() const {
-  if (!replaced_) {
-    release();
-  } else if (*replaced_ != copy_) {
-    replace_file(copy_, read_file(*replaced_));
-  }
+  if (replaced_ && *replaced_ != copy_) replace_file(copy_, read_file(*replaced_));
 }
 
-void Baseline::release() const { fs::remove(copy_); }
+void Baseline::release(const Results& results, bool passed) const {
+  if (!fs::exists(copy_) || !results.complete) return;
+  std::set<std::string_view> ids;
+  for (const CaseResult& result : results.cases) ids.insert(result.id);
+  const auto is_renewed = [&](const CaseResult& old) { return ids.contains(old.id); };
+  if (replaced_ ? passed : std::ranges::all_of(read_results(copy_).cases, is_renewed))
+    fs::remove(copy_);
+}
 
-void Baseline::accept(CaseResult& result) const {
+void Baseline::accept(CaseResult& result, const std::vector<KnownDeviation>& known) const {
   const auto found = index_.find(result.id);
-  if (found != index_.end()) accept_baseline(result, before_.cases[found->second]);
+  if (found != index_.end()) accept_baseline(result, before_.cases[found->second], known);
 }
 
 void Baseline::compare(Results& results, const std::set<std::string>& deselected) const {
@@ -102,9 +109,20 @@ void Baseline::compare(Results& results, const std::set<std::string>& deselected
                     "the baseline",
                     count_of(lost.size(), "case"), lost.front().id, lost.front().reason));
   }
-  if (const std::optional<Shard> missing = find_missing(shards_, results.shard)) {
+  // Once a case has moved to another shard, the shards' own baselines no longer add up.
+  const auto has_moved = [&](const CaseResult& old) { return deselected.contains(old.id); };
+  const auto running = std::ranges::any_of(before_.cases, has_moved) ? std::nullopt : results.shard;
+  if (const std::optional<Shard> missing = find_missing(shards_, running)) {
     results.shortfalls.push_back(
         fmt::format("the baseline lacks its shard {}/{}", missing->index, missing->count));
+  }
+  const auto is_reference = [](const Results& run) {
+    return !run.cases.empty() && run.cases.front().trainer == "reference";
+  };
+  if (is_reference(results) && !before_.cases.empty() && !is_reference(before_)) {
+    results.shortfalls.push_back(
+        fmt::format("the baseline is of {}, and the reference trainer ran; is --trainer missing?",
+                    before_.cases.front().trainer));
   }
   results.baseline = BaselineOutcome{files_, std::move(changes)};
 }

@@ -37,9 +37,14 @@ void find_fixed(const CaseResult& before, const CaseResult& after, Comparison& c
       silent.insert(name_of(each.check));
     }
   }
+  // An accepted crash that comes earlier than it did may hide what the other checks used to see.
+  for (const Check check : before.judged) {
+    if (after.verdict == Verdict::known && std::ranges::count(after.judged, check) == 0)
+      silent.insert(name_of(check));
+  }
   if (silent.empty()) return;
   comparison.no_longer_run.push_back(
-      {before.id, fmt::format("no evidence for {}, which had findings", fmt::join(silent, ", "))});
+      {before.id, fmt::format("no evidence for {}, which had some", fmt::join(silent, ", "))});
 }
 
 std::string why_absent(const CaseResult& before, const Environment& now) {

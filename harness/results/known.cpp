@@ -10,7 +10,7 @@
 namespace rankcheck {
 namespace {
 
-bool admits(const auto& axis, const auto& value) {
+bool has(const auto& axis, const auto& value) {
   return axis.empty() || std::ranges::find(axis, value) != axis.end();
 }
 
@@ -37,12 +37,16 @@ void settle_verdict(CaseResult& result) {
 
 }  // namespace
 
+bool admits(const Matrix& axes, const Point& point) {
+  return has(axes.variants, point.variant) && has(axes.strategies, point.strategy) &&
+         has(axes.backends, point.backend) && has(axes.ranks, point.ranks) &&
+         has(axes.precisions, point.precision);
+}
+
 bool applies(const KnownDeviation& entry, const CaseResult& result) {
-  const Matrix& where = entry.where;
   return entry.scenario == result.scenario && result.verdict != Verdict::skip &&
-         admits(where.variants, result.variant.value_or("")) &&
-         admits(where.strategies, result.strategy) && admits(where.backends, result.backend) &&
-         admits(where.ranks, result.ranks) && admits(where.precisions, result.precision);
+         admits(entry.where, {result.variant.value_or(""), result.strategy, result.backend,
+                              result.ranks, result.precision});
 }
 
 void accept_known(CaseResult& result, const std::vector<KnownDeviation>& known) {
@@ -53,9 +57,15 @@ void accept_known(CaseResult& result, const std::vector<KnownDeviation>& known) 
   settle_verdict(result);
 }
 
-void accept_baseline(CaseResult& result, const CaseResult& before) {
+void accept_baseline(CaseResult& result, const CaseResult& before,
+                     const std::vector<KnownDeviation>& known) {
   for (const Finding& finding : result.findings) {
-    if (!has_finding(before, finding.check, finding.kind)) continue;
+    const auto narrows = [&](const KnownDeviation& entry) {
+      return entry.check == finding.check && entry.kind == finding.kind && !entry.error.empty() &&
+             applies(entry, result);
+    };
+    if (!has_finding(before, finding.check, finding.kind) || std::ranges::any_of(known, narrows))
+      continue;
     result.known.emplace(check_and_kind(finding.check, finding.kind), "in the baseline");
   }
   settle_verdict(result);

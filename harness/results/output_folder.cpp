@@ -22,14 +22,19 @@ namespace {
 constexpr const char* kManifest = ".rankcheck-written-1";
 constexpr const char* kJunitFile = "junit.xml";
 
-void refuse_foreign(const fs::path& file, std::string_view our_start) {
-  if (!fs::exists(fs::symlink_status(file))) return;
-  std::string start(our_start.size(), '\0');
+/// How `rankcheck report` begins its files.
+constexpr std::string_view kReportStart = "<!-- Written by rankcheck report. -->\n";
+
+bool starts_with(const fs::path& file, std::string_view wanted) {
+  std::string start(wanted.size(), '\0');
   if (fs::is_regular_file(file)) std::ifstream(file).read(start.data(), std::ssize(start));
-  if (start != our_start) {
-    throw UsageError(fmt::format("{} is not as rankcheck wrote it; move it, or pass another --out",
-                                 file.string()));
-  }
+  return start == wanted;
+}
+
+void refuse_foreign(const fs::path& file, std::string_view our_start) {
+  if (!fs::exists(fs::symlink_status(file)) || starts_with(file, our_start)) return;
+  throw UsageError(fmt::format("{} is not as rankcheck wrote it; move it, or pass another --out",
+                               file.string()));
 }
 
 }  // namespace
@@ -51,6 +56,9 @@ OutputFolder::OutputFolder(fs::path path) : path_(std::move(path)) {
       throw unwritable("another run is using it; give each its own --out");
     }
     remove_earlier_cases();
+    for (const char* report : {"report.html", "summary.md"}) {  // They have an earlier verdict.
+      if (starts_with(path_ / report, kReportStart)) fs::remove(path_ / report);
+    }
   } catch (const fs::filesystem_error& error) {
     throw unwritable(error.code().message());
   } catch (const HarnessError& error) {

@@ -125,12 +125,17 @@ std::vector<fs::path> find_results_files(const fs::path& path) {
   const fs::file_status status = fs::status(path, error);
   if (error) throw UsageError(fmt::format("cannot read {}: {}", path.string(), error.message()));
   if (!fs::is_directory(status)) return {path};
-  if (fs::exists(path / kResultsFile, error)) return {path / kResultsFile};
 
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
     const fs::path file = entry.path() / kResultsFile;
     if (fs::exists(file, error)) files.push_back(file);
+  }
+  if (const fs::path own = path / kResultsFile; fs::exists(own, error)) {
+    if (files.empty()) return {own};
+    throw UsageError(
+        fmt::format("there are both {} and {}; name the files or the folders that you mean",
+                    own.string(), std::ranges::min(files).string()));
   }
   if (files.empty()) {
     throw UsageError(

@@ -29,13 +29,15 @@ def _mark(entry: Entry, old: Case | None) -> None:
     vanished = [kind for kind in had if kind not in has]
     fixed = [kind for kind in vanished if kind.partition("/")[0] in now.judged]
     unproven = [kind for kind in vanished if kind not in fixed]
+    if now.verdict == "known":  # An accepted crash may have come before the evidence did.
+        unproven += [check for check in old.judged if check not in now.judged]
 
     if now.verdict == "fail" and (new or old.verdict not in _FAILING):
         entry.change = Change.NEW
-    elif still or now.verdict == "fail":
-        entry.change = Change.STILL_FAILING
     elif unproven or now.verdict == "skip" or (now.verdict == "error" and old.verdict != "error"):
         entry.change = Change.GONE
+    elif still or now.verdict == "fail":
+        entry.change = Change.STILL_FAILING
     elif now.verdict == "pass" and old.verdict in _FAILING:
         entry.change = Change.FIXED
     else:
@@ -49,25 +51,27 @@ def _mark(entry: Entry, old: Case | None) -> None:
 def compare(entries: list[Entry], earlier: list[Entry]) -> list[Entry]:
     """Marks `entries`, and returns the earlier cases that they lack.
 
-    Cases are matched by id, so that one trainer or seed can be set against another. Where a side
-    has several trainers, or a case at several seeds, those must match too.
+    Cases are matched by id, so that one trainer, fault or seed can be set against another. Where a
+    side has several trainers or faults, or a case at several seeds, those must match too.
     """
     commands = [{entry.run.results.command for entry in side} for side in (earlier, entries)]
     if all(commands) and set.isdisjoint(*commands):
         before, after = (min(each) for each in commands)
         raise UsageError(f"--compare: those are results of `{before}`, and these of `{after}`")
 
-    by_trainer = by_seed = False
+    by_trainer = by_seed = by_fault = False
     for side in (earlier, entries):
         cases = [entry.case for entry in side]
         by_trainer |= len({case.trainer for case in cases}) > 1
+        by_fault |= len({case.fault for case in cases}) > 1
         seeded = {(case.id, case.trainer, case.seed) for case in cases}
         by_seed |= len(seeded) > len({(case.id, case.trainer) for case in cases})
 
     def key_of(entry: Entry) -> Hashable:
         case = entry.case
         command = entry.run.results.command
-        return command, case.id, by_trainer and case.trainer, by_seed and case.seed
+        place = case.id if by_fault or not case.fault else case.id.removesuffix(f".{case.fault}")
+        return command, place, by_trainer and case.trainer, by_seed and case.seed
 
     worst = {
         key: min(alike, key=lambda entry: (entry.standing == "error", entry.severity))

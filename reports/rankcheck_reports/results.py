@@ -146,9 +146,9 @@ class Baseline(Struct):
 
 
 class Results(Struct):
-    command: str
-    complete: bool
     cases: list[Case]
+    command: str = "run"
+    complete: bool = True
     shortfalls: list[str] = field(default_factory=list)
     unmatched_known: list[UnmatchedEntry] = field(default_factory=list)
     seconds: float = 0
@@ -178,7 +178,7 @@ def _read(file: Path) -> Results:
         data = file.read_bytes()
         text = data.decode(json.detect_encoding(data))
         heading = msgspec.json.decode(text, type=_Heading)
-        if heading.tool != "rankcheck":
+        if heading.tool not in (None, "rankcheck") or heading.format is None:
             raise UsageError(f"{file} does not hold rankcheck's results")
         if heading.format != FORMAT:
             raise UsageError(

@@ -78,9 +78,9 @@ def test_a_run_says_first_what_it_took(rankcheck, repository):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[run]", ":1: rankcheck.toml starts with 'format = 1'"),
+        ("backends = ['gloo']", ":1: backends: unknown key 'backends' (did you mean 'backend'?)"),
         ("format = 2", ":1: format: format 2 needs a newer rankcheck"),
-        ("format = 1\nranks = [2]", ":2: ranks: this key belongs in a command's table"),
+        ("ranks = [2]\nrun.ranks = [3]", ":1: ranks: this key is under [run] as well"),
         ("format = 1\n[rnu]", ":2: rnu: unknown table 'rnu'"),
         ("format = 1\n[watch]\nrank = 2", ":3: watch.rank: unknown key 'rank' (did you mean"),
         *(

@@ -125,3 +125,50 @@ def test_one_failure_among_the_repeats_fails_the_case(rankcheck, tmp_path, pytes
     nothing = rankcheck("run", "--failed", run.out)
     assert (nothing.status, nothing.results) == (125, fixed.results)
     assert "no case went wrong" in nothing.stderr
+
+
+def test_a_fault_that_comes_or_goes_is_a_change_to_the_same_cases(rankcheck):
+    rankcheck(*BROKEN, "--ranks=2", "--out=broken")
+    mended = rankcheck("run", FILE, "--ranks=2", "--baseline=broken", "--out=sound")
+    assert (mended.status, changes(mended)) == (0, {"fixed": 1})
+    again = rankcheck(*BROKEN, "--ranks=2", "--baseline=sound")
+    assert (again.status, changes(again)) == (1, {"new": 1})
+
+
+def test_a_rerun_in_place_keeps_the_failures_that_it_leaves_out(rankcheck):
+    first = rankcheck(*BROKEN)
+    narrowed = rankcheck("run", "--failed", first.out, "--ranks=2")
+    assert verdicts(narrowed) == {2: "fail", 3: "fail"}
+
+
+def test_a_rerun_does_not_make_up_for_what_the_earlier_run_lacked(rankcheck):
+    first = rankcheck(*BROKEN, "--ranks=2")
+    file = first.out / "results.json"
+    file.write_text(file.read_text().replace('"shortfalls": []', '"shortfalls": ["interrupted"]'))
+    assert rankcheck("run", "--failed", first.out).results["shortfalls"] == [
+        "in the earlier run: interrupted"
+    ]
+
+
+def test_a_file_of_bare_keys_is_runs_and_its_baseline_can_be_left_out(rankcheck, tmp_path):
+    (tmp_path / "rankcheck.toml").write_text(f'scenarios = ["{FILE}"]\nranks = 1\nbaseline = "old"')
+    assert rankcheck("run").status == 2
+    assert verdicts(rankcheck("run", "--no-baseline", "--out=old")) == {1: "pass"}
+    assert rankcheck("run").status == 0
+
+
+def test_a_run_removes_the_report_of_the_run_before_and_no_other_file(rankcheck):
+    out = rankcheck("run", FILE, "--ranks=1").out
+    assert rankcheck("report", out).status == 0
+    (out / "summary.md").write_text("mine")
+    rankcheck("run", FILE, "--ranks=1")
+    assert not (out / "report.html").exists()
+    assert (out / "summary.md").read_text() == "mine"
+
+
+def test_a_folder_with_its_own_results_and_with_shards_is_ambiguous(rankcheck):
+    for out in ("all", "all/1"):
+        rankcheck("run", FILE, "--ranks=1", "--out", out)
+    run = rankcheck("run", FILE, "--baseline=all")
+    assert run.status == 2
+    assert "there are both all/results.json and all/1/results.json" in run.stderr

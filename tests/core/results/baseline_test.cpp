@@ -71,7 +71,7 @@ TEST(Comparison, SortsEachChangeAndSaysIt) {
   no longer run:
     gone   not in the matrix
     skip   skipped: no GPU
-    blind  no evidence for gradient, which had findings
+    blind  no evidence for gradient, which had some
 )");
 }
 
@@ -181,8 +181,38 @@ TEST_F(SavedResults, InTheOutputFolderStayInForceUntilARunPasses) {
   EXPECT_EQ(verdict(load({out}), ran("a", {"wrong"})), Verdict::fail);
   load({out}).set_aside();
   EXPECT_EQ(verdict(load({out / kResultsFile}), ran("a", {"wrong"})), Verdict::fail);
-  load({}).set_aside();
+  load({}).release(run_of({ran("b")}), true);  // Such as a case's rerun command.
+  EXPECT_EQ(verdict(load({out}), ran("a", {"wrong"})), Verdict::fail);
+  load({}).release(run_of({ran("a", {"wrong"})}), false);
   EXPECT_EQ(verdict(load({out}), ran("a", {"wrong"})), Verdict::known);
+}
+
+TEST_F(SavedResults, LeaveAKindToTheKnownEntryThatNamesItsError) {
+  const Baseline baseline = load({save("old", run_of({ran("a", {"wrong"})}))});
+  CaseResult result = ran("a", {"wrong"});
+  baseline.accept(result,
+                  {{.scenario = "", .check = Check::gradient, .kind = "wrong", .error = "other"}});
+  EXPECT_EQ(result.verdict, Verdict::fail);
+}
+
+TEST_F(SavedResults, FallShortIfAnAcceptedCaseLosesEvidenceOrTheTrainerWasForgotten) {
+  CaseResult old = ran("a", {"wrong"});
+  old.trainer = "mine";
+  const Baseline baseline = load({save("old", run_of({old}))});
+  Results now = run_of({old});
+  now.cases[0].judged = {Check::gradient};
+  now.cases[0].trainer = "reference";
+  baseline.accept(now.cases[0]);
+  baseline.compare(now, {});
+  EXPECT_THAT(now.shortfalls,
+              ElementsAre(HasSubstr("no evidence for completion"), HasSubstr("--trainer")));
+}
+
+TEST_F(SavedResults, OfOneShardAreNotEnoughOnceOneOfItsCasesHasMoved) {
+  const Baseline baseline = load({save("old", run_of({ran("a"), ran("b")}, Shard{1, 2}))});
+  Results now = run_of({ran("a")}, Shard{1, 2});
+  baseline.compare(now, {"b"});
+  EXPECT_THAT(now.shortfalls, ElementsAre("the baseline lacks its shard 2/2"));
 }
 
 TEST_F(SavedResults, HaveTheLogsOfTheLaunchThatBrokeWithinABound) {
