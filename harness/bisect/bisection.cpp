@@ -9,6 +9,7 @@
 
 #include "harness/bisect/search.h"
 #include "harness/results/case_text.h"
+#include "harness/results/comparison.h"
 #include "harness/support/text.h"
 
 namespace rankcheck::bisect {
@@ -132,11 +133,16 @@ class Bisection {
     }
     end_step(reading.absent.empty() ? Mark::bad : Mark::good, "");
     if (reading.absent.empty()) {
+      const Finding& first = all.front().finding;
+      const std::string advice =
+          first.kind == "crash"
+              ? "A worktree lacks what git does not track: make that with --build, or name it by "
+                "its absolute path"
+              : fmt::format("Give an older --good, or see that the trainer runs this {}'s code",
+                            series_.noun());
       throw UsageError(
-          fmt::format("nothing is new at --bad: --good has {} too\nGive an older --good, or see "
-                      "that the trainer "
-                      "runs this {}'s code; the logs are in {}",
-                      describe(all), series_.noun(), (good.logs / "").string()));
+          fmt::format("nothing is new at --bad: --good has {} too\n  {}\n{}; the logs are in {}",
+                      describe(all), first.message, advice, (good.logs / "").string()));
     }
     if (!reading.shown.empty())
       print("Ignoring {}: the good end has it too.\n", describe(reading.shown));
@@ -188,6 +194,7 @@ class Bisection {
       print("{}", labelled("as in", result.id));
     }
     print("{}{}", describe_findings(result), labelled("logs", (trial.logs / "").string()));
+    tell_of_cover(revision, result);
     if (onset.suspects.size() > 1) {
       tell_range(onset);
     } else if (is_earliest) {
@@ -196,6 +203,28 @@ class Bisection {
             count_of(trials_.done().size(), "step"), revision);
     } else {
       print("{}", labelled("note", "this is a later regression, on top of the one below"));
+    }
+  }
+
+  /// A check gives one diagnosis for two faults, so mending an older one can uncover a newer.
+  void tell_of_cover(const Revision& revision, const CaseResult& shown) {
+    const auto findings_at = [&](const Revision& at) {
+      const std::vector<CaseResult>& cases = trials_.run(at).results.cases;
+      const auto found = std::ranges::find(cases, shown.id, &CaseResult::id);
+      return found == cases.end() ? CaseResult() : *found;
+    };
+    for (const Revision& parent : series_.parents(revision)) {
+      if (!trials_.done().contains(parent)) continue;
+      const CaseResult before = findings_at(parent);
+      for (const Finding& older : before.findings) {
+        if (std::ranges::count(shown.findings, older.check, &Finding::check) == 0 ||
+            has_finding(findings_at(revision), older.check, older.kind))
+          continue;
+        print("{}",
+              labelled("note", fmt::format("its parent has {} instead, which may have hidden this",
+                                           check_and_kind(older.check, older.kind))));
+        return;
+      }
     }
   }
 

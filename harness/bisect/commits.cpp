@@ -106,7 +106,7 @@ Setting Commits::set_up(const Revision& revision, const std::vector<Word>& comma
     throw NoVerdict(error.what());
   }
   if (build_) {
-    const ProcessEnd end = run_logged({{"/bin/sh", "-c", relocation_->text(build_->command)},
+    const ProcessEnd end = run_logged({{"/bin/sh", "-c", relocation_->build(build_->command)},
                                        relocation_->folder(),
                                        relocation_->environment(environment_outside_git()),
                                        build_->limit},

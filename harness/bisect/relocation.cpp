@@ -35,6 +35,16 @@ bool is_script(const fs::path& file) {
   return file.extension() == ".py" || (stream.get() == '#' && stream.get() == '!');
 }
 
+/// Any other src/ is imported as `src.datasets`, say, and must not stand in front of `datasets`.
+bool has_src_layout(const fs::path& top) {
+  const bool is_packaged =
+      is_file(top / "pyproject.toml") || is_file(top / "setup.py") || is_file(top / "setup.cfg");
+  return is_packaged && is_folder(top / "src") &&
+         std::ranges::none_of(
+             fs::directory_iterator(top / "src"),
+             [](const fs::directory_entry& entry) { return entry.path().extension() == ".py"; });
+}
+
 bool is_in_environment(const fs::path& program) {
   const fs::path top = program.parent_path().parent_path();
   return is_file(program) && program.parent_path().filename() == "bin" &&
@@ -103,8 +113,7 @@ Variables Relocation::environment(Variables variables) const {
 
   std::vector<std::string> path = moved_entries("PYTHONPATH");
   for (const fs::path& top : {folder(), places_.tree}) {
-    const bool has_src_layout = is_folder(top / "src") && !is_file(top / "src/__init__.py");
-    for (const fs::path& root : {has_src_layout ? top / "src" : top, top}) {
+    for (const fs::path& root : {has_src_layout(top) ? top / "src" : top, top}) {
       if (std::ranges::find(path, root.string()) == path.end()) path.push_back(root);
     }
   }
@@ -114,7 +123,19 @@ Variables Relocation::environment(Variables variables) const {
   return variables;
 }
 
-std::string Relocation::text(std::string words) const {
+std::string Relocation::text(std::string words) const { return rewritten(std::move(words), false); }
+
+std::string Relocation::build(const std::string& command) {
+  for (const std::string& word : split(command, ' ')) {
+    const fs::path place = locate(word);
+    const std::optional<fs::path> relative = in_checkout(place);
+    if (relative && is_file(place) && is_script(place) && !is_in_environment(place))
+      lend_with_neighbours(*relative);
+  }
+  return rewritten(command, true);
+}
+
+std::string Relocation::rewritten(std::string words, bool moves_untracked_folders) const {
   constexpr std::string_view kSeparators = " \t\n\"'`=:,;&|<>()";
   const std::string top = places_.checkout;
   for (std::size_t at = 0; (at = words.find(top, at)) != std::string::npos;) {
@@ -124,8 +145,12 @@ std::string Relocation::text(std::string words) const {
     // Not the end of a longer path. An option, such as -I, may come straight before it.
     const std::size_t word_start = words.find_last_of(kSeparators, at) + 1;
     const fs::path place = real(path);
-    if (words.find('/', word_start) == at && moved(place) != place) {
-      path = path.ends_with('/') ? moved(place) / "" : moved(place);
+    fs::path target = moved(place);
+    const std::optional<fs::path> relative = in_checkout(place);
+    if (moves_untracked_folders && target == place && relative && is_folder(place))
+      target = places_.tree / *relative;
+    if (words.find('/', word_start) == at && target != place) {
+      path = path.ends_with('/') ? target / "" : target;
       words.replace(at, end - at, path);
     }
     at += path.size();

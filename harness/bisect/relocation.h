@@ -43,6 +43,10 @@ class Relocation {
   /// Moves each absolute path in it that leads into the checkout.
   [[nodiscard]] std::string text(std::string words) const;
 
+  /// The same for the command of --build, except that untracked folders move too, since it may
+  /// write there. Its scripts are copied as by `word`.
+  std::string build(const std::string& command);
+
   /// Also copies a file that one of the ends lacks from the checkout, where this commit lacks it.
   /// Throws Refusal if there is no trainer.
   std::string word(const Word& given);
@@ -55,6 +59,7 @@ class Relocation {
   [[nodiscard]] std::optional<fs::path> in_checkout(const fs::path& place) const;
   [[nodiscard]] bool is_tracked(const fs::path& relative) const;
   [[nodiscard]] fs::path moved(const fs::path& place) const;
+  [[nodiscard]] std::string rewritten(std::string words, bool moves_untracked_folders) const;
   bool lend(const fs::path& relative);
   void lend_with_neighbours(const fs::path& relative);
   std::string question(const std::string& named);

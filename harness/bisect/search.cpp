@@ -17,7 +17,7 @@ class Search {
 
   /// `bad` has the symptoms.
   void trace(const Revision& bad, Symptoms symptoms) {
-    const std::vector<Revision> suspects = narrow(bad, symptoms);
+    std::vector<Revision> suspects = narrow(bad, symptoms);
     if (suspects.empty()) {
       onsets_.insert(onsets_.begin(), {{bad}, std::move(symptoms), true});
       return;
@@ -29,7 +29,9 @@ class Search {
     std::vector<std::pair<Revision, Symptoms>> older;
     for (const Revision& parent : parents_outside(suspects)) {
       if (symptoms.empty()) break;
-      Symptoms inherited = read(parent, symptoms).shown;
+      const Reading reading = read(parent, symptoms);
+      if (reading.mark() == Mark::skip && !good_end_leads_to_bad()) suspects.push_back(parent);
+      Symptoms inherited = reading.shown;
       std::erase_if(symptoms, [&](const Symptom& each) { return has(inherited, each); });
       if (!inherited.empty()) older.emplace_back(parent, std::move(inherited));
     }
@@ -71,6 +73,12 @@ class Search {
           break;
       }
     }
+  }
+
+  /// If not, its own branch may have fixed what the commits before it have.
+  [[nodiscard]] bool good_end_leads_to_bad() const {
+    const Bounds ends = history_.ends();
+    return has(parents_outside(history_.suspects(ends)), ends.good.front());
   }
 
   [[nodiscard]] std::vector<Revision> parents_outside(const std::vector<Revision>& suspects) const {

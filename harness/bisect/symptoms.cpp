@@ -59,6 +59,9 @@ std::optional<std::string> find_doubt(const Symptom& symptom, const CaseResult& 
     if (owner == check || owner == Check::completion) return gap;
   }
   if (std::ranges::find(result.judged, check) != result.judged.end()) return std::nullopt;
+  // A watched script that touches no file has given that check nothing to find.
+  if (result.scenario == kWatchScenario && check == Check::checkpoint && !result.went_wrong())
+    return std::nullopt;
   return result.reason.value_or(fmt::format("the {} check had no evidence", name_of(check)));
 }
 

@@ -19,6 +19,9 @@ constexpr const char* kRunLog = "run.log";
 OutputFolder open_output(const fs::path& path) {
   std::error_code ignored;
   const bool is_new = !fs::exists(path, ignored);
+  if (fs::exists(path / kResultsFile, ignored)) {
+    throw UsageError(fmt::format("{} has the results of a run; pass another --out", path.string()));
+  }
   OutputFolder folder(path);
   if (is_new) replace_file(path / ".gitignore", "*\n");
   return folder;
@@ -66,12 +69,13 @@ void Trials::narrow(const Symptoms& symptoms, const Results& bad) {
     command_.options["--failed"] = {{"--failed"}, {file}};
     return;
   }
-  std::vector<Word>& ranks = command_.options["--ranks"] = {};
-  std::vector<Word>& backends = command_.options["--backend"] = {};
+  // A watched case's id has the options as they were given, and its ranks as they were seen.
+  if (!command_.options.contains("--ranks")) return;
+  std::vector<Word> ranks;
   for (const CaseResult& result : followed.cases) {
-    ranks.push_back({fmt::format("--ranks={}", result.ranks)});
-    backends.push_back({fmt::format("--backend={}", name_of(result.backend))});
+    ranks.push_back({"--ranks=" + result.id.substr(result.id.rfind('.') + 1)});
   }
+  command_.options["--ranks"] = ranks;
 }
 
 std::vector<Word> Trials::words(const fs::path& logs) const {

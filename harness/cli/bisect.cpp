@@ -49,14 +49,6 @@ class WorkingFolder {
   fs::path before_ = fs::current_path();
 };
 
-bool is_built_in_trainer(const std::string& name) try {
-  // Any other is chosen by its absolute path.
-  const std::vector<std::string> options = choose_trainer(name, /*with_faults=*/false).options;
-  return options.empty() || !options.back().starts_with('/');
-} catch (const UsageError&) {
-  return false;
-}
-
 Word::Role role_of(const Argument& option, const std::string& value) {
   using enum Word::Role;
   const bool is_path = value.find('/') != std::string::npos || value.ends_with(".toml");
@@ -69,10 +61,7 @@ Word::Role role_of(const Argument& option, const std::string& value) {
 /// Adds the defaults of the working folder's rankcheck.toml, so that no commit's own can change
 /// the question.
 InnerCommand spell_out(const Invocation& invocation) {
-  const std::map<std::string, std::shared_ptr<Command>> commands = {
-      {"run", make_run_command()},
-      {"reproduce", make_reproduce_command()},
-      {"watch", make_watch_command()}};
+  const auto commands = all_commands();
   std::map<std::string, Arguments> declared;
   std::map<std::string, const Arguments*> tables;
   for (const auto& [name, command] : commands) {
@@ -199,8 +188,16 @@ class BisectCommand final : public Command {
         const WorkingFolder checkout(*repository.checkout / repository.start);
         if (find_config()) return spell_out(inner);
       }
-      const WorkingFolder bad_end(commits.check_out(commits.ends().bad));
-      return spell_out(inner);
+      if (const WorkingFolder bad_end(commits.check_out(commits.ends().bad)); find_config())
+        return spell_out(inner);
+      if (const std::optional<fs::path> unused = find_config();
+          unused && !inner.given.contains(kNoConfig)) {
+        print_error(
+            fmt::format("warning: {} is not that of --repo, and is not used", unused->string()));
+      }
+      Invocation bare = inner;
+      bare.given[kNoConfig] = {"true"};
+      return spell_out(bare);
     };
     return bisect::run_bisection(commits, command(), out_.value_or(kDefaultOut), std::cout);
   }

@@ -54,19 +54,6 @@ class ExplainCommand final : public Command {
   std::string scenario_;
 };
 
-/// In the order of the help.
-std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands() {
-  return {
-      {"list", std::make_unique<ListCommand>()},
-      {"explain", std::make_unique<ExplainCommand>()},
-      {"run", make_run_command()},
-      {"reproduce", make_reproduce_command()},
-      {"watch", make_watch_command()},
-      {"bisect", make_bisect_command()},
-      {"report", make_report_command()},
-  };
-}
-
 void read_word(const Argument& argument, const std::string& word) {
   try {
     if (word.empty()) throw UsageError("the value is empty");
@@ -209,6 +196,18 @@ class Parser {
 };
 
 }  // namespace
+
+std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands() {
+  return {
+      {"list", std::make_unique<ListCommand>()},
+      {"explain", std::make_unique<ExplainCommand>()},
+      {"run", make_run_command()},
+      {"reproduce", make_reproduce_command()},
+      {"watch", make_watch_command()},
+      {"bisect", make_bisect_command()},
+      {"report", make_report_command()},
+  };
+}
 
 int run_command_line(int argc, const char* const* argv) {
   Parser parser(argv[0]);

@@ -3,6 +3,8 @@
 
 #include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "harness/cli/arguments.h"
 #include "harness/cli/exit_status.h"
@@ -11,6 +13,9 @@ namespace rankcheck {
 
 Conclusion list_command(bool as_json);
 Conclusion explain_command(const std::string& scenario);
+
+/// By name, in the order of the help.
+std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands();
 
 std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_reproduce_command();

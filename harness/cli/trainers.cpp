@@ -66,7 +66,7 @@ TrainerChoice choose_trainer(const std::string& name, bool with_faults,
     choice.command.argv = {with_faults ? faults_executable() : reference_executable()};
     return choice;
   }
-  if (std::ranges::find(kBuiltInTrainers, name) != kBuiltInTrainers.end()) {
+  if (is_built_in_trainer(name)) {
     return python_trainer({"--built-in", name}, python);
   }
   if (name.ends_with(".py")) return python_trainer({usable_file("--trainer", name, false)}, python);
@@ -79,6 +79,10 @@ TrainerChoice choose_trainer(const std::string& name, bool with_faults,
   choice.command.argv = {executable};
   choice.options = {"--trainer", executable};
   return choice;
+}
+
+bool is_built_in_trainer(const std::string& name) {
+  return std::ranges::find(kBuiltInTrainers, name) != kBuiltInTrainers.end();
 }
 
 std::string default_python() {

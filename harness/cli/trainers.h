@@ -23,6 +23,8 @@ struct TrainerChoice {
 TrainerChoice choose_trainer(const std::string& name, bool with_faults,
                              const std::optional<std::string>& python = std::nullopt);
 
+bool is_built_in_trainer(const std::string& name);
+
 std::string trainer_help();
 
 /// The interpreter that rankcheck was built or installed with.

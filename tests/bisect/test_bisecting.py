@@ -169,14 +169,15 @@ dist.destroy_process_group()
 
 def test_a_watched_script_is_bisected(rankcheck, build, project):
     wrapped = "from torch.nn.parallel import DistributedDataParallel as wrap\n"
-    project.commit("Sound", {"train.py": SCRIPT, "src/minitrain/__init__.py": wrapped})
+    files = {"train.py": SCRIPT, "setup.cfg": "", "src/minitrain/__init__.py": wrapped}
+    project.commit("Sound", files)
     bare = "def wrap(model):\n    return model\n"
     culprit = project.commit("Unwrap", {"src/minitrain/__init__.py": bare})
     project.commit("Document", {"README": ""})
 
     run = rankcheck(
-        *("bisect", "--good", "HEAD~2", "--bad", "HEAD", "--", "watch", "--ranks", "2"),
-        *("--backend", "gloo", "--", build / "bin/python", project.path / "train.py"),
+        *("bisect", "--good", "HEAD~2", "--bad", "HEAD", "--", "watch"),
+        *("--", build / "bin/python", project.path / "train.py"),
         cwd=project.path,
     )
 

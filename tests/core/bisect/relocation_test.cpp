@@ -18,7 +18,7 @@ void put(const fs::path& file, std::string_view text = "") {
 class Relocating : public testing::Test {
  protected:
   Relocating() {
-    for (const char* file : {"train.py", "src/lib/__init__.py", "check.toml"}) {
+    for (const char* file : {"setup.cfg", "train.py", "src/lib/__init__.py", "check.toml"}) {
       put(checkout / file, "the checkout's");
       put(tree / file, "the commit's");
     }
@@ -120,6 +120,19 @@ TEST_F(Relocating, ABuildCommandCannotReachIntoTheCheckoutsSources) {
             "cd '" + its + "' && cc -I" + its + "/src/ x.c");
   for (const std::string& other : {mine + "2/src", "/mirror" + mine})
     EXPECT_EQ(from().text(other), other);
+}
+
+TEST_F(Relocating, ABuildGetsItsScriptAndAFolderOfItsOwn) {
+  put(checkout / "build/Makefile");
+  put(checkout / "make.sh", "#!/bin/sh");
+  EXPECT_EQ(from().build("./make.sh " + (checkout / "build").string()),
+            "./make.sh " + (tree / "build").string());
+  EXPECT_EQ(read_file(tree / "make.sh"), "#!/bin/sh");
+}
+
+TEST_F(Relocating, ASrcWithLooseModulesShadowsNothing) {
+  put(tree / "src/datasets.py");
+  EXPECT_EQ(from().environment({}).at("PYTHONPATH"), tree);
 }
 
 TEST_F(Relocating, TheWorktreeGoesFirstOnThePythonPath) {
