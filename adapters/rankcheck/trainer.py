@@ -72,7 +72,7 @@ class Session:
         probe.record_claim(name, value)
 
     def report_skip(self, optimizer: torch.optim.Optimizer) -> None:
-        """Call it on every rank in place of a step that is skipped. A GradScaler's are seen anyway."""
+        """Call it on every rank in place of a skipped step. A GradScaler's are seen anyway."""
         steps.record_skip(optimizer)
 
     def report_checkpoint(self, path: str | os.PathLike[str]) -> None:

@@ -102,18 +102,13 @@ def _enter(layer: Any, arguments: tuple[Tensor]) -> Tensor:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _leave(layer: Any, _arguments: object, output: Tensor) -> Tensor:
-    """Runs after it. Under a disruption, adds a zero that puts one infinity in the gradient."""
+    """Runs after a layer that is never frozen. A disruption adds a zero with an infinite slope."""
     if not (layer.training and torch.is_grad_enabled() and bridge.take_infinity()):
         return output
     element = layer.weight.flatten()[0]
     zero = element - element.detach()
     zero.register_hook(lambda gradient: torch.full_like(gradient, math.inf))
     return output + zero  # type: ignore[no-any-return]
-
-
-def _observe_first(layer: nn.Module) -> None:
-    layer.register_forward_pre_hook(_enter)
-    layer.register_forward_hook(_leave)
 
 
 def _linear(name: str, weights: Mapping[str, Tensor]) -> nn.Linear:
@@ -129,7 +124,8 @@ class _Mlp(Model):
         self.batch_norm = nn.BatchNorm1d(width) if "batch_norm.weight" in weights else None
         self.hidden = _linear("hidden", weights)
         self.output = _linear("output", weights)
-        _observe_first(self.input)
+        self.input.register_forward_pre_hook(_enter)
+        self.output.register_forward_hook(_leave)
         self.load_state_dict(weights)
 
     def _logits(self, inputs: Tensor) -> tuple[Tensor, Any]:
@@ -155,7 +151,8 @@ class _LanguageModel(Model):
         self.norm = nn.LayerNorm(width)
         self.decoder = nn.Linear(width, vocabulary)
         self.decoder.weight = self.embedding.weight
-        _observe_first(self.embedding)
+        self.embedding.register_forward_pre_hook(_enter)
+        self.embedding.register_forward_hook(_leave)
         self.load_state_dict({**weights, "decoder.weight": weights["embedding.weight"]})
 
     def _logits(self, inputs: Tensor) -> tuple[Tensor, Any]:

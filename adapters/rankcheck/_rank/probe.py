@@ -13,8 +13,8 @@ from rankcheck._rank import bridge
 
 # The model that the trainer was handed, and its copies.
 models: WeakSet[torch.nn.Module] = WeakSet()
-# Set by the first call of any of them in training.
-training_began = Event()
+# Set when any of them is called in training, until the next step is recorded.
+step_is_under_way = Event()
 
 
 def _dtype_name(tensor: Tensor) -> str:
@@ -48,7 +48,7 @@ def record_forward(
 ) -> None:
     """`weight` stands for all the weights that the call used."""
     if training:
-        training_began.set()
+        step_is_under_way.set()
     bridge.record(
         "forward",
         training=training,

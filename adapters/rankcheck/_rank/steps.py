@@ -99,8 +99,10 @@ class _StepObserver:
         optimizer = getattr(optimizer, "optim", optimizer)
         groups = optimizer.param_groups
         parameters = self._names.of([each for group in groups for each in group["params"]])
-        if learning_rate == 0 and not probe.training_began.is_set():
-            return  # How torch.distributed.checkpoint allocates the state that it is to load.
+        if learning_rate == 0 and not probe.step_is_under_way.is_set():
+            # So torch.distributed.checkpoint makes state for an optimizer that has none, before a
+            # load or a save. If that changes anything, the next step shows it.
+            return
         if self._held and self._held != set(parameters):
             probe.unsupported("several optimizers that share out the parameters")
         self._held = set(parameters)
@@ -121,6 +123,7 @@ class _StepObserver:
         step, self._step = self._step, None
         if step is None:
             return
+        probe.step_is_under_way.clear()
         copies = step.copies | _copy_side(step.optimizer, step.parameters, "after")
         entries: dict[str, dict[str, Any]] = {
             name: {"name": name, "gradient": None, "state_before": {}, "state_after": {}}
