@@ -1,6 +1,7 @@
-"""Runs the catalog on every built-in Python trainer, and rewrites the table in docs/conformance.md.
+"""Runs the catalog on the built-in Python trainers, and updates the table in docs/conformance.md.
 
-It exits 1 if a trainer has a finding that its known file lacks, or a case in error.
+Cells that are not run stay as they are. It exits 1 if a trainer has a finding that its known file
+lacks, an entry there that nothing matches, or a case in error.
 """
 
 import argparse
@@ -23,19 +24,28 @@ TRAINERS = {
     "transformers": "transformers",
 }
 AXES = ["--backend", "virtual", "--ranks", "2"]
+PASSED_ON = ("jobs", "timeout")
 
 
-def run(trainer: str, build: Path) -> tuple[bool, Any]:
+# By trainer, and then by the first cell of the row.
+Table = dict[str, dict[str, str]]
+
+
+def run(trainer: str, arguments: list[str], build: Path) -> tuple[bool, Any]:
     out = build / "conformance" / trainer
-    command = [str(build / "bin/rankcheck"), "run", "--trainer", trainer, "--known", trainer]
-    command += [*AXES, "--out", str(out)]
+    command = [str(build / "bin/rankcheck"), "run", *arguments, *AXES, "--out", str(out)]
+    command += ["--trainer", trainer, "--known", trainer]
     if trainer == "torch-dp":  # The scenarios' own strategies would leave it out of most.
         command += ["--strategy", "dp"]
+    (out / "results.json").unlink(missing_ok=True)
     status = subprocess.run(command, stdout=sys.stderr, check=False).returncode
+    if not (out / "results.json").exists():
+        sys.exit(f"{trainer} has no results, so its column is left as it is.")
     results = json.loads((out / "results.json").read_bytes())
-    if status not in (0, 1) or not results["complete"]:
-        sys.exit(f"{trainer} has no full verdict, so the page is left as it is.")
-    return status == 0 and not results["unmatched_known"], results
+    if not results["complete"] or not results["cases"]:
+        sys.exit(f"{trainer} did not run to the end, so its column is left as it is.")
+    all_skipped = all(case["verdict"] == "skip" for case in results["cases"])
+    return (status == 0 or all_skipped) and not results["unmatched_known"], results
 
 
 def cell(cases: list[Any]) -> str:
@@ -45,33 +55,65 @@ def cell(cases: list[Any]) -> str:
     return "<br>".join([*marks, *sorted(findings)]) or ("pass" if verdicts else "skip")
 
 
-def table(results: dict[str, Any]) -> str:
-    versions = [
-        results[trainer]["environment"]["backends"]["virtual"]["facts"][fact]
-        for trainer, fact in TRAINERS.items()
-    ]
+def column(trainer: str, results: Any) -> dict[str, str]:
+    cases = results["cases"]
+    cells = {
+        scenario: cell([case for case in cases if case["scenario"] == scenario])
+        for scenario in {case["scenario"] for case in cases}
+    }
+    facts = results["environment"]["backends"]["virtual"]["facts"]
+    return cells | {"Version": facts[TRAINERS[trainer]]}
+
+
+def parse(text: str) -> Table:
+    (_, *trainers), _, *rows = (
+        [each.strip(" `") for each in line.split("|")[1:-1]] for line in text.strip().splitlines()
+    )
+    return {name: {row[0]: row[i] for row in rows} for i, name in enumerate(trainers, 1)}
+
+
+def render(table: Table, scenarios: list[str]) -> str:
+    def cells(key: str) -> list[str]:
+        return [table.get(trainer, {}).get(key, "not run") for trainer in TRAINERS]
+
     rows = [
         ["Scenario", *(f"`{trainer}`" for trainer in TRAINERS)],
         ["---"] * (len(TRAINERS) + 1),
-        ["Version", *versions],
+        ["Version", *cells("Version")],
+        *([f"`{scenario}`", *cells(scenario)] for scenario in sorted(scenarios)),
     ]
-    cases = [results[trainer]["cases"] for trainer in TRAINERS]
-    for scenario in sorted({case["scenario"] for column in cases for case in column}):
-        cells = [cell([case for case in each if case["scenario"] == scenario]) for each in cases]
-        rows.append([f"`{scenario}`", *cells])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def update_page(trainer: str, cells: dict[str, str], catalog: list[str]) -> None:
+    head, rest = PAGE.read_text().split(BEGIN)
+    text, tail = rest.split(END)
+    table = parse(text)
+    table.setdefault(trainer, {}).update(cells)
+    PAGE.write_text(f"{head}{BEGIN}\n\n{render(table, catalog)}\n\n{END}{tail}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("ci/conformance", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    build = parser.parse_args().build
-    runs = {trainer: run(trainer, build) for trainer in TRAINERS}
-    text = table({trainer: results for trainer, (_, results) in runs.items()})
-    head, rest = PAGE.read_text().split(BEGIN)
-    PAGE.write_text(f"{head}{BEGIN}\n\n{text}\n\n{END}{rest.split(END)[1]}")
-    print(text)
-    return 0 if all(passed for passed, _ in runs.values()) else 1
+    parser.add_argument("scenarios", nargs="*", help="scenarios or families (default: all)")
+    for option in PASSED_ON:
+        parser.add_argument(f"--{option}", help="as for `rankcheck run`")
+    parser.add_argument(
+        "--trainer", action="append", choices=TRAINERS, help="may be repeated (default: all)"
+    )
+    arguments = parser.parse_args()
+    listing = subprocess.check_output([arguments.build / "bin/rankcheck", "list", "--json"])
+    catalog = [scenario["name"] for scenario in json.loads(listing)]
+    options = [f"--{name}={value}" for name in PASSED_ON if (value := getattr(arguments, name))]
+    failed = []
+    for trainer in arguments.trainer or TRAINERS:
+        passed, results = run(trainer, [*arguments.scenarios, *options], arguments.build)
+        update_page(trainer, column(trainer, results), catalog)
+        if not passed:
+            failed.append(trainer)
+    print(f"Failed: {', '.join(failed)}" if failed else "Every finding is known.")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

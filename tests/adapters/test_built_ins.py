@@ -35,6 +35,14 @@ def test_a_built_in_trainer(rankcheck, trainer):
     assert judged >= {"loss", "gradient", "update", "placement", "metrics", "checkpoint", "resume"}
 
 
+@pytest.mark.parametrize("trainer", ["torch-ddp", "torch-fsdp2"])
+def test_the_optional_features_of_the_plain_loop(rankcheck, trainer):
+    scenario = Path(__file__).with_name("all-at-once.toml")
+    options = ("--backend", "virtual", "--ranks", 2, "--jobs", 1)
+    run = rankcheck("run", scenario, "--trainer", trainer, *options)
+    assert [case["verdict"] for case in run.cases] == ["pass", "pass"], run.output
+
+
 @pytest.mark.parametrize(
     ("trainer", "bugs"),
     [

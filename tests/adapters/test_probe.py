@@ -1,5 +1,6 @@
 """The Python probe sees what a trainer does, however it does it."""
 
+import json
 from pathlib import Path
 
 import torch
@@ -39,6 +40,44 @@ precision = ["{precision}"]
     assert steps[0]["loss_scale"] == 2**20
     assert findings_of(halving) == {"gradient/scaled"}
     assert "gradient/wrong" in findings_of(untied)
+
+
+def test_mistakes_in_the_optional_features(rankcheck):
+    due = {
+        "rank0-evaluation": "update/buffers",
+        "resume-empty-optimizer": "resume/optimizer-state",
+        "shared-noise": "data/same-noise",
+        "silent-skip": "gradient/non-finite",
+        "uneven-streams": "data/duplicated",
+    }
+    run = rankcheck(
+        *("run", *due, "--trainer", HERE / "careless.py", "--backend", "virtual", "--ranks", 2),
+        *("--jobs", 1),
+    )
+    found = {(case["scenario"], each) for case in run.cases for each in findings_of(case)}
+    assert found >= set(due.items()), run.output
+
+
+def test_a_shard_has_its_place_among_its_own_replica(rankcheck, tmp_path):
+    """Plain SGD has no state, so the save tries to make some with a step that must not count."""
+    (tmp_path / "hybrid.toml").write_text(f"""{HEADER}
+[job]
+epochs = 1
+data.samples_per_rank = 4
+optimizer.algorithm = "sgd"
+sharding.max_group_size = 2
+checkpoint = {{}}
+""")
+    run = rankcheck(
+        *("run", "hybrid.toml", "--trainer", "torch-fsdp2", "--backend", "gloo", "--ranks", 4),
+        env={"RANKCHECK_KEEP": tmp_path / "kept"},
+    )
+    assert run.status == 0, run.output
+    for rank, holders in enumerate([[0, 1], [0, 1], [2, 3], [2, 3]]):
+        lines = (tmp_path / f"kept/case-0/main/rank-{rank}.trace").read_text().splitlines()
+        (step,) = (each for each in map(json.loads, lines) if each["event"] == "step")
+        (bias,) = (each for each in step["parameters"] if each["name"] == "output.bias")
+        assert bias["after"]["shard"] == {"whole": [2], "offsets": [rank % 2], "holders": holders}
 
 
 def test_each_rank_has_random_state_of_its_own(rankcheck, tmp_path):

@@ -1,16 +1,49 @@
 """What any user of these frameworks would write for themselves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.fsdp import MixedPrecisionPolicy
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn import functional
 from torch.utils.data import DataLoader, Sampler
 
 from rankcheck.job import Job
-from rankcheck.trainer import Session
+from rankcheck.trainer import Session, Supports
 from rankcheck.workload import PADDING_TARGET, Batch
+
+# What every built-in trainer can express.
+FEATURES = (
+    "accumulation",
+    "clipping",
+    "schedule",
+    "uneven-data",
+    "validation",
+    "auc",
+    "unordered-keys",
+    "checkpoints",
+    "resume",
+    "resized-resume",
+    "freezing",
+    "augmentation",
+)
+# What those add whose user has a hand in validating and saving.
+HANDS_ON_FEATURES = ("checkpoint-names", "drop-last", "mid-step-validation", "interim-metrics")
+
+
+def framework_supports(features: Iterable[str] = (), gpu_features: Iterable[str] = ()) -> Supports:
+    """For a framework that picks the devices and sets up mixed precision itself."""
+    return Supports(
+        strategies=["single", "ddp"],
+        precisions=["fp32", "bf16"],
+        gpu_precisions=["fp16"],
+        features=[*FEATURES, *features],
+        gpu_features=["batch-norm", *gpu_features],  # SyncBatchNorm refuses the CPU.
+        device_types=["cpu", "cuda"],
+    )
 
 
 class EpochSampler(Sampler[int]):
@@ -47,6 +80,65 @@ def validation_loader(session: Session) -> DataLoader[Batch]:
     job = session.job
     drop_last = bool(job.validation and job.validation.drop_last)
     return DataLoader(session.validation_data, job.data.batch_size, drop_last=drop_last)
+
+
+def augmented(job: Job, batch: Batch, generator: torch.Generator | None = None) -> Batch:
+    """With no generator it draws from the global one, which a framework seeds and may save."""
+    if not job.data.augment:
+        return batch
+    inputs = batch["inputs"]
+    noise = torch.randn(inputs.shape, generator=generator).to(inputs.device)
+    return batch | {"inputs": inputs + 0.1 * noise}
+
+
+def make_optimizer(session: Session, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
+    """For a replicated model. If the job shards, each rank updates its part of the parameters."""
+    job = session.job
+    if not job.sharding:
+        return session.make_optimizer(parameters)
+    is_hybrid = job.shard_group_size < job.processes
+    group = dist.new_subgroups(job.shard_group_size)[0] if is_hybrid else None
+    make_local: Any = session.make_optimizer  # It stands in for a class and its arguments.
+    return ZeroRedundancyOptimizer(parameters, make_local, process_group=group)
+
+
+def with_global_statistics(session: Session) -> Any:
+    """The session's model, whose BatchNorm layer, if it has one, now spans the ranks."""
+    convert: Any = torch.nn.SyncBatchNorm.convert_sync_batchnorm
+    return convert(session.model)
+
+
+def leaves_parameters_unused(job: Job) -> bool:
+    """DDP must be told. To it, a layer that is frozen after the wrapping is an unused one."""
+    return job.model.architecture == "language" or job.model.freeze_step is not None
+
+
+def autocast_under_fsdp(accelerator: Any, model: Any) -> None:
+    """Under FSDP, Accelerate would cast the weights instead, which is another precision."""
+    if plugin := getattr(accelerator.state, "fsdp_plugin", None):
+        plugin.mixed_precision_policy = MixedPrecisionPolicy()
+        model.forward = accelerator.autocast()(model.forward)
+
+
+def allow_rare_branch(job: Job, sharded: Any) -> None:
+    """FSDP must be told if the ranks use different parameters. In torch 2.11 it cannot be."""
+    ranks_differ = job.model.rare_branch and job.processes > 1
+    if ranks_differ and hasattr(sharded, "set_reduce_scatter_unused_params"):
+        sharded.set_reduce_scatter_unused_params(True)
+
+
+def freeze_if_due(session: Session, steps_done: int) -> None:
+    freeze_step = session.job.model.freeze_step
+    if freeze_step is not None and steps_done >= freeze_step:
+        session.model.get_submodule("input").requires_grad_(False)
+
+
+def must_skip(job: Job, model: torch.nn.Module) -> bool:
+    """For a precision in which no scaler looks. Reduced gradients give all ranks one answer."""
+    if not job.skip_non_finite or job.precision.startswith("fp16"):
+        return False
+    gradients = [each.grad for each in model.parameters() if each.grad is not None]
+    return not torch.nn.utils.get_total_norm(gradients).isfinite()
 
 
 def count_targets(batch: Batch) -> int:

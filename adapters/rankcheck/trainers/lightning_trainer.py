@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -12,9 +13,8 @@ from torch.amp.grad_scaler import GradScaler
 from torch.optim.lr_scheduler import LambdaLR
 
 from rankcheck.job import Job
-from rankcheck.trainer import Session, Supports
+from rankcheck.trainer import Session
 from rankcheck.trainers import common
-from rankcheck.trainers.loop import FEATURES
 from rankcheck.workload import Batch
 
 
@@ -36,14 +36,16 @@ if TYPE_CHECKING:
     import lightning.pytorch as pl
 else:
     pl = import_lightning()
-BinaryAUROC = import_module("torchmetrics.classification").BinaryAUROC  # It comes with Lightning.
+torchmetrics = import_module("torchmetrics")  # It comes with Lightning.
 
-SUPPORTS = Supports(
-    strategies=["single", "ddp"],
-    precisions=["fp32", "bf16"],
-    gpu_precisions=["fp16"],
-    features=[*FEATURES, "custom-sampler"],
-    device_types=["cpu", "cuda"],
+SUPPORTS = common.framework_supports(
+    features=[
+        *common.HANDS_ON_FEATURES,
+        "custom-sampler",
+        "sharding",
+        "hybrid-sharding",
+        "background-checkpoints",
+    ]
 )
 
 
@@ -53,15 +55,19 @@ class Module(pl.LightningModule):
         self.session = session
         self.job = session.job
         self.model = session.model
-        self.auc = BinaryAUROC()
+        self.auc = torchmetrics.classification.BinaryAUROC()
+        self.running_loss = torchmetrics.MeanMetric()
 
     def configure_optimizers(self) -> Any:
-        optimizer = self.session.make_optimizer(self.parameters())
+        optimizer = common.make_optimizer(self.session, self.parameters())
         scheduler = LambdaLR(optimizer, self.job.learning_rate_factor)
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        common.freeze_if_due(self.session, self.global_step)
+
     def training_step(self, batch: Batch, batch_idx: int) -> Any:
-        loss = self.model(batch).loss
+        loss = self.model(common.augmented(self.job, batch)).loss
         self.log("loss", loss, batch_size=len(batch["ids"]))
         return {"loss": loss} if self.job.model.step_output == "dictionary" else loss
 
@@ -72,6 +78,11 @@ class Module(pl.LightningModule):
         assert self.job.validation
         loss, logits = self.model(batch)
         metrics = [("val_loss", loss)]
+        if self.job.validation.interim:  # A logged tensor cannot be read before the epoch's end.
+            self.running_loss.update(loss, common.count_targets(batch))
+            metrics = [("val_loss", self.running_loss)]
+            if batch_idx == 0:
+                self.print("So far:", self.running_loss.compute())
         if self.job.validation.unordered_keys:
             metrics.append(("val_score", common.scores_of(logits).mean()))
         for name, value in reversed(metrics) if self.global_rank % 2 else metrics:
@@ -92,6 +103,10 @@ class Trainer(pl.Trainer):
         self.lightning_module.session.report_checkpoint(filepath)
 
 
+def validates_mid_step(job: Job) -> bool:
+    return bool(job.validation and job.validation.mid_step)
+
+
 def checkpoint_callbacks(session: Session) -> list[Any]:
     if not (spec := session.job.checkpoint):
         return []
@@ -100,17 +115,21 @@ def checkpoint_callbacks(session: Session) -> list[Any]:
         spec.name.replace("{val_loss}", "{val_loss:.4f}"),
         auto_insert_metric_name=False,
         every_n_train_steps=spec.every_steps or None,
+        save_on_train_epoch_end=validates_mid_step(session.job) or None,
         save_top_k=-1,
     )
     return [callback]
 
 
-def precision_options(job: Job) -> dict[str, Any]:
+def plugin_options(job: Job) -> dict[str, Any]:
+    in_background = job.checkpoint and job.checkpoint.background
+    plugins: list[Any] = [pl.plugins.AsyncCheckpointIO()] if in_background else []
     if job.precision != "fp16":
-        return {"precision": "bf16-mixed" if job.precision == "bf16" else "32-true"}
-    plugin = getattr(pl.plugins, "MixedPrecision", None) or pl.plugins.MixedPrecisionPlugin
+        precision = "bf16-mixed" if job.precision == "bf16" else "32-true"
+        return {"plugins": plugins, "precision": precision}
+    mixed = getattr(pl.plugins, "MixedPrecision", None) or pl.plugins.MixedPrecisionPlugin
     scaler = GradScaler("cuda", **common.scaler_options(job))
-    return {"plugins": [plugin("16-mixed", "cuda", scaler)]}
+    return {"plugins": [*plugins, mixed("16-mixed", "cuda", scaler)]}
 
 
 def strategy_options(session: Session) -> dict[str, Any]:
@@ -121,7 +140,7 @@ def strategy_options(session: Session) -> dict[str, Any]:
     shares_gpus = session.device.type == "cuda" and devices > torch.cuda.device_count()
     strategy = pl.strategies.DDPStrategy(
         parallel_devices=[session.device] * devices if shares_gpus else None,
-        find_unused_parameters=job.model.architecture == "language",
+        find_unused_parameters=common.leaves_parameters_unused(job),
     )
     return {
         "strategy": strategy,
@@ -134,14 +153,20 @@ def train(session: Session) -> None:
     job = session.job
     if job.data.seed_globally:
         pl.seed_everything(job.seed % 2**32)
+    # A save is staged in this folder, and is atomic only if that is on the checkpoints' disk.
+    # Workers would put their sockets there too, whose paths have to be short.
+    if not job.data.loader_workers:
+        tempfile.tempdir = str(session.checkpoint_folder)
     trainer = Trainer(
         accelerator=session.device.type,
         **strategy_options(session),
-        **precision_options(job),
+        **plugin_options(job),
         max_epochs=job.epochs,
         accumulate_grad_batches=job.accumulation,
         gradient_clip_val=job.clip_norm,
+        sync_batchnorm=job.model.batch_norm,
         num_sanity_val_steps=-1,
+        val_check_interval=1 if validates_mid_step(job) else 1.0,  # A batch, or a whole epoch.
         limit_val_batches=1.0 if job.validation else 0,
         callbacks=checkpoint_callbacks(session),
         enable_checkpointing=job.checkpoint is not None,

@@ -8,7 +8,9 @@ from rankcheck.trainers.loop import FEATURES, Loop
 from rankcheck.workload import Batch
 
 SUPPORTS = Supports(
-    strategies=["single", "dp"], precisions=["fp32", "fp16", "bf16"], features=FEATURES
+    strategies=["single", "dp"],
+    precisions=["fp32", "fp16", "bf16"],
+    features=[*FEATURES, "batch-norm"],  # A job has it on one device only.
 )
 
 

@@ -5,22 +5,49 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.distributed.checkpoint.filesystem import FileSystemReader
+import torch.distributed as dist
+from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.checkpoint.state_dict_loader import load
-from torch.distributed.checkpoint.state_dict_saver import save
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.checkpoint.state_dict_saver import async_save, save
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 from rankcheck.trainer import Session, Supports
-from rankcheck.trainers.loop import FEATURES, Loop
+from rankcheck.trainers import common
+from rankcheck.trainers.loop import FEATURES, Loop, staging_path
 
 SUPPORTS = Supports(
-    precisions=["fp32", "fp16", "bf16", "fp16-weights", "bf16-weights"], features=FEATURES
+    precisions=["fp32", "fp16", "bf16", "fp16-weights", "bf16-weights"],
+    features=[*FEATURES, "sharding", "hybrid-sharding", "background-checkpoints"],
+    gpu_features=["batch-norm"],
 )
 
 
+class RenamingWriter(FileSystemWriter):
+    """Gives the folder its name last. One rank calls `finish`, once all have written."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(staging_path(path))
+        self.final_path = path
+
+    def finish(self, *args: Any, **kwargs: Any) -> None:
+        super().finish(*args, **kwargs)
+        staging_path(self.final_path).rename(self.final_path)
+
+
 class FsdpLoop(Loop):
+    def __init__(self, session: Session, model: Any) -> None:
+        super().__init__(session, model)
+        in_background = self.job.checkpoint and self.job.checkpoint.background
+        # The writer's thread needs a group of its own, for tensors on the CPU.
+        self.background_group: Any = dist.new_group(backend="gloo") if in_background else None
+        self.saving: Any = None
+
+    def run(self) -> None:
+        super().run()
+        self.finish_saving()
+
     def accumulating(self, *, is_last: bool) -> AbstractContextManager[object]:
         self.model.set_requires_gradient_sync(is_last)
         return nullcontext()
@@ -35,8 +62,17 @@ class FsdpLoop(Loop):
 
     def save(self, name: str) -> Path:
         path = self.session.checkpoint_folder / name
-        save(self.state(), checkpoint_id=path)
+        state, writer = self.state(), RenamingWriter(path)
+        if group := self.background_group:
+            self.finish_saving()
+            self.saving = async_save(state, storage_writer=writer, process_group=group)
+        else:
+            save(state, storage_writer=writer)
         return path
+
+    def finish_saving(self) -> None:
+        if self.saving:
+            self.saving.result()
 
     def load(self, path: Path) -> None:
         state = self.state()
@@ -59,19 +95,27 @@ class FsdpLoop(Loop):
         self.restore(state["progress"])
 
 
+def make_mesh(session: Session) -> DeviceMesh:
+    """FSDP shards over all ranks, unless the job asks for smaller groups."""
+    job = session.job
+    size = job.shard_group_size if job.sharding else job.processes
+    if size == job.processes:
+        return init_device_mesh(session.device.type, (size,))
+    shape = (job.processes // size, size)
+    return init_device_mesh(session.device.type, shape, mesh_dim_names=("replicate", "shard"))
+
+
 def train(session: Session) -> None:
     job = session.job
-    model: Any = session.model
+    model = common.with_global_statistics(session)
     weights = {"fp16-weights": torch.float16, "bf16-weights": torch.bfloat16}.get(job.precision)
     options: dict[str, Any] = {
-        "mesh": init_device_mesh(session.device.type, (job.processes,)),
+        "mesh": make_mesh(session),
         "mp_policy": MixedPrecisionPolicy(param_dtype=weights, reduce_dtype=torch.float32),
     }
     # The tied weight, and the layers that a rank may not run, stay with the root.
     for name in ("hidden",) if job.model.architecture == "mlp" else ("attention", "feed_forward"):
         fully_shard(getattr(model, name), **options)
     fully_shard(model, **options)
-    ranks_differ = job.model.rare_branch and job.processes > 1
-    if ranks_differ and hasattr(model, "set_reduce_scatter_unused_params"):
-        model.set_reduce_scatter_unused_params(True)
+    common.allow_rare_branch(job, model)
     FsdpLoop(session, model).run()

@@ -10,19 +10,11 @@ from torch.nn import functional
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import default_collate
 
-from rankcheck.trainer import Session, Supports
+from rankcheck.trainer import Session
 from rankcheck.trainers import common
-from rankcheck.trainers.loop import FEATURES
-from rankcheck.workload import PADDING_TARGET, Batch, Model
+from rankcheck.workload import PADDING_TARGET, Batch
 
-# Trainer names its checkpoints itself, and has one drop_last for training and validation.
-SUPPORTS = Supports(
-    strategies=["single", "ddp"],
-    precisions=["fp32", "bf16"],
-    gpu_precisions=["fp16"],
-    features=[each for each in FEATURES if each not in ("checkpoint-names", "drop-last")],
-    device_types=["cpu", "cuda"],
-)
+SUPPORTS = common.framework_supports(gpu_features=["sharding"])
 
 
 class Classifier(torch.nn.Module):
@@ -30,12 +22,14 @@ class Classifier(torch.nn.Module):
 
     _keys_to_ignore_on_save = None  # Trainer reads this of any model whose checkpoint lacks a key.
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
-        self.model = model
+        self.job = session.job
+        self.model = common.with_global_statistics(session)
 
     def forward(self, ids: Tensor, inputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        loss, logits = self.model({"ids": ids, "inputs": inputs, "targets": labels})
+        batch = {"ids": ids, "inputs": inputs, "targets": labels}
+        loss, logits = self.model(common.augmented(self.job, batch) if self.training else batch)
         return {"loss": loss, "logits": logits}
 
 
@@ -64,9 +58,15 @@ def collate(samples: list[Batch]) -> Batch:
     return batch | {"labels": labels}
 
 
-class Reporter(transformers.TrainerCallback):
+class Callback(transformers.TrainerCallback):
     def __init__(self, session: Session) -> None:
         self.session = session
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+        common.allow_rare_branch(self.session.job, model)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        common.freeze_if_due(self.session, state.global_step)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
         # Before version 5 it logs four decimals, which is coarser than the check.
@@ -83,6 +83,7 @@ class Reporter(transformers.TrainerCallback):
 def make_arguments(session: Session) -> Any:
     job = session.job
     every_steps = job.checkpoint.every_steps if job.checkpoint else 0
+    fsdp = {"fsdp": True, "fsdp_config": {"auto_wrap_policy": "NO_WRAP", "version": 2}}
     arguments = transformers.TrainingArguments(
         output_dir=str(session.checkpoint_folder),
         use_cpu=session.device.type == "cpu",
@@ -104,6 +105,7 @@ def make_arguments(session: Session) -> Any:
         remove_unused_columns=False,
         report_to=[],
         disable_tqdm=True,
+        **(fsdp if job.sharding and job.strategy == "ddp" else {}),
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # One process would take all of a machine's GPUs.
     return arguments
@@ -124,17 +126,19 @@ def train(session: Session) -> None:
         del metrics["val_loss"]  # Trainer computes that one.
         return {name.removeprefix("val_"): value for name, value in metrics.items()}
 
-    optimizer = session.make_optimizer(session.model.parameters())
     trainer = (transformers.Trainer if job.data.shuffle else InOrderTrainer)(
-        model=(Classifier if is_mlp else CausalModel)(session.model),
+        model=(Classifier if is_mlp else CausalModel)(session),
         args=make_arguments(session),
         data_collator=collate,
         train_dataset=session.training_data,
         eval_dataset=session.validation_data if job.validation else None,
         compute_metrics=compute_metrics if is_mlp else None,
-        optimizers=(optimizer, LambdaLR(optimizer, job.learning_rate_factor)),
-        callbacks=[Reporter(session)],
+        callbacks=[Callback(session)],
     )
+    # Under FSDP, the constructor refuses these two.
+    trainer.optimizer = session.make_optimizer(session.model.parameters())
+    trainer.lr_scheduler = LambdaLR(trainer.optimizer, job.learning_rate_factor)
+    common.autocast_under_fsdp(trainer.accelerator, trainer.model)
     if trainer.accelerator.scaler is not None:  # No argument sets it up.
         trainer.accelerator.scaler = GradScaler("cuda", **common.scaler_options(job))
     trainer.train(resume_from_checkpoint=str(session.resume_from) if session.resume_from else None)
