@@ -69,12 +69,12 @@ class Model(nn.Module):
         losses = functional.cross_entropy(wide, targets, reduction="none")
         loss = losses.sum() / targets.ne(PADDING_TARGET).sum()
         training = self.training and torch.is_grad_enabled()
-        seen: dict[str, Any] = {
-            "buffers": [
+        seen: dict[str, Any] = {}
+        if before:
+            seen["buffers"] = [
                 {"name": name, "before": before[name], "after": after}
                 for name, after in self._capture_buffers().items()
             ]
-        }
         if training and self._records_inputs:
             seen["inputs"] = probe.capture(batch["inputs"])
         probe.record_forward(batch, weight, loss, logits, training, **seen)
