@@ -42,14 +42,12 @@ class ResumeJudge {
     if (!resumed_.has_steps() && !resumed_.is_complete()) {
       return CheckResult::no_evidence("the resumed launch took no step");
     }
-    for (int rank = 0; rank < resumed_.processes(); ++rank) {
-      judge_restored_state(rank);
-      judge_continuation(rank);
-    }
+    for (int rank = 0; rank < resumed_.processes(); ++rank) judge_restored_state(rank);
     for (int step = 0; step < std::min(resumed_.common_steps(), main_.common_steps() - offset_);
          ++step) {
       judge_samples(step);
     }
+    for (int rank = 0; rank < resumed_.processes(); ++rank) judge_continuation(rank);
     return result_;
   }
 

@@ -76,18 +76,21 @@ TEST(ScenarioFile, ReadsEveryKeyOfTheJob) {
   const Job job = scenario_from(kFullBody).job_at(point("plain", Strategy::ddp, 2), 7);
   EXPECT_EQ(Json(job), Json::parse(R"({
     "backend": "virtual", "strategy": "ddp", "precision": "fp16", "ranks": 2, "seed": 7,
-    "epochs": 3, "accumulation": 2, "clip_norm": 1.0,
-    "model": {"architecture": "language", "rare_branch": true, "step_output": "dictionary"},
+    "epochs": 3, "accumulation": 2, "clip_norm": 1.0, "skip_non_finite": false,
+    "model": {"architecture": "language", "rare_branch": true, "step_output": "dictionary",
+              "batch_norm": false, "freeze_step": null},
     "data": {"samples_per_rank": 12, "extra_samples": 1, "batch_size": 3, "shuffle": true,
              "compare_seeds": true, "seed_globally": false, "custom_sampler": true,
-             "loader_workers": 2},
+             "loader_workers": 2, "streamed": false, "augment": false},
     "optimizer": {"algorithm": "adamw", "learning_rate": 0.5, "weight_decay": 0.1, "momentum": 0,
                   "beta1": 0.8, "beta2": 0.7, "epsilon": 1e-6},
     "schedule": {"decay": "linear", "warmup_steps": 1},
     "loss_scale": {"initial": 64, "growth_interval": 5},
+    "sharding": null,
     "validation": {"samples_per_rank": 5, "extra_samples": 2, "auc": false, "drop_last": true,
-                   "unordered_keys": false},
-    "checkpoint": {"every_steps": 2, "name": "{step}-{val_loss}", "resume_step": 4}})"));
+                   "unordered_keys": false, "mid_step": false, "interim": false},
+    "checkpoint": {"every_steps": 2, "name": "{step}-{val_loss}", "resume_step": 4,
+                   "resume_ranks": "same", "background": false}})"));
 }
 
 TEST(ScenarioFile, AVariantOverridesOnlyItsOwnKeys) {

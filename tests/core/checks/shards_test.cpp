@@ -10,7 +10,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 /// Ranks that have each taken one step on a piece of a 2 x 3 parameter.
-class Shards : public testing::Test {
+class Pieces : public testing::Test {
  protected:
   void add(const Values& values, const Shape& shape, const Shape& offsets,
            const std::vector<int>& holders) {
@@ -34,7 +34,7 @@ class Shards : public testing::Test {
   std::vector<Trace> traces;
 };
 
-TEST_F(Shards, OfRowsMakeTheWholeOnEveryRankEvenOneWithNone) {
+TEST_F(Pieces, OfRowsMakeTheWholeOnEveryRankEvenOneWithNone) {
   add({1, 2, 3}, {1, 3}, {0, 0}, {0, 1, 2});
   add({4, 5, 6}, {1, 3}, {1, 0}, {0, 1, 2});
   add({}, {0, 3}, {2, 0}, {0, 1, 2});
@@ -49,7 +49,7 @@ TEST_F(Shards, OfRowsMakeTheWholeOnEveryRankEvenOneWithNone) {
   }
 }
 
-TEST_F(Shards, OfColumnsDoToo) {
+TEST_F(Pieces, OfColumnsDoToo) {
   add({1, 2, 4, 5}, {2, 2}, {0, 0}, {0, 1});
   add({3, 6}, {2, 1}, {0, 2}, {0, 1});
   EXPECT_EQ(defect(), "none");
@@ -62,7 +62,7 @@ TEST_F(Shards, OfColumnsDoToo) {
   EXPECT_EQ(first_absent_tensor({{"0", left.bytes()}}, traces[0].steps[0], 2), "w");
 }
 
-TEST_F(Shards, InTwoGroupsMakeAWholeForEach) {
+TEST_F(Pieces, InTwoGroupsMakeAWholeForEach) {
   add({1, 1, 1}, {1, 3}, {0, 0}, {0, 2});
   add({7, 7, 7}, {1, 3}, {0, 0}, {1, 3});
   add({2, 2, 2}, {1, 3}, {1, 0}, {0, 2});
@@ -72,20 +72,20 @@ TEST_F(Shards, InTwoGroupsMakeAWholeForEach) {
   EXPECT_THAT(parameter(3).after.values(), ElementsAre(7, 7, 7, 8, 8, 8));
 }
 
-TEST_F(Shards, ThatOverlapAreAFinding) {
+TEST_F(Pieces, ThatOverlapAreAFinding) {
   add({1, 2, 3}, {1, 3}, {0, 0}, {0, 1});
   add({4, 5, 6}, {1, 3}, {0, 0}, {0, 1});
   EXPECT_EQ(defect(), "the shards of w overlap");
   EXPECT_TRUE(traces[0].steps.empty());
 }
 
-TEST_F(Shards, ThatLeaveAGapAreAFinding) {
+TEST_F(Pieces, ThatLeaveAGapAreAFinding) {
   add({1, 2, 3}, {1, 3}, {0, 0}, {0, 1});
   add({4, 5}, {1, 2}, {1, 0}, {0, 1});
   EXPECT_EQ(defect(), "the shards of w leave out 1 of its 6 elements");
 }
 
-TEST_F(Shards, OutsideTheWholeOrOnAnUnknownRankAreAFinding) {
+TEST_F(Pieces, OutsideTheWholeOrOnAnUnknownRankAreAFinding) {
   add({1, 2, 3}, {1, 3}, {2, 0}, {0});
   EXPECT_THAT(defect(), HasSubstr("do not fit into one float32[2, 3]"));
   traces.clear();
@@ -93,7 +93,7 @@ TEST_F(Shards, OutsideTheWholeOrOnAnUnknownRankAreAFinding) {
   EXPECT_THAT(defect(), HasSubstr("a rank that does not exist"));
 }
 
-TEST_F(Shards, OfStateThatOneRankLacksAreZeros) {
+TEST_F(Pieces, OfStateThatOneRankLacksAreZeros) {
   add({1, 2, 3}, {1, 3}, {0, 0}, {0, 1});
   add({4, 5, 6}, {1, 3}, {1, 0}, {0, 1});
   parameter(1).state_after.clear();
@@ -101,7 +101,7 @@ TEST_F(Shards, OfStateThatOneRankLacksAreZeros) {
   EXPECT_THAT(parameter(0).state_after.at("exp_avg").values(), ElementsAre(1, 2, 3, 0, 0, 0));
 }
 
-TEST_F(Shards, OfAStepThatAHolderNeverTookAreDropped) {
+TEST_F(Pieces, OfAStepThatAHolderNeverTookAreDropped) {
   add({1, 2, 3}, {1, 3}, {0, 0}, {0, 1});
   add({4, 5, 6}, {1, 3}, {1, 0}, {0, 1});
   traces[0].steps.push_back(traces[0].steps[0]);
