@@ -104,6 +104,10 @@ compile_with_torch(rankcheck-faults)
 target_link_libraries(rankcheck-faults PRIVATE reference_trainer harness_headers)
 place(rankcheck-faults libexec)
 
+# All but the tests.
+add_custom_target(product DEPENDS rankcheck_cli rankcheck_shim rankcheck-judge rankcheck-rendezvous
+                                  rankcheck-reference rankcheck-faults)
+
 if(RANKCHECK_TESTS)
   enable_testing()
   add_subdirectory(tests)

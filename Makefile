@@ -10,6 +10,7 @@ BUILD ?= build
 JOBS ?= $(shell awk -v cores=$$(nproc) '/^MemAvailable/ { fit = int($$2 / 2 ^ 21); \
   print (fit < 1 ? 1 : fit < cores ? fit : cores) }' /proc/meminfo)
 CMAKE_ARGS ?=
+TARGETS ?=
 
 conda := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 gpus := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
@@ -33,7 +34,7 @@ endif
 .PHONY: build run test lint frameworks configure environment
 
 build: configure
-	"$(environment)/bin/cmake" --build "$(BUILD)" --parallel $(JOBS)
+	"$(environment)/bin/cmake" --build "$(BUILD)" --parallel $(JOBS) $(TARGETS:%=--target %)
 
 run: build
 	"$(BUILD)/bin/rankcheck" reproduce

@@ -72,6 +72,7 @@ void Trials::narrow(const Symptoms& symptoms, const Results& bad) {
   // A watched case's id has the options as they were given, and its ranks as they were seen.
   if (!command_.options.contains("--ranks")) return;
   std::vector<Word> ranks;
+  ranks.reserve(followed.cases.size());
   for (const CaseResult& result : followed.cases) {
     ranks.push_back({"--ranks=" + result.id.substr(result.id.rfind('.') + 1)});
   }

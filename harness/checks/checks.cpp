@@ -47,6 +47,7 @@ Finding situate(Finding finding, Check check, const Launch& launch) {
 
 std::vector<StepFigures> measure_steps(const Subject& subject) {
   std::vector<StepFigures> steps;
+  steps.reserve(subject.replay.steps().size());
   for (int step = 0; step < std::ssize(subject.replay.steps()); ++step) {
     steps.push_back({.step = step, .skipped = subject.launch.traces[0].steps[step].skipped});
   }

@@ -104,7 +104,9 @@ class RankPlacement {
   }
 
   void judge_operands(const Collective& collective) {
-    const bool takes_host_tensors = launch_.job.backend == Backend::gloo_cuda;
+    // NCCL refuses host tensors, so a group that took one is Gloo's, as a trainer may have beside
+    // it.
+    const bool takes_host_tensors = !collective.refused;
     for (const auto* operands : {&collective.inputs, &collective.outputs}) {
       for (const TensorData& operand : *operands) {
         const bool on_host = operand.device == "cpu";

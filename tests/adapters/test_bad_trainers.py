@@ -105,6 +105,6 @@ def train(session):
     assert finding["message"] == "threw: KeyError: 'lr'"
     assert 'beside_it.py", line 2, in fail' in finding["detail"]
 
-    assert exited["verdict"] == "fail"
+    assert {finding["kind"] for finding in exited["findings"]} == {"early-exit"}
     assert unobservable["verdict"] == "error"
     assert "a tensor of shape [7]" in unobservable["reason"]

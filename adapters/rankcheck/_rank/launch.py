@@ -1,5 +1,6 @@
 """The life of a forked rank."""
 
+import os
 import random
 import sys
 import traceback
@@ -62,6 +63,8 @@ def run(rank: bridge.Rank, train: Callable[[Session], object]) -> NoReturn:
         train(_start(rank))
         bridge.synchronize()
     except BaseException as error:
+        if isinstance(error, SystemExit) and not error.code:
+            os._exit(0)  # As the process would have, and a scheduler would take it for a success.
         traceback.print_exception(error)
         bridge.record("error", message=_describe(error))
         bridge.linger(returned=False)

@@ -40,12 +40,11 @@ TEST(Placement, HoldsForASoundRun) {
 TEST(Placement, SeesAFallBackToTheCpu) {
   Evidence run = sound_run();
   run.launches[0].traces[1].devices = {"cuda:1"};
-  const CheckResult result = run_check(check_placement, run);
-  EXPECT_THAT(result.findings,
-              ElementsAre(Is("wrong-device", 1, 0), Is("collective-operand", 1, 0)));
-
-  run.launches[0].job.backend = Backend::gloo_cuda;  // It takes host tensors.
   EXPECT_THAT(run_check(check_placement, run), Finds("wrong-device", 1, 0));
+
+  run.launches[0].traces[1].collectives[0].refused = true;  // It was not a Gloo group's.
+  EXPECT_THAT(run_check(check_placement, run).findings,
+              ElementsAre(Is("wrong-device", 1, 0), Is("collective-operand", 1, 0)));
 }
 
 TEST(Placement, SeesOptimizerStateOnAnotherDevice) {
