@@ -46,6 +46,15 @@ void Comparison::add(int rank, const std::shared_ptr<const Step>& step, bool has
   }
 }
 
+void Comparison::add(int rank, const FinalWeights& weights) {
+  Lane& lane = lanes_[weights.optimizer];
+  for (const auto& [peer, other] : lane.final_weights) {
+    const auto pair = lane.pairs.find(std::minmax(rank, peer));
+    if (pair != lane.pairs.end()) pair->second.settle(weights, other);
+  }
+  lane.final_weights.emplace(rank, weights);
+}
+
 void Comparison::compare(Lane& lane, const StepPair& steps, bool has_subgroups) {
   const Ranks ranks{steps.first_rank, steps.second_rank};
   const auto [entry, is_new] = lane.pairs.try_emplace(ranks, steps);

@@ -19,6 +19,7 @@ class Comparison {
   explicit Comparison(int ranks) : ranks_(ranks), data_(ranks) {}
 
   void add(int rank, const std::shared_ptr<const Step>& step, bool has_subgroups);
+  void add(int rank, const FinalWeights& weights);
 
   DataChecks& data() { return data_; }
   [[nodiscard]] Findings findings() const;
@@ -33,7 +34,8 @@ class Comparison {
   struct Lane {
     std::map<int, Row> rows;  ///< By step.
     std::map<Ranks, ReplicaPair> pairs;
-    int misscaled_steps = 0;  ///< In a row.
+    std::map<int, FinalWeights> final_weights;  ///< By rank.
+    int misscaled_steps = 0;                    ///< In a row.
   };
 
   struct Conclusions {

@@ -21,8 +21,9 @@ READS(EvalMode, layer, evaluated, source)
 READS(Step, optimizer, step, source, skipped, rates, scaler_scale, loss_scale, unscaled,
       fused_scale, passes, all_passes, backward, loss, reduction, discarded, clip, early_schedule,
       eval_mode, batch, autocast, model_parallel, joined, arrived, used, gradients, before, after,
-      whole, stale, bad_gradients, bad_weights)
-READS(Unserved, name, source, optimizer, passes, rounds, steps, fed, scheduled, changed)
+      whole, stale, bad_gradients, bad_weights, spoiled, split_data, reloaded)
+READS(FinalWeights, optimizer, digests, reloaded)
+READS(Unserved, name, source, optimizer, passes, rounds, steps, fed, scheduled, changed, stray)
 READS(Epoch, data, shuffler, order, workers, batches, source)
 READS(FileAccess, access, path, round, locked, time, source)
 
@@ -73,6 +74,7 @@ template Place read_event(const Json&);
 template Call read_event(const Json&);
 template Optimizer read_event(const Json&);
 template Step read_event(const Json&);
+template FinalWeights read_event(const Json&);
 template Unserved read_event(const Json&);
 template Epoch read_event(const Json&);
 template FileAccess read_event(const Json&);

@@ -122,6 +122,8 @@ struct Step {
   std::optional<std::string> autocast = {};
   bool model_parallel = false;  ///< The rank has exchanged activations or shards.
   bool joined = false;          ///< It has been through a Join, so its steps are its own count.
+  bool split_data = false;  ///< A sampler splits its data over all ranks, and it has no wrapper.
+  bool reloaded = false;    ///< A checkpoint has replaced the weights that the last step left.
 
   Gradients arrived = {};  ///< From the last backward pass.
   Gradients used = {};     ///< By the first clip or else by the step.
@@ -134,12 +136,20 @@ struct Step {
   std::vector<int> stale = {};
   std::vector<int> bad_gradients = {};
   std::vector<int> bad_weights = {};
+  std::vector<int> spoiled = {};  ///< Finite after the last step, and NaN before this one.
 
   std::shared_ptr<const Optimizer> of = {};  ///< The last "optimizer" event with its key.
 
   [[nodiscard]] const Parameter& parameter(std::size_t index) const {
     return of->parameters.at(index);
   }
+};
+
+/// An optimizer's weights as the script ends.
+struct FinalWeights {
+  std::string optimizer;
+  std::vector<Digest> digests = {};  ///< By parameter. 0 for one that is gone or not finite.
+  bool reloaded = false;             ///< As a step's.
 };
 
 /// A parameter that got gradients, none of which an optimizer has applied.
@@ -153,6 +163,7 @@ struct Unserved {
   bool fed = false;
   bool scheduled = false;
   bool changed = false;
+  bool stray = false;  ///< No model has it among its parameters.
 };
 
 /// The start of one pass over training data.

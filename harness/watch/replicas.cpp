@@ -62,7 +62,7 @@ Finding scaler_finding(const StepPair& steps) {
 
 }  // namespace
 
-ReplicaPair::ReplicaPair(const StepPair& steps) : start_(steps) {
+ReplicaPair::ReplicaPair(const StepPair& steps) : start_(steps), last_(steps) {
   const std::vector<Parameter>& first = steps.first->of->parameters;
   const std::vector<Parameter>& second = steps.second->of->parameters;
   if (first.size() != second.size() || steps.first->rates.size() != steps.second->rates.size()) {
@@ -74,6 +74,7 @@ ReplicaPair::ReplicaPair(const StepPair& steps) : start_(steps) {
     track.comparable = first[i].name == second[i].name && first[i].shape == second[i].shape;
     track.started_equal = track.comparable && !differs(steps, &Step::before, i);
     started_alike_ = started_alike_ && (track.started_equal || first[i].replicas);
+    claims_data_parallel_ |= first[i].data_parallel && has(first[i].partners, steps.second_rank);
   }
 }
 
@@ -81,7 +82,9 @@ void ReplicaPair::add(const StepPair& steps, bool has_subgroups) {
   const Step& first = *steps.first;
   const Step& second = *steps.second;
   if (first.joined || second.joined) return;
+  last_ = steps;
   has_subgroups_ = has_subgroups;
+  claims_data_parallel_ |= first.split_data && second.split_data;
   model_parallel_ = first.model_parallel || second.model_parallel;
   for (std::size_t group = 0; group < rate_splits_.size(); ++group) {
     if (!rate_splits_[group] && first.rates.at(group) != second.rates.at(group)) {
@@ -96,13 +99,26 @@ void ReplicaPair::add(const StepPair& steps, bool has_subgroups) {
     Track& track = tracks_[i];
     const bool apart_before = differs(steps, &Step::before, i);
     const bool apart_after = differs(steps, &Step::after, i);
+    track.trained |= first.gradients.at(i) != 0 && second.gradients.at(i) != 0;
     track.gradients_met |= first.gradients.at(i) != 0 && !differs(steps, &Step::gradients, i) &&
                            first.bad_gradients.empty();
-    // NaNs are all alike.
+    // NaNs are all alike, and a checkpoint only covers up that the ranks had parted.
     track.healed |= track.apart && !(apart_before && apart_after) && first.bad_weights.empty() &&
-                    second.bad_weights.empty() && first.bad_gradients.empty();
+                    second.bad_weights.empty() && first.bad_gradients.empty() && !first.reloaded &&
+                    !second.reloaded;
     track.apart = apart_after;
     if (!track.split && (apart_after || differs(steps, &Step::whole, i))) track.split = steps;
+  }
+}
+
+void ReplicaPair::settle(const FinalWeights& first, const FinalWeights& second) {
+  if (first.reloaded || second.reloaded) return;
+  if (first.digests.size() != tracks_.size() || second.digests.size() != tracks_.size()) return;
+  for (std::size_t i = 0; i < tracks_.size(); ++i) {
+    const Digest digest = first.digests[i];
+    // A copy of one rank's weights throws the other's training away.
+    const bool is_new = digest != last_.first->after.at(i) && digest != last_.second->after.at(i);
+    tracks_[i].healed |= tracks_[i].apart && digest != 0 && digest == second.digests[i] && is_new;
   }
 }
 
@@ -118,7 +134,7 @@ bool ReplicaPair::is_replicated(std::size_t index) const {
   // Shards may all start alike, and constant ones do. Random values that are equal amid others
   // that are not have been made so.
   return model_parallel_ ? track.started_equal && parameter.varied && !started_alike_
-                         : started_alike_;
+                         : started_alike_ || (claims_data_parallel_ && track.trained);
 }
 
 bool ReplicaPair::is_partner(std::size_t index) const {
@@ -145,7 +161,15 @@ Finding ReplicaPair::explain(std::size_t index) const {
   const std::string other = fmt::format("rank {}'s", steps.first_rank);
   Finding finding = at(steps, Check::replicas, "weights");
   finding.tensor = parameter.name;
-  if (!tracks_[index].started_equal) {
+  if (!tracks_[index].started_equal && !parameter.replicas && !tracks_[index].gradients_met) {
+    finding.check = Check::gradient;
+    finding.kind = "unsynchronized";
+    finding.message = fmt::format("{}'s gradient is never {}, so each rank trains its own",
+                                  parameter.name, other);
+    finding.detail = "the weights start different too";
+    finding.likely = "put it inside DistributedDataParallel, which also broadcasts the weights";
+    if (steps.second->backward) finding.source = steps.second->backward;
+  } else if (!tracks_[index].started_equal) {
     finding.message = fmt::format("{} differs from {} before the step", parameter.name, other);
     finding.likely =
         parameter.replicas

@@ -35,6 +35,9 @@ class ReplicaPair {
   /// `has_subgroups`: some collective has been among a part of the ranks.
   void add(const StepPair& steps, bool has_subgroups);
 
+  /// Takes in the weights that the two ranks end with.
+  void settle(const FinalWeights& first, const FinalWeights& second);
+
   /// The ranks train one model.
   [[nodiscard]] bool is_coupled() const;
   /// Each is to train it on data of its own.
@@ -48,6 +51,7 @@ class ReplicaPair {
   struct Track {
     bool comparable = false;
     bool started_equal = false;
+    bool trained = false;        ///< Both ranks had a gradient for it at some step.
     bool gradients_met = false;  ///< They were equal, and not zero, at some step.
     bool apart = false;          ///< After the last step.
     bool healed = false;
@@ -60,8 +64,10 @@ class ReplicaPair {
   [[nodiscard]] Finding explain(std::size_t index) const;
 
   StepPair start_;
+  StepPair last_;
   std::vector<Track> tracks_;  ///< By parameter. Empty if the optimizers are not alike.
   bool started_alike_ = true;
+  bool claims_data_parallel_ = false;  ///< By a sampler, or by a wrapper round other parameters.
   bool model_parallel_ = false;
   bool has_subgroups_ = false;
   std::vector<std::optional<StepPair>> rate_splits_;  ///< By parameter group.

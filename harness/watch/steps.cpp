@@ -88,7 +88,8 @@ std::optional<Finding> scale_fault(const Step& step) {
   return finding;
 }
 
-std::optional<Finding> never_updated(const Unserved& parameter, bool ran_out) {
+std::optional<Finding> never_updated(const Unserved& parameter, bool optimizer_is_fed,
+                                     bool ran_out) {
   // A run that was stopped may have been early in a warm-up, or in another optimizer's turn.
   constexpr int kLongestTurn = 100;
   Finding finding{
@@ -99,6 +100,7 @@ std::optional<Finding> never_updated(const Unserved& parameter, bool ran_out) {
       .source = parameter.optimizer.value_or("").empty() ? parameter.source : parameter.optimizer};
   if (parameter.rounds < 2) return std::nullopt;
   if (parameter.steps > 1 && !parameter.fed) {
+    if (optimizer_is_fed) return std::nullopt;  // The script freezes it, or leaves it to a peer.
     finding.detail = "its optimizer steps, but finds no gradient";
     finding.likely = "zero_grad() comes between backward() and step(): move it after the step";
   } else if (parameter.changed) {
@@ -106,8 +108,12 @@ std::optional<Finding> never_updated(const Unserved& parameter, bool ran_out) {
   } else if (!parameter.optimizer) {
     finding.detail = "it is in no optimizer";
     finding.likely =
-        "build the optimizer from the final model's parameters, or freeze this one with "
-        "requires_grad_(False)";
+        parameter.stray
+            ? "model.parameters() leaves it out: keep layers in an nn.ModuleList or nn.ModuleDict, "
+              "and "
+              "give the optimizer any parameter outside the model"
+            : "build the optimizer from the final model's parameters, or freeze this one with "
+              "requires_grad_(False)";
   } else if (parameter.steps > 1 && (ran_out || !parameter.scheduled)) {
     finding.detail = "its learning rate is 0 at every step";
     finding.likely =
@@ -140,6 +146,9 @@ void StepChecks::add(const Step& step) {
   if (step.loss && step.passes > 0) findings_.judged.insert(Check::loss);
   if (step.arrived.digest != 0) findings_.judged.insert(Check::gradient);
   if (!step.skipped) findings_.judged.insert(Check::update);
+  if (std::ranges::any_of(step.gradients, [](Digest each) { return each != 0; })) {
+    fed_.insert(step.of->source);
+  }
   History& history = histories_[step.optimizer];
   check_clearing(step, history);
   check_loss_scale(step);
@@ -184,6 +193,17 @@ void StepChecks::check_loss_scale(const Step& step) {
 }
 
 void StepChecks::check_finiteness(const Step& step) {
+  if (!step.spoiled.empty()) {
+    const std::string& name = step.parameter(step.spoiled.front()).name;
+    note(step,
+         {.check = Check::update,
+          .kind = "non-finite",
+          .step = step.step - 1,
+          .tensor = name,
+          .message = fmt::format("NaNs get into {}{} between this step and the next", name,
+                                 and_others(step.spoiled.size())),
+          .likely = "look at what loads, averages or edits the weights outside the optimizer"});
+  }
   // Overflows are the scaler's daily work, but a gradient that overflows unscaled is no number.
   const bool has_collapsed = step.skipped && step.scaler_scale.value_or(1) < 1;
   const std::vector<int>& culprits = has_collapsed ? step.bad_gradients : step.bad_weights;
@@ -214,7 +234,16 @@ void StepChecks::check_finiteness(const Step& step) {
 
 void StepChecks::check_schedule(const Step& step, History& history) {
   const std::optional<EarlySchedule>& schedule = step.early_schedule;
-  if (schedule) schedule_fits_ = schedule->position <= schedule->length;
+  const bool has_rate = std::ranges::any_of(step.rates, [](double rate) { return rate > 0; });
+  history.had_rate |= has_rate;
+  // A cosine rises again after its end.
+  if (history.steps_since_rate_ran_out > 0 || (history.had_rate && !has_rate)) {
+    ++history.steps_since_rate_ran_out;
+  }
+  if (schedule) {
+    schedule_ran_out_ = schedule->length > 0 ? schedule->position > schedule->length
+                                             : history.steps_since_rate_ran_out >= kHabitSteps;
+  }
   if (history.scheduling.extend(step, schedule.has_value()) && !early_schedule_) {
     early_schedule_ =
         Finding{.check = Check::update,
@@ -245,7 +274,8 @@ void StepChecks::add(std::span<const Unserved> parameters, bool ran_out) {
   std::optional<Finding> first;
   std::size_t count = 0;
   for (const Unserved& parameter : parameters) {
-    std::optional<Finding> finding = never_updated(parameter, ran_out);
+    std::optional<Finding> finding =
+        never_updated(parameter, fed_.contains(parameter.optimizer), ran_out);
     count += finding.has_value() ? 1 : 0;
     if (!first) first = std::move(finding);
   }
@@ -259,7 +289,7 @@ void StepChecks::add(std::span<const Unserved> parameters, bool ran_out) {
 
 Findings StepChecks::findings() const {
   Findings all = findings_;
-  if (early_schedule_ && !schedule_fits_) all.note(*early_schedule_);
+  if (early_schedule_ && schedule_ran_out_) all.note(*early_schedule_);
   return all;
 }
 

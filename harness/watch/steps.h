@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 
@@ -36,6 +37,8 @@ class StepChecks {
     Streak discarding;
     Streak scheduling;
     Streak evaluating;
+    bool had_rate = false;
+    int steps_since_rate_ran_out = 0;
     bool trains_in_eval_mode = false;  ///< It did so before any evaluation, so on purpose.
   };
 
@@ -50,7 +53,8 @@ class StepChecks {
   std::map<std::string, History> histories_;
   Findings findings_;
   std::optional<Finding> early_schedule_;
-  bool schedule_fits_ = false;  ///< It is long enough for all the steps that it has been given.
+  bool schedule_ran_out_ = false;  ///< It is too short for the steps that it has been given.
+  std::set<Source> fed_;           ///< The lines of the optimizers that have found a gradient.
 };
 
 }  // namespace rankcheck::watch

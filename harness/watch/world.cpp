@@ -96,8 +96,11 @@ void World::add(int rank, const Json& event) {
     auto access = read_event<FileAccess>(event);
     access.step = state.step;
     if (ranks_.size() > 1) files_.add(rank, std::move(access));
+  } else if (type == "weights") {
+    comparison_.add(rank, read_event<FinalWeights>(event));
   } else if (type == "unserved") {
     passes_ = std::max(passes_, event.at("passes").get<int>());
+    training.unserved.clear();
     for (const Json& each : event.at("parameters")) {
       training.unserved.push_back(read_event<Unserved>(each));
     }
@@ -123,8 +126,40 @@ void World::add_step(int rank, Step step) {
   precision_ = precision_of(step);
   uses_gpus_ = uses_gpus_ || step.parameter(0).device != "cpu";
   if (rank == 0) add_figures(step);
-  training_[rank].checks.add(step);
-  comparison_.add(rank, std::make_shared<const Step>(std::move(step)), calls_.has_subgroups());
+  Training& training = training_[rank];
+  training.checks.add(step);
+  const auto shared = std::make_shared<const Step>(std::move(step));
+  if (!shared->skipped && training.updates++ == 0) training.first_update = shared;
+  comparison_.add(rank, shared, calls_.has_subgroups());
+}
+
+/// A rank without any step is in no pair of steps. It is sound if a peer sends it the weights.
+std::optional<Finding> World::never_steps(int rank) const {
+  if (ranks_[rank].step.value_or(0) > 0) return std::nullopt;
+  for (int peer = 0; peer < std::ssize(training_); ++peer) {
+    if (training_[peer].updates < 2) continue;
+    const Step& step = *training_[peer].first_update;
+    for (const Unserved& own : training_[rank].unserved) {
+      const auto other = std::ranges::find(step.of->parameters, own.name, &Parameter::name);
+      if (other == step.of->parameters.end() || own.changed || own.passes <= step.all_passes)
+        continue;
+      const bool is_shared = other->replicas ? std::ranges::count(other->partners, rank) > 0
+                                             : own.optimizer && own.optimizer == step.of->source &&
+                                                   !step.model_parallel;
+      if (!is_shared) continue;
+      return Finding{
+          .check = Check::update,
+          .kind = "partial-skip",
+          .rank = rank,
+          .step = step.step,
+          .tensor = own.name,
+          .message = fmt::format("takes none of the steps that rank {} takes, so {} differs", peer,
+                                 own.name),
+          .likely = "call optimizer.step() on every rank",
+          .source = step.source};
+    }
+  }
+  return std::nullopt;
 }
 
 void World::add_figures(const Step& step) {
@@ -150,6 +185,9 @@ Judgement World::judge(std::span<const RankState> ranks,
     judgement.exhibits.collectives = breakdown->lineup;
   }
   for (const Training& training : training_) found.merge(training.checks.findings());
+  for (int rank = 0; rank < std::ssize(training_); ++rank) {
+    if (std::optional<Finding> finding = never_steps(rank)) found.note(*std::move(finding));
+  }
   found.merge(comparison_.findings());
   found.merge(calls_.findings());
   found.merge(files_.findings());

@@ -49,11 +49,14 @@ class World {
   struct Training {
     StepChecks checks;
     std::map<std::string, std::shared_ptr<const Optimizer>> optimizers = {};
-    std::vector<Unserved> unserved = {};
+    std::vector<Unserved> unserved = {};  ///< As last reported.
+    std::shared_ptr<const Step> first_update = {};
+    int updates = 0;
   };
 
   void add_step(int rank, Step step);
   void add_figures(const Step& step);
+  [[nodiscard]] std::optional<Finding> never_steps(int rank) const;
 
   std::vector<RankState> ranks_;
   std::vector<Training> training_;  ///< By rank.

@@ -106,8 +106,9 @@ def test_each_rank_gets_torchruns_variables_and_its_own_hash_seed(watch, tmp_pat
     assert not any("rankcheck/python" in entry for entry in first["path"])
 
 
-def test_a_script_that_needs_a_launcher_gets_two_ranks(watch):
-    run = watch("import os\nassert os.environ['RANK'] == '0'\n")
+@pytest.mark.parametrize("read", ["environ['RANK']", "getenv('LOCAL_RANK')", "getenv('RANK', '')"])
+def test_a_script_that_needs_a_launcher_gets_two_ranks(watch, read):
+    run = watch(f"import os\nassert int(os.{read}) == 0\n")
     [finding] = run.cases[0]["findings"]
     assert (run.cases[0]["ranks"], finding["rank"], finding["source"]) == (2, 1, "train.py:2")
 

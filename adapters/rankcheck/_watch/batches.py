@@ -28,6 +28,7 @@ class Batches:
     def __init__(self) -> None:
         self.busy = False  # Within a model's call or a backward pass.
         self.passes = 0
+        self.evaluations = 0  # Calls without gradients, of models that have been trained.
         self.last = 0  # The digest of the last pass's data.
         self.autocast: str | None = None
         self._calls: list[_Call] = []  # The latest ones that no backward pass has followed yet.
@@ -78,6 +79,7 @@ class Batches:
         models.note_call(model)
         collectives.state.in_forward = torch.is_grad_enabled()
         if not torch.is_grad_enabled():
+            self.evaluations += model.source is not None
             return
         if not self._has_begun:
             self._has_begun = True

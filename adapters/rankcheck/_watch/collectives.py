@@ -18,6 +18,7 @@ from rankcheck._watch.patching import guarded
 _SMALL = 8
 _MOST_LABELS = 16
 _LONGEST_LABEL = 48
+_SYNC_BATCH_NORM = "/torch/nn/modules/_functions.py"
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
 
 
@@ -25,6 +26,7 @@ _Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
 class State:
     in_forward: bool = False  # From a model's call in training to the backward pass.
     model_parallel: bool = False  # The ranks have exchanged activations, or shards of anything.
+    shares_outputs: bool = False  # Outside any layer, so it may be only to log them.
     on_real_gpu: bool = False  # The last collective was.
 
 
@@ -42,6 +44,16 @@ def _labels() -> dict[str, int]:
     return dict(list(labels.items())[-_MOST_LABELS:])
 
 
+def _note_in_forward() -> None:
+    codes = [frame.f_code for frame, _ in places.outwards(sys._getframe())]
+    if any(code.co_filename.endswith(_SYNC_BATCH_NORM) for code in codes):
+        return
+    if any(code.co_name == "forward" for code in codes):
+        state.model_parallel = True
+    else:
+        state.shares_outputs = True
+
+
 @guarded
 def _observe(event: bytes, text: bytes) -> None:
     if trace.process.rank is None:
@@ -52,8 +64,10 @@ def _observe(event: bytes, text: bytes) -> None:
         operation, inputs = fields["operation"], fields["inputs"]
         is_small = sum(math.prod(each["shape"]) for each in inputs) <= _SMALL
         if not is_small and operation != "broadcast":
-            exchanges = operation.startswith(("send", "recv", "all_to_all", "reduce_scatter"))
-            state.model_parallel |= exchanges or state.in_forward
+            if operation.startswith(("send", "recv", "all_to_all", "reduce_scatter")):
+                state.model_parallel = True
+            elif state.in_forward and not state.model_parallel:
+                _note_in_forward()
         on_gpu = any(each["device"] != "cpu" for each in inputs)
         state.on_real_gpu = on_gpu and trace.settings["backend"] != "virtual"
         fields["source"] = places.source()

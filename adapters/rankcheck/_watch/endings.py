@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
 import sys
 import time
 import traceback
@@ -15,6 +16,7 @@ from rankcheck._watch import places, trace
 from rankcheck._watch.patching import guarded, when_imported, wrap
 
 _MOST_CHARACTERS = 4000
+_LAUNCHER_VARIABLE = re.compile(r"\b((LOCAL_)?RANK|WORLD_SIZE)\b", re.IGNORECASE)
 
 # Each may say why an exception is no failure of the script's.
 excuses: list[Callable[[BaseException], str | None]] = []
@@ -37,8 +39,12 @@ def _wants_launcher(error: BaseException) -> bool:
         return False
     if isinstance(error, KeyError):
         return error.args[:1] in [("RANK",), ("LOCAL_RANK",), ("WORLD_SIZE",)]
-    frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_code.co_name == "_get_env_or_raise" for frame, _ in frames)
+    frames = traceback.extract_tb(error.__traceback__)
+    if any(frame.name == "_get_env_or_raise" for frame in frames):
+        return True
+    # As `int(os.environ.get("RANK"))` fails, or with "" for a default.
+    is_unset = str(error).endswith(("not 'NoneType'", "with base 10: ''"))
+    return is_unset and any(_LAUNCHER_VARIABLE.search(frame.line or "") for frame in frames[-1:])
 
 
 @guarded

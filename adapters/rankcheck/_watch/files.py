@@ -23,11 +23,13 @@ _MOST_BEFORE_TRAINING = 64
 
 class Files:
     def __init__(self) -> None:
+        self.reads = 0  # Of checkpoints.
         self._locked_in_round: int | None = None
         self._early_accesses = 0
 
     @guarded
     def _note(self, how: str, file: object) -> None:
+        self.reads += how == "read"
         if not isinstance(file, str | bytes | os.PathLike):
             return
         path = places.shorten(os.path.realpath(os.fsdecode(file)))

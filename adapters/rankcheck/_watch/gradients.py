@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from rankcheck._watch import models, trace
+from rankcheck._watch import leaves, models, places, trace
 from rankcheck._watch.summaries import NOTHING, Summary, local, summarize
 
 _MOST_REPORTED = 256
@@ -27,6 +27,9 @@ class Entry:
     model: models.Model | None = None
     layout: dict[str, object] = field(default_factory=dict)
     optimizer: str | None = None  # Where the one that holds it was made.
+    stray_at: str | None = None  # The backward pass that has shown it, if nothing lists it.
+    stepped: Summary = NOTHING  # Its weights, as its last step left them.
+    reloaded: bool = False  # A checkpoint has replaced those.
 
     version: tuple[int, int] | None = None  # Of its gradient, as a backward pass begins.
     last_seen: Summary = NOTHING  # Its gradient, after the last pass or step.
@@ -62,6 +65,7 @@ class Ledger:
         self._optimizers: list[tuple[weakref.ref[Optimizer], str]] = []
         self._population: object = None
         self._retired: list[dict[str, Any]] = []
+        self._strays: dict[Entry, int] = {}  # With their passes at the last search.
 
     def add_optimizer(self, optimizer: Optimizer, source: str) -> None:
         self._optimizers = [each for each in self._optimizers if each[0]() is not None]
@@ -98,13 +102,37 @@ class Ledger:
             groups = getattr(reference(), "param_groups", ())
             for index, parameter in enumerate(each for group in groups for each in group["params"]):
                 enter(parameter, f"parameter {index} of the optimizer").optimizer = source
-        self._retired = (self._retired + _unserved(old.values()))[:_MOST_REPORTED]
+        for stray in self._strays:
+            old.pop(id(stray.parameter), None)
+            self.entries.setdefault(id(stray.parameter), stray)
+        dropped = (entry for entry in old.values() if entry.passes > 1)
+        self._retired = (self._retired + _unserved(dropped))[:_MOST_REPORTED]
 
-    def before_pass(self) -> None:
+    def _find_strays(self, losses: list[Tensor]) -> None:
+        """Takes in parameters that no model or optimizer lists, while they get gradients."""
+        if any(models.is_sharded(entry.parameter) for entry in self.entries.values()):
+            return  # The graph has stand-ins for those.
+        self._strays = {e: e.passes for e, passes in self._strays.items() if e.passes > passes}
+        found = [
+            leaf
+            for leaf in leaves.leaves_of(losses)
+            if isinstance(leaf, nn.Parameter) and id(leaf) not in self.entries
+        ]
+        names = leaves.names() if found else {}
+        for leaf in found:
+            name = names.get(id(leaf), f"a parameter of shape {list(leaf.shape)}")
+            entry = Entry(leaf, name, summarize(leaf).digest, stray_at=places.source())
+            self.entries[id(leaf)], self._strays[entry] = entry, 0
+
+    def before_pass(self, losses: list[Tensor]) -> None:
         population = [id(model) for model in models.all_models()]
         if population != self._population or is_thinned_in(self.passes):
             self._refresh()
             self._population = population
+        if is_thinned_in(self.passes):
+            self._find_strays(losses)
+            if self.passes > 1 and self.steps == 0:  # If only its peers step, --steps kills it.
+                self.record_unserved()
         for entry in self.entries.values():
             entry.version = entry.gradient_version()
             if entry.carried and summarize(entry.parameter.grad).digest != entry.last_seen.digest:
@@ -147,7 +175,8 @@ def _unserved(entries: Iterable[Entry]) -> list[dict[str, Any]]:
     return [
         {
             "name": entry.name,
-            "source": entry.model and entry.model.source,
+            "source": entry.model.source if entry.model else entry.stray_at,
+            "stray": entry.model is None,
             "optimizer": entry.optimizer,
             "passes": entry.passes,
             "rounds": entry.rounds,

@@ -106,6 +106,10 @@ def _is_flattened(parameter: Tensor) -> bool:
     return hasattr(parameter, "_fsdp_flattened") or hasattr(parameter, "_is_flat_param")
 
 
+def is_sharded(parameter: Tensor) -> bool:
+    return local(parameter) is not parameter or _is_flattened(parameter)
+
+
 def _layout_of_shards(parameter: Any, *, under_fsdp: bool) -> dict[str, object]:
     mesh = parameter.device_mesh
     holders = tuple(

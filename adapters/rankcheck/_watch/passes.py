@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch._compile import _disable_dynamo
 from torch.amp.grad_scaler import GradScaler
 from torch.nn.utils import clip_grad
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.lr_scheduler import ConstantLR, LinearLR, LRScheduler
 
 from rankcheck._watch import collectives, places, ranks
 from rankcheck._watch.batches import Batches
 from rankcheck._watch.gradients import Entry, Ledger
+from rankcheck._watch.leaves import leaves_of
 from rankcheck._watch.patching import guarded, wrap
 from rankcheck._watch.summaries import Summary, finite, local, summarize, tensors_in
 
@@ -58,6 +59,19 @@ def _reduction(loss: Tensor) -> str:
     return "sum of means" if len(shares) > 1 and all(map(_is_mean, shares)) else ""
 
 
+def _differentiates_input(losses: list[Tensor]) -> bool:
+    """As an adversarial attack does, to which the parameters' gradients are waste."""
+    return not all(isinstance(leaf, nn.Parameter) for leaf in leaves_of(losses))
+
+
+def _length(scheduler: LRScheduler) -> int:
+    """0 if it has none. A warm-up's says nothing of how long training is."""
+    rises = isinstance(scheduler, LinearLR) and scheduler.start_factor < scheduler.end_factor
+    if rises or isinstance(scheduler, ConstantLR):
+        return 0
+    return int(max(getattr(scheduler, name, 0) for name in ("T_max", "total_steps", "total_iters")))
+
+
 class Passes:
     def __init__(self, ledger: Ledger, batches: Batches) -> None:
         self.window = Window()
@@ -74,12 +88,13 @@ class Passes:
         window, source = self.window, places.source()
         batch = self._batches.commit()
         if window.witness is not None and window.source == source and window.batch != batch:
-            window.discarded |= summarize(window.witness.parameter.grad).is_zero
+            is_cleared = summarize(window.witness.parameter.grad).is_zero
+            window.discarded |= is_cleared and not _differentiates_input(losses)
         window.early_schedule = window.early_schedule or window.schedule
         window.source, window.batch = source, batch
         window.reduction = _reduction(losses[0]) if len(losses) == 1 else ""
         self._scaled = None
-        self._ledger.before_pass()
+        self._ledger.before_pass(losses)
 
     @guarded
     def _after(self, losses: list[Tensor]) -> None:
@@ -125,13 +140,10 @@ class Passes:
     @guarded
     def _scheduling(self, scheduler: LRScheduler) -> None:
         if self.window.passes > 0 and scheduler.last_epoch > 0:
-            lengths = (
-                getattr(scheduler, name, 0) for name in ("T_max", "total_steps", "total_iters")
-            )
             self.window.schedule = {
                 "source": places.source(),
                 "position": scheduler.last_epoch,
-                "length": int(max(lengths)),
+                "length": _length(scheduler),
             }
 
     def install(self) -> None:

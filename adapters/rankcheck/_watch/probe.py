@@ -7,6 +7,7 @@ from rankcheck._watch.gradients import Ledger
 from rankcheck._watch.passes import Passes
 from rankcheck._watch.shuffles import Shuffles
 from rankcheck._watch.steps import Steps
+from rankcheck._watch.weights import Weights
 
 
 def install() -> None:
@@ -15,7 +16,10 @@ def install() -> None:
     batches = Batches()
     passes = Passes(ledger, batches)
     shuffles = Shuffles(batches)
-    steps = Steps(ledger, batches, passes, shuffles)
-    for part in (ranks, models, batches, passes, shuffles, steps, Files()):
+    files = Files()
+    weights = Weights(ledger, files)
+    steps = Steps(ledger, batches, passes, shuffles, weights)
+    for part in (ranks, models, batches, passes, shuffles, steps, files, weights):
         part.install()
-    endings.summaries.append(ledger.record_unserved)
+    # In this order, as the ledger then lets go of the models that the script has dropped.
+    endings.summaries += [weights.record_final, ledger.record_unserved]

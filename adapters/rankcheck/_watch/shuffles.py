@@ -1,10 +1,12 @@
 """Observes the order in which each epoch of training goes through its data."""
 
 import itertools
+import random
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from rankcheck._watch import places, trace
 from rankcheck._watch.batches import Batches
-from rankcheck._watch.patching import guarded, wrap
+from rankcheck._watch.patching import guarded, when_imported, wrap
 from rankcheck._watch.summaries import combine, summarize, tensors_in
 
 _ENOUGH_INDICES = 16
@@ -26,6 +28,7 @@ _SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomS
 class _Epoch:
     dataset: int
     shuffler: str | None
+    splits: bool  # Its sampler gives each rank a part.
     workers: int
     source: str | None
     first_step: int
@@ -35,15 +38,37 @@ class _Epoch:
     trained_batches: int = 0
 
 
-def _shuffler(loader: Any) -> str | None:
-    """The sampler that is meant to shuffle, under whatever wraps it."""
+def _samplers(loader: Any) -> Iterator[Any]:
+    """From the loader's own to the one that it wraps, and so on."""
     sampler = loader.batch_sampler if loader.batch_sampler is not None else loader.sampler
-    found = None
     for _ in range(8):
+        yield sampler
+        sampler = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
+
+
+def _splits(sampler: Any) -> bool:
+    """As a DistributedSampler does, or Accelerate's."""
+    parts = getattr(sampler, "num_replicas", getattr(sampler, "num_processes", None))
+    return isinstance(parts, int) and parts == trace.process.size > 1
+
+
+def _digest(order: Any) -> int:
+    """0 for one that is too short. Items that are no numbers count by their identity."""
+    if getattr(order, "ndim", 1) != 1 or len(order) < _FEWEST_INDICES:
+        return 0
+    if isinstance(order, Tensor):
+        return summarize(order).digest
+    first = itertools.islice(order, _ENOUGH_INDICES)
+    return combine(*(hash(each) if isinstance(each, Number | str) else id(each) for each in first))
+
+
+def _shuffler(loader: Any) -> str | None:
+    """The sampler that is meant to shuffle."""
+    found = None
+    for sampler in _samplers(loader):
         shuffles = isinstance(sampler, _SHUFFLERS) or hasattr(sampler, "set_epoch")
         if shuffles and getattr(sampler, "shuffle", True):
             found = type(sampler).__name__
-        sampler = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
     return found
 
 
@@ -55,15 +80,22 @@ def _is_shuffled(indices: list[int]) -> bool:
 
 class Shuffles:
     def __init__(self, batches: Batches) -> None:
+        self.splits_data = False  # Training draws from a sampler that gives each rank a part.
         self._batches = batches
         self._steps = 0
         self._epochs: weakref.WeakKeyDictionary[Any, _Epoch] = weakref.WeakKeyDictionary()
-        self._permutation: tuple[str, int] | None = None
+        self._permutation: tuple[str, str, int] | None = None  # Shuffler, line and digest.
+        self._evaluations = 0  # Before that permutation. It may be for one that follows it.
 
     @guarded
     def _begin(self, iterator: Any, loader: Any) -> None:
         self._epochs[iterator] = _Epoch(
-            id(loader.dataset), _shuffler(loader), loader.num_workers, places.source(), self._steps
+            id(loader.dataset),
+            _shuffler(loader),
+            any(map(_splits, _samplers(loader))),
+            loader.num_workers,
+            places.source(),
+            self._steps,
         )
 
     @guarded
@@ -81,6 +113,7 @@ class Shuffles:
             return
         epoch.trained_batches += epoch.passes not in (None, self._batches.passes)
         epoch.passes = self._batches.passes
+        self.splits_data |= epoch.splits and epoch.trained_batches > 0
         wanted_batches = epoch.workers + 1 if epoch.workers > 1 else 0
         if len(epoch.batches) < wanted_batches and not is_last:
             epoch.batches.append(combine(*(summarize(each).digest for each in tensors_in(batch))))
@@ -100,21 +133,30 @@ class Shuffles:
                 steps_ago=self._steps - epoch.first_step,
             )
 
+    def _permuted(self, shuffler: str, order: object) -> None:
+        """Is called by a function that `wrap` has installed."""
+        if not torch.compiler.is_compiling() and not self._batches.busy:
+            caller = sys._getframe(2).f_back  # None in a thread that runs nothing else.
+            if caller is not None and places.is_users(caller):
+                self._keep(shuffler, places.place(caller), order)
+
     @guarded
-    def _permuted(self, order: Tensor, source: str) -> None:
-        if order.numel() >= _FEWEST_INDICES:
-            self._permutation = source, summarize(order).digest
+    def _keep(self, shuffler: str, source: str, order: object) -> None:
+        if digest := _digest(order):
+            self._permutation = shuffler, source, digest
+            self._evaluations = self._batches.evaluations
 
     def after_step(self) -> None:
         """A permutation of the script's own orders the data if it decides on the next batch."""
         self._steps += 1
-        if self._permutation is not None and self._batches.last:
-            source, order = self._permutation
+        is_for_training = self._evaluations == self._batches.evaluations
+        if self._permutation is not None and self._batches.last and is_for_training:
+            shuffler, source, order = self._permutation
             order = combine(order, self._batches.last)
             trace.record(
                 "epoch",
                 data=source,
-                shuffler="torch.randperm",
+                shuffler=shuffler,
                 order=order,
                 source=source,
                 steps_ago=1,
@@ -159,10 +201,36 @@ class Shuffles:
         @wrap(torch, "randperm")
         def permute(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
             order = original(*args, **kwargs)
-            if not torch.compiler.is_compiling() and not self._batches.busy:
-                caller = sys._getframe(2)
-                if places.is_users(caller):
-                    self._permuted(order, places.place(caller))
+            self._permuted("torch.randperm", order)
             return order
 
         torch.jit._builtins._register_builtin(torch.randperm, "aten::randperm")
+
+        @wrap(data.DistributedSampler, "__iter__")
+        def iterate(original: Callable[[Any], Iterator[int]], sampler: Any) -> Iterator[int]:
+            order = list(original(sampler))
+            if sampler.shuffle:
+                self._permuted("DistributedSampler", order)
+            return iter(order)
+
+        @wrap(random.Random, "shuffle")
+        def shuffle(original: Callable[..., None], generator: random.Random, x: Any) -> None:
+            original(generator, x)
+            self._permuted("random.shuffle", x)
+
+        random.shuffle = vars(random)["_inst"].shuffle
+        when_imported("numpy.random", self._install_numpy)
+
+    def _install_numpy(self, module: object) -> None:
+        """Its generators are compiled types, whose methods cannot be wrapped."""
+
+        @wrap(module, "shuffle")
+        def shuffle(original: Callable[[Any], None], x: Any) -> None:
+            original(x)
+            self._permuted("numpy.random.shuffle", x)
+
+        @wrap(module, "permutation")
+        def permute(original: Callable[[Any], Any], x: Any) -> Any:
+            order = original(x)
+            self._permuted("numpy.random.permutation", order)
+            return order

@@ -23,6 +23,7 @@ from rankcheck._watch.passes import Passes, Window
 from rankcheck._watch.patching import guarded, when_imported, wrap
 from rankcheck._watch.shuffles import Shuffles
 from rankcheck._watch.summaries import Summary, combine, finite, local, summarize
+from rankcheck._watch.weights import Weights, spoiled
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -75,12 +76,13 @@ def _flow(entries: list[Entry], gradients: list[Summary], window: Window) -> dic
 
 class Steps:
     def __init__(
-        self, ledger: Ledger, batches: Batches, passes: Passes, shuffles: Shuffles
+        self, ledger: Ledger, batches: Batches, passes: Passes, shuffles: Shuffles, weights: Weights
     ) -> None:
         self._ledger = ledger
         self._batches = batches
         self._passes = passes
         self._shuffles = shuffles
+        self._weights = weights
         self._depth = 0  # One `step` may call another. The outermost counts.
         self._step: _Step | None = None
         self._scaler: GradScaler | None = None  # While it steps, until that is recorded.
@@ -134,6 +136,16 @@ class Steps:
             model.modes.clear()
         return found
 
+    def _parallelism(self, entries: list[Entry]) -> dict[str, bool]:
+        state = collectives.state
+        is_wrapped = any(entry.layout.get("data_parallel") for entry in entries)
+        # A script that wraps one model means what it does with the others.
+        has_wrapper = any(entry.layout for entry in self._ledger.entries.values())
+        return {
+            "model_parallel": state.model_parallel or (state.shares_outputs and not is_wrapped),
+            "split_data": self._shuffles.splits_data and not has_wrapper,
+        }
+
     @guarded
     def _begin(self, optimizer: Optimizer, *, skipped: bool = False) -> None:
         career = self._careers.get(optimizer) or self._enrol(optimizer)  # It may be a copy.
@@ -154,6 +166,7 @@ class Steps:
         scaler, self._scaler = self._scaler, None
         window = self._passes.window
         fresh = next((entry for entry in entries if entry.arrived.digest), None)
+        weights = [summarize(entry.parameter) for entry in entries]
         fields = {
             "optimizer": career.key,
             "step": career.steps,
@@ -175,16 +188,16 @@ class Steps:
             "eval_mode": self._eval_mode(entries),
             "batch": self._batches.take(),
             "autocast": self._batches.autocast,
-            "model_parallel": collectives.state.model_parallel,
+            **self._parallelism(entries),
+            "reloaded": any(entry.reloaded for entry in entries),
+            "spoiled": spoiled(entries, weights) if career.steps else [],
             "joined": self._joined,
             "gradients": [0 if each.is_zero else each.digest for each in gradients],
             "bad_gradients": [i for i, each in enumerate(gradients) if not each.is_finite],
             "stale": [i for i, e in enumerate(entries) if e.stale and not gradients[i].is_zero],
             **_flow(entries, gradients, window),
         }
-        self._step = _Step(
-            career, entries, [summarize(entry.parameter) for entry in entries], fields
-        )
+        self._step = _Step(career, entries, weights, fields)
         if not skipped:
             self._credit(optimizer, entries, gradients)
 
@@ -207,6 +220,7 @@ class Steps:
         after = [summarize(entry.parameter) for entry in step.entries]
         fields["before"] = [each.digest for each in step.weights]
         fields["after"] = [each.digest for each in after]
+        self._weights.after_step(step.career.key, step.entries, after)
         if is_thinned_in(fields["step"]):
             after = [summarize(entry.parameter, whole=True) for entry in step.entries]
             fields["whole"] = [each.digest for each in after]

@@ -93,6 +93,82 @@ TEST(WatchedReplicas, WeightsThatAreAveragedNowAndThenMayPart) {
   EXPECT_THAT(kinds_of_run(fields), IsEmpty());
 }
 
+/// Each rank has weights and gradients of its own. `more` are further fields.
+Written::Fields on_their_own(bool start_equal, const std::string& more = "") {
+  return [=](int rank, int step) {
+    return fmt::format(
+        R"({{"before": [{0}, {0}], "after": [{1}, {1}], "gradients": [{1}, {1}] {2}}})",
+        start_equal && step == 0 ? 9 : rank + 1, rank + 1, more);
+  };
+}
+
+TEST(WatchedReplicas, ASamplerMakesReplicasOfWeightsThatStartApart) {
+  const std::string split = R"(, "split_data": true)";
+  EXPECT_EQ(kinds_of_run(on_their_own(false, split), false), Kinds{"gradient/unsynchronized"});
+  EXPECT_THAT(kinds_of_run(on_their_own(false, split + R"(, "model_parallel": true)"), false),
+              IsEmpty());
+}
+
+TEST(WatchedReplicas, AParameterBesideWrappedOnesIsAReplicaUnlessItIsAShard) {
+  const auto kinds = [](bool model_parallel) {
+    Written run;
+    for (const int rank : {0, 1}) {
+      run.event(rank, "optimizer", R"({"optimizer": "sgd", "parameters": [{"name": "head"},
+          {"name": "body", "replicas": [0, 1], "partners": [0, 1], "data_parallel": true}]})");
+    }
+    const auto fields = [&](int rank, int /*step*/) {
+      return fmt::format(
+          R"({{"before": [{0}, 5], "after": [{0}, 5], "gradients": [{0}, 5], "model_parallel": {1}}})",
+          rank + 1, model_parallel);
+    };
+    return run.steps(4, fields).finish().kinds();
+  };
+  EXPECT_EQ(kinds(false), Kinds{"gradient/unsynchronized"});
+  EXPECT_THAT(kinds(true), IsEmpty());
+}
+
+TEST(WatchedReplicas, OneAveragingAtTheEndIsEnough) {
+  const auto kinds = [](int first, int second, bool reloaded = false) {
+    Written run(2, /*ddp=*/false);
+    run.steps(4, on_their_own(true));
+    for (const int rank : {0, 1}) {
+      const std::vector<int> digests(2, rank == 0 ? first : second);
+      run.event(rank, "weights",
+                Json{{"optimizer", "sgd"}, {"digests", digests}, {"reloaded", reloaded}}.dump());
+    }
+    return run.finish().kinds();
+  };
+  const Kinds found = {"gradient/unsynchronized"};
+  EXPECT_THAT(kinds(7, 7), IsEmpty());
+  EXPECT_EQ(kinds(7, 8), found);
+  EXPECT_EQ(kinds(1, 1), found);  // Rank 0's.
+  EXPECT_EQ(kinds(0, 0), found);
+  EXPECT_EQ(kinds(7, 7, /*reloaded=*/true), found);
+}
+
+TEST(WatchedReplicas, ACheckpointThatAllRanksLoadIsNoAveraging) {
+  const auto fields = [](int rank, int step) {
+    return fmt::format(
+        R"({{"before": [{0}, 1], "after": [{1}, 1], "gradients": [{1}, 1], "reloaded": {2}}})",
+        step % 4 == 0 ? 1 : rank + 1, rank + 1, step == 4);
+  };
+  EXPECT_EQ(kinds_of_run(fields), Kinds{"gradient/unsynchronized"});
+}
+
+TEST(WatchedReplicas, ARankThatNeverStepsMustBeSentTheWeights) {
+  const auto kinds = [](const std::string& fields, bool ddp = true) {
+    Written run(2, ddp);
+    run.step(0).step(0).step(0);
+    run.event(1, "unserved",
+              R"({"passes": 3, "parameters": [{"name": "weight", )" + fields + "}]}");
+    return run.finish().kinds();
+  };
+  EXPECT_EQ(kinds(R"("passes": 3)"), Kinds{"update/partial-skip"});
+  EXPECT_THAT(kinds(R"("passes": 3, "changed": true)"), IsEmpty());
+  EXPECT_THAT(kinds(R"("passes": 1)"), IsEmpty());
+  EXPECT_THAT(kinds(R"("passes": 3)", /*ddp=*/false), IsEmpty());
+}
+
 TEST(WatchedReplicas, HoldsABoundedNumberOfStepsForARankThatLags) {
   Comparison comparison(2);
   const auto of = std::make_shared<const Optimizer>();
@@ -121,6 +197,7 @@ TEST(WatchedGradients, EachFaultHasItsKindAndItsSoundTwinHasNone) {
       {R"("bad_weights": [0])", {"update/non-finite"}},
       {R"("bad_weights": [0], "bad_gradients": [0])", {"gradient/non-finite"}},
       {R"("bad_weights": [0], "bad_gradients": [0], "loss": null)", {"loss/non-finite"}},
+      {R"("spoiled": [0], "bad_gradients": [0], "loss": null)", {"update/non-finite"}},
       {R"("bad_weights": [0], "stale": [0])", {"gradient/not-cleared"}},
       {R"("bad_gradients": [0], "skipped": true, "scaler_scale": 64)", {}},
       {R"("bad_gradients": [0], "skipped": true, "scaler_scale": 0.5)", {"gradient/non-finite"}},
@@ -156,6 +233,33 @@ TEST(WatchedUpdates, AParameterWithGradientsMustChange) {
   EXPECT_THAT(kinds(warm_up, "stop"), IsEmpty());
   EXPECT_THAT(kinds(R"("rounds": 4, "changed": true)"), IsEmpty());
   EXPECT_THAT(kinds(R"("rounds": 1)"), IsEmpty());
+}
+
+TEST(WatchedUpdates, AScriptMayWithholdSomeGradientsButNotAll) {
+  const auto kinds = [](const std::string& gradients) {
+    return Written(1)
+        .event(0, "optimizer", R"({"optimizer": "sgd", "source": "t.py:3",
+            "parameters": [{"name": "w"}, {"name": "b"}]})")
+        .steps(4, always(R"({"gradients": )" + gradients + "}"))
+        .event(0, "unserved", R"({"passes": 4,
+            "parameters": [{"name": "w", "rounds": 4, "optimizer": "t.py:3", "steps": 4}]})")
+        .finish()
+        .kinds();
+  };
+  EXPECT_THAT(kinds("[0, 8]"), IsEmpty());
+  EXPECT_EQ(kinds("[0, 0]"), Kinds{"update/never-updated"});
+}
+
+TEST(WatchedUpdates, AScheduleWithoutALengthIsTooShortIfItsRateRunsOut) {
+  const auto zero_at = [](int zero) {
+    return [=](int /*rank*/, int step) {
+      return fmt::format(R"({{"early_schedule": {{"position": 9}}, "rates": [{}]}})",
+                         step == zero ? 0 : 1);
+    };
+  };
+  EXPECT_EQ(kinds_of_run(zero_at(2)), Kinds{"update/learning-rate"});
+  EXPECT_THAT(kinds_of_run(zero_at(0)), IsEmpty());  // A warm-up.
+  EXPECT_THAT(kinds_of_run(zero_at(5)), IsEmpty());
 }
 
 TEST(WatchedData, RanksMayShareOnlyABatchThatNeverChanges) {

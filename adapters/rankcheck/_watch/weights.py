@@ -1,0 +1,63 @@
+"""Follows the weights between one step and the next, and from the last step to the script's end."""
+
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from rankcheck._watch import trace
+from rankcheck._watch.files import Files
+from rankcheck._watch.gradients import Entry, Ledger
+from rankcheck._watch.patching import guarded, wrap
+from rankcheck._watch.summaries import Summary, summarize
+
+
+def spoiled(entries: list[Entry], weights: list[Summary]) -> list[int]:
+    """Those that have got NaNs since their last step. An infinity may be a mask."""
+    return [
+        index
+        for index, (entry, now) in enumerate(zip(entries, weights, strict=True))
+        if entry.stepped.digest and entry.stepped.is_finite and math.isnan(now.squares)
+    ]
+
+
+class Weights:
+    def __init__(self, ledger: Ledger, files: Files) -> None:
+        self._ledger = ledger
+        self._files = files
+        self._reads = 0  # Of checkpoints, at the last step.
+        self._held: dict[str, list[weakref.ref[Entry]]] = {}  # By the optimizer's key.
+
+    def after_step(self, optimizer: str, entries: list[Entry], weights: list[Summary]) -> None:
+        self._reads = self._files.reads
+        self._held[optimizer] = [weakref.ref(entry) for entry in entries]
+        for entry, summary in zip(entries, weights, strict=True):
+            entry.stepped, entry.reloaded = summary, False
+
+    @guarded
+    def _loading(self, module: nn.Module) -> None:
+        """Weights that have changed since the step may have been averaged, and then saved."""
+        if self._files.reads > self._reads:
+            for entry in self._ledger.known(module.parameters()):
+                entry.reloaded |= summarize(entry.parameter).digest == entry.stepped.digest
+
+    def record_final(self) -> None:
+        for optimizer, references in self._held.items():
+            entries = [reference() for reference in references]
+            weights = [summarize(entry.parameter if entry else None) for entry in entries]
+            trace.record(
+                "weights",
+                optimizer=optimizer,
+                digests=[each.digest if each.is_finite else 0 for each in weights],
+                reloaded=any(entry.reloaded for entry in entries if entry),
+            )
+
+    def install(self) -> None:
+        @wrap(nn.Module, "load_state_dict")
+        def load(
+            original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any
+        ) -> Any:
+            self._loading(module)
+            return original(module, *args, **kwargs)
