@@ -92,8 +92,8 @@ def test_results_that_an_editor_saved_give_the_same_report(encoding, render, tmp
         (lambda data: b'{"tool": "rankcheck", "format": 2}', "has format 2, and this rankcheck"),
         (lambda data: data.replace(b'"pass"', b'"fine"'), "'fine' - at `$.cases[0].verdict`"),
         (
-            lambda data: data.replace(b'"complete": true, ', b""),
-            "missing required field `complete`",
+            lambda data: data.replace(b'"cases":', b'"other":'),
+            "missing required field `cases`",
         ),
     ],
     ids=["cut off", "empty", "latin-1", "shard", "array", "foreign", "newer", "verdict", "key"],
