@@ -1,5 +1,8 @@
 #include "harness/watch/launch.h"
 
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <fmt/format.h>
 
 #include <deque>
@@ -102,13 +105,29 @@ class TraceReader {
   std::map<fs::path, Trace> traces_;
 };
 
+/// Rank 0 takes seconds to open its store, and a port that is free meanwhile can go to another
+/// process. The store may bind this one too, since both allow that and this one never listens.
+Descriptor reserve_port() {
+  Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address = {};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  const int shared = 1;
+  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &shared, sizeof shared) != 0) {
+    throw_errno("cannot reserve a port");
+  }
+  return socket;
+}
+
 }  // namespace
 
 Watched launch(const Order& order, const fs::path& folder, const std::function<void()>& tick) {
   const int copies = order.ranks.value_or(1);
   Watched watched{Observation(copies)};
   Observation& observation = watched.observation;
-  const int port = port_of(listen_on(kLoopback));
+  const Descriptor reserved = reserve_port();
+  const int port = port_of(reserved);
   std::deque<ProcessTree> trees;
   for (int copy = 0; copy < copies; ++copy) {
     trees.emplace_back(order.command,

@@ -99,19 +99,18 @@ std::optional<Finding> never_updated(const Unserved& parameter, bool optimizer_i
       .tensor = parameter.name,
       .source = parameter.optimizer.value_or("").empty() ? parameter.source : parameter.optimizer};
   if (parameter.rounds < 2) return std::nullopt;
-  if (parameter.steps > 1 && !parameter.fed) {
+  const bool is_starved = parameter.steps > 1 && !parameter.fed;
+  if (parameter.changed && !is_starved) return std::nullopt;  // By hand, or from a master copy.
+  if (is_starved) {
     if (optimizer_is_fed) return std::nullopt;  // The script freezes it, or leaves it to a peer.
     finding.detail = "its optimizer steps, but finds no gradient";
     finding.likely = "zero_grad() comes between backward() and step(): move it after the step";
-  } else if (parameter.changed) {
-    return std::nullopt;  // By hand, or from a master copy.
   } else if (!parameter.optimizer) {
     finding.detail = "it is in no optimizer";
     finding.likely =
         parameter.stray
             ? "model.parameters() leaves it out: keep layers in an nn.ModuleList or nn.ModuleDict, "
-              "and "
-              "give the optimizer any parameter outside the model"
+              "and give the optimizer any parameter outside the model"
             : "build the optimizer from the final model's parameters, or freeze this one with "
               "requires_grad_(False)";
   } else if (parameter.steps > 1 && (ran_out || !parameter.scheduled)) {
