@@ -57,6 +57,14 @@ def is_thinned_in(count: int) -> bool:
     return count & (count - 1) == 0 or count % 64 == 0
 
 
+def _is_an_input(tensor: Tensor, of_models: list[Tensor]) -> bool:
+    """Such as an adversarial perturbation: optimized beside a model, and each rank's own."""
+    if isinstance(tensor, nn.Parameter) or tensor.dim() < 2 or not of_models:
+        return False
+    is_master = any(each.shape == tensor.shape and each.dtype != tensor.dtype for each in of_models)
+    return not is_master
+
+
 class Ledger:
     def __init__(self) -> None:
         self.entries: dict[int, Entry] = {}
@@ -98,15 +106,19 @@ class Ledger:
                 if entry.model is None or entry.model is model:
                     entry.name, entry.model = name, model
                 entry.layout = layout or entry.layout
+        of_models = [entry.parameter for entry in self.entries.values()]
         for reference, source in self._optimizers:
             groups = getattr(reference(), "param_groups", ())
             for index, parameter in enumerate(each for group in groups for each in group["params"]):
-                enter(parameter, f"parameter {index} of the optimizer").optimizer = source
+                entry = enter(parameter, f"parameter {index} of the optimizer")
+                entry.optimizer = source
+                if _is_an_input(parameter, of_models):
+                    entry.layout = {"replicas": []}
         for stray in self._strays:
             old.pop(id(stray.parameter), None)
             self.entries.setdefault(id(stray.parameter), stray)
         dropped = (entry for entry in old.values() if entry.passes > 1)
-        self._retired = (self._retired + _unserved(dropped))[:_MOST_REPORTED]
+        self._retired = (self._retired + self._unserved(dropped))[:_MOST_REPORTED]
 
     def _find_strays(self, losses: list[Tensor]) -> None:
         """Takes in parameters that no model or optimizer lists, while they get gradients."""
@@ -165,25 +177,35 @@ class Ledger:
 
     def record_unserved(self) -> None:
         self._refresh()
-        parameters = self._retired + _unserved(self.entries.values())
+        parameters = self._retired + self._unserved(self.entries.values())
         trace.record("unserved", passes=self.passes, parameters=parameters[:_MOST_REPORTED])
 
+    def _unserved(self, entries: Iterable[Entry]) -> list[dict[str, Any]]:
+        """Those that got gradients which no optimizer has applied."""
+        unserved = (entry for entry in entries if entry.passes > 0 and not entry.served)
+        return [
+            {
+                "name": entry.name,
+                "source": entry.model.source if entry.model else entry.stray_at,
+                "stray": entry.model is None,
+                "optimizer": entry.optimizer,
+                "passes": entry.passes,
+                "rounds": entry.rounds,
+                "steps": entry.steps,
+                "fed": entry.fed,
+                "scheduled": entry.scheduled,
+                "changed": summarize(entry.parameter).digest != entry.first_weights
+                or self._has_master(entry.parameter),
+            }
+            for entry in itertools.islice(unserved, _MOST_REPORTED)
+        ]
 
-def _unserved(entries: Iterable[Entry]) -> list[dict[str, Any]]:
-    """Those that got gradients which no optimizer has applied."""
-    unserved = (entry for entry in entries if entry.passes > 0 and not entry.served)
-    return [
-        {
-            "name": entry.name,
-            "source": entry.model.source if entry.model else entry.stray_at,
-            "stray": entry.model is None,
-            "optimizer": entry.optimizer,
-            "passes": entry.passes,
-            "rounds": entry.rounds,
-            "steps": entry.steps,
-            "fed": entry.fed,
-            "scheduled": entry.scheduled,
-            "changed": summarize(entry.parameter).digest != entry.first_weights,
-        }
-        for entry in itertools.islice(unserved, _MOST_REPORTED)
-    ]
+    def _has_master(self, parameter: Tensor) -> bool:
+        """Whether it is the rounded copy of an optimizer's tensor, whose updates may round away."""
+        values = local(parameter).detach()
+        masters = (
+            local(e.parameter).detach()
+            for e in self.entries.values()
+            if e.served and e.model is None
+        )
+        return any(m.dtype != values.dtype and m.to(values).equal(values) for m in masters)
