@@ -7,6 +7,7 @@ set_property(DIRECTORY PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 project(rankcheck VERSION ${version} LANGUAGES CXX)
 
 option(RANKCHECK_TESTS "Build the tests" OFF)
+option(RANKCHECK_BENCHMARKS "Offer the target `benchmarks`" OFF)
 set(RANKCHECK_NCCL AUTO CACHE STRING "Build the nccl and gloo-cuda backends: AUTO, ON or OFF")
 set_property(CACHE RANKCHECK_NCCL PROPERTY STRINGS AUTO ON OFF)
 
@@ -111,4 +112,8 @@ add_custom_target(product DEPENDS rankcheck_cli rankcheck_shim rankcheck-judge r
 if(RANKCHECK_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(RANKCHECK_BENCHMARKS)
+  add_subdirectory(benchmarks)
 endif()

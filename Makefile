@@ -20,7 +20,7 @@ environment := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankcheck/env-$(TORCH)
 export PATH := $(environment)/bin:$(PATH)
 
 ifeq ($(TORCH),cpu)
-toolchain := -DCMAKE_PREFIX_PATH="$(environment)" \
+toolchain := -DCMAKE_PREFIX_PATH="$(environment)" -DRANKCHECK_BENCHMARKS=ON \
   -DCMAKE_CXX_COMPILER="$(environment)/bin/$(shell uname -m)-conda-linux-gnu-g++"
 else ifeq ($(TORCH),cuda)
 # Expanded late, because the folder appears along with the environment, if at all.

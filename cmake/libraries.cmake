@@ -69,3 +69,9 @@ if(RANKCHECK_TESTS)
   find_or_fetch(GTest OLDEST 1.12 DEBIAN libgmock-dev GITHUB google/googletest TAG v1.17.0
     SHA256 65fab701d9829d38cb77c14acdc431d2108bfdbf8979e40eb8ae567edf10b27c)
 endif()
+
+if(RANKCHECK_BENCHMARKS)
+  set(BENCHMARK_ENABLE_TESTING OFF)
+  find_or_fetch(benchmark OLDEST 1.7 DEBIAN libbenchmark-dev GITHUB google/benchmark TAG v1.9.4
+    SHA256 b334658edd35efcf06a99d9be21e4e93e092bd5f95074c1673d5c8705d95c104)
+endif()
