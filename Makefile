@@ -1,6 +1,7 @@
 # make build   set up an environment, and build into build/
 # make run     build, then reproduce every failure in the catalog
 # make test    build, then run the C++ and Python tests
+# make bench   build, then time a case beside its peers
 # make lint    check formatting, types and style
 #
 # TORCH=cpu|cuda picks the environment, BUILD=FOLDER the build tree. See docs/development.md.
@@ -31,7 +32,7 @@ else
 $(error TORCH is '$(TORCH)'; the choices are cpu and cuda)
 endif
 
-.PHONY: build run test lint frameworks configure environment
+.PHONY: build run test bench lint frameworks configure environment
 
 build: configure
 	"$(environment)/bin/cmake" --build "$(BUILD)" --parallel $(JOBS) $(TARGETS:%=--target %)
@@ -43,6 +44,12 @@ test: build frameworks
 	@ci/environment packages "$(environment)" tests/reports/requirements.txt
 	"$(environment)/bin/ctest" --test-dir "$(BUILD)" --output-on-failure --no-tests=error
 	RANKCHECK_BUILD="$(BUILD)" "$(BUILD)/bin/python" -m pytest
+
+bench: toolchain += $(if $(filter cuda,$(TORCH)),-DRANKCHECK_BENCHMARKS=ON)
+bench: TARGETS = product benchmarks
+bench: build
+	"$(BUILD)/bin/python" benchmarks/case_cost.py --build "$(BUILD)"
+	"$(BUILD)/bin/python" benchmarks/scaling.py --build "$(BUILD)"
 
 lint: configure
 	ci/lint --build "$(BUILD)"

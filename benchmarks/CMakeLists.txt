@@ -12,3 +12,6 @@ foreach(source IN LISTS sources)
     RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec")
   add_dependencies(benchmarks ${name})
 endforeach()
+
+target_compile_definitions(case_cost PRIVATE
+                           TWENTY_STEPS="${CMAKE_CURRENT_SOURCE_DIR}/twenty-steps.toml")

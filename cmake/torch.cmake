@@ -94,7 +94,7 @@ endif()
 add_library(torch_libraries INTERFACE IMPORTED)
 target_include_directories(torch_libraries INTERFACE ${TORCH_INCLUDE_DIRS})
 target_link_libraries(torch_libraries INTERFACE ${TORCH_LIBRARIES})
-# Without NDEBUG, RecordFunction has another layout than in the library, and `inputs()` asserts.
+# Without NDEBUG, RecordFunction, which the dispatcher inlines, has another layout than in torch.
 # The version also makes a new torch rebuild everything, however old the times on its headers.
 target_compile_definitions(torch_libraries INTERFACE ${TORCH_DEFINITIONS} NDEBUG
                                                      RANKCHECK_TORCH_VERSION="${TORCH_VERSION}")

@@ -33,7 +33,8 @@ CheckResult check_collectives(const Subject& subject) {
     if (!wait.differing.empty()) {
       const auto other = std::ranges::find_if(waits, [&](const Wait& peer) {
         return peer.rank == wait.differing.front() &&
-               peer.collective->group == wait.collective->group;
+               peer.collective->group == wait.collective->group &&
+               peer.collective->members == wait.collective->members;
       });
       result.note(
           Finding{.kind = "mismatch",

@@ -76,8 +76,9 @@ std::string describe(const Wait& wait) {
   std::vector<int> awaited = wait.absent;
   awaited.insert(awaited.end(), wait.differing.begin(), wait.differing.end());
   std::ranges::sort(awaited);
-  return fmt::format("in collective {}, {}, for {}", wait.index, signature(*wait.collective),
-                     name_ranks(awaited));
+  return fmt::format("in {} {}, {}, for {}",
+                     is_transfer(*wait.collective) ? "transfer" : "collective", wait.index,
+                     signature(*wait.collective), name_ranks(awaited));
 }
 
 /// One line for each thing that ranks were doing when the launch was stopped.
@@ -103,6 +104,18 @@ std::string who_does_what(const Launch& launch, const std::vector<Wait>& waits) 
     lines.push_back(fmt::format("{}: {}", name_ranks(ranks), activity));
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+const char* likely_cause_of_hang(const std::vector<Wait>& waits) {
+  if (is_transfer(*waits.front().collective)) {
+    return "a send or a receive that lacks its other half, or two ranks that both send or both "
+           "receive first";
+  }
+  std::set<int> waiting;
+  for (const Wait& wait : waits) waiting.insert(wait.rank);
+  return find_deadlocked(waits, waiting).empty()
+             ? "a collective under a condition that differs between the ranks"
+             : "the ranks use their groups in different orders";
 }
 
 /// Nothing if no rank was stopped at work.
@@ -131,7 +144,7 @@ std::optional<Finding> standstill(const Launch& launch) {
                  .step = first.collective->steps_done,
                  .message = "hangs " + describe(first),
                  .detail = who_does_what(launch, waits),
-                 .likely = "a collective under a condition that differs between the ranks"};
+                 .likely = likely_cause_of_hang(waits)};
 }
 
 /// `victim` is the rank that a fatal disruption struck.

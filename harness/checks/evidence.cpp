@@ -35,8 +35,8 @@ Launch read_launch(const fs::path& folder, LaunchKind kind, int number) {
   if (fs::exists(disruption_file(folder))) {
     Json::parse(read_file(disruption_file(folder))).get_to(launch.disruption);
   }
+  launch.traces = read_traces(folder, launch.job.processes());
   for (int rank = 0; rank < launch.job.processes(); ++rank) {
-    launch.traces.push_back(read_trace(folder, rank));
     launch.log_tails.push_back(last_lines(RankFiles(folder, rank).log, kLogLines));
   }
   launch.shard_defect = assemble_shards(launch.traces, launch.job.shard_group_size());

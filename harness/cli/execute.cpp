@@ -22,6 +22,11 @@ class Execution {
   void run(const std::vector<Case>& cases, Skips skips) {
     int jobs = options_.jobs.value_or(flow_.cores());
     std::optional<Runner> runner(runner_options(jobs));
+    for (const Case& each : cases) {
+      // One trainer's answers tell which backends are absent.
+      if (each.trainer.command != cases.front().trainer.command) continue;
+      runner->prepare(each.trainer.command, each.point.backend);
+    }
     const auto greet = [&](const TrainerCommand& trainer, Backend backend) {
       flow_.show_status(fmt::format("Starting the trainer on {}...", name_of(backend)));
       return runner->greet(trainer, backend);
@@ -43,7 +48,8 @@ class Execution {
   [[nodiscard]] RunnerOptions runner_options(int jobs) const {
     RunnerOptions options;
     options.jobs = jobs;
-    options.timeout = options_.timeout;
+    // A case that has only a share of a core must not time out for that.
+    options.timeout = options_.timeout * std::max(1.0, static_cast<double>(jobs) / flow_.cores());
     options.share_gpus = options_.share_gpus;
     options.site = options_.site;
     return options;

@@ -9,6 +9,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <map>
 #include <vector>
 
 #include "harness/launch/sockets.h"
@@ -113,7 +114,9 @@ class ForkServer {
       ::setpgid(pid, pid);  // On both sides of the fork, since either may come first.
       ranks_.push_back({place.rank, pid, std::move(read_end)});
     }
-    channel_.send({{"store_port", order.store_port}});
+    std::map<int, pid_t> pids;
+    for (const RankProcess& process : ranks_) pids[process.rank] = process.pid;
+    channel_.send({{"store_port", order.store_port}, {"pids", pids}});
     return std::nullopt;
   }
 

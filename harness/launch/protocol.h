@@ -1,7 +1,7 @@
 // What the command and a rank server say to each other.
 //
 //   server:  a Greeting, once
-//   command: {"start": LaunchOrder}      server: {"store_port": N}
+//   command: {"start": LaunchOrder}      server: {"store_port": N, "pids": [[RANK, PID], ...]}
 //                                        server: {"end": RankEnd}, for each rank that ends
 //   command: {"stop": true}              server: {"stopped": true}, when no rank is left
 //

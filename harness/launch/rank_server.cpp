@@ -1,8 +1,10 @@
 #include "harness/launch/rank_server.h"
 
 #include <fmt/format.h>
+#include <sys/syscall.h>
 
 #include <cstdlib>
+#include <fstream>
 
 #include "harness/support/layout.h"
 
@@ -23,10 +25,27 @@ Variables server_variables(const TrainerCommand& trainer, Backend backend) {
   for (const char* pool : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"}) {
     variables[pool] = "1";
   }
+  // Each rank would otherwise look up anew every function of LibTorch that it calls.
+  variables["LD_BIND_NOW"] = "1";
   // By name and not by path, since LD_PRELOAD cannot hold a path with a space.
   variables["LD_PRELOAD"] = prepended(kShimLibrary, "LD_PRELOAD");
   variables["LD_LIBRARY_PATH"] = prepended(shim_folder(), "LD_LIBRARY_PATH");
   return variables;
+}
+
+/// Its first thread is in a futex, and all the others sleep too. False where /proc does not tell.
+bool waits_for_own_threads(pid_t pid) {
+  const fs::path process = fmt::format("/proc/{}", pid);
+  int call = -1;
+  if (!(std::ifstream(process / "syscall") >> call) || call != SYS_futex) return false;
+  std::error_code gone;
+  for (fs::directory_iterator thread(process / "task", gone), end; !gone && thread != end;
+       thread.increment(gone)) {
+    std::string status;  // "ID (NAME) STATE ...", where the name may hold anything.
+    std::getline(std::ifstream(thread->path() / "stat"), status);
+    if (!status.substr(status.rfind(')') + 1).starts_with(" S")) return false;
+  }
+  return !gone;
 }
 
 }  // namespace
@@ -54,7 +73,14 @@ const Greeting& RankServer::greeting() {
 int RankServer::start(const LaunchOrder& order) {
   greeting();
   child_.send({{"start", order}});
-  return child_.receive(kAnswerLimit).at("store_port");
+  const Json answer = child_.receive(kAnswerLimit);
+  answer.at("pids").get_to(pids_);
+  return answer.at("store_port");
+}
+
+bool RankServer::is_blocked(int rank) const {
+  const auto pid = pids_.find(rank);
+  return pid != pids_.end() && waits_for_own_threads(pid->second);
 }
 
 std::vector<RankEnd> RankServer::collect() {

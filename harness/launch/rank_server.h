@@ -40,6 +40,10 @@ class RankHost {
   /// The ranks that have ended since the last call. Does not wait.
   virtual std::vector<RankEnd> collect() = 0;
 
+  /// Whether the rank is known to wait for another of its threads, as it does for a collective,
+  /// with none of them at work.
+  [[nodiscard]] virtual bool is_blocked(int /*rank*/) const { return false; }
+
   /// Kills the launch's ranks, and returns when they are gone and their files are whole.
   virtual void stop() = 0;
 };
@@ -53,9 +57,13 @@ class RankServer final : public RankHost {
   /// Waits for the server to come up.
   const Greeting& greeting();
 
+  /// It has had a launch, or has said that it can have none.
+  [[nodiscard]] bool is_spent() const { return !pids_.empty() || (greeting_ && greeting_->absent); }
+
   int start(const LaunchOrder& order) override;
   [[nodiscard]] int descriptor() const override { return child_.descriptor(); }
   std::vector<RankEnd> collect() override;
+  [[nodiscard]] bool is_blocked(int rank) const override;
   void stop() override;
 
  private:
@@ -63,6 +71,7 @@ class RankServer final : public RankHost {
   Seconds start_limit_;
   Child child_;
   std::optional<Greeting> greeting_;
+  std::map<int, pid_t> pids_;  ///< By rank, of the latest launch.
 };
 
 }  // namespace rankcheck

@@ -56,7 +56,9 @@ class Schedule {
         keep_if_asked(folder);
         lock.lock();
         guarded([&] { listener_.finished(index, result); });
+        lock.unlock();
         fs::remove_all(folder);
+        lock.lock();
       } catch (const std::exception&) {
         if (!lock) lock.lock();
         if (interruption() == 0) guarded([] { throw; });
@@ -100,6 +102,10 @@ Runner::Runner(const RunnerOptions& options) {
 }
 
 Runner::~Runner() = default;
+
+void Runner::prepare(const TrainerCommand& trainer, Backend backend) {
+  workers_.front()->prepare(trainer, backend);
+}
 
 Greeting Runner::greet(const TrainerCommand& trainer, Backend backend) {
   return workers_.front()->greet(trainer, backend);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "harness/checks/finding.h"
+#include "harness/inputs/inputs.h"
 #include "harness/launch/site.h"
 #include "harness/support/files.h"
 
@@ -30,6 +31,8 @@ struct Task {
   Job job;
   std::optional<std::string> fault;
   std::optional<Disruption> disruption = {};
+  /// The models take their sizes from their weights, so a benchmark can bring wider ones.
+  Inputs (*make_inputs)(const Job&) = generate_inputs;
 };
 
 struct TaskResult {
@@ -55,6 +58,9 @@ class Runner {
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();
+
+  /// Begins what `greet` would wait for.
+  void prepare(const TrainerCommand& trainer, Backend backend);
 
   /// Starts the trainer's server for this backend, and asks what it can do. Throws HarnessError,
   /// with the end of the server's output, if it does not come up.

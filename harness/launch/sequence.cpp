@@ -17,10 +17,10 @@ constexpr int kMostKillsOfARank = 24;
 /// By the steps done, the path that the lowest rank to name one gave to that checkpoint.
 using Claims = std::map<int, std::string>;
 
-Claims claims_of(const fs::path& launch, int processes) {
+Claims claims_of(std::span<const Trace> traces) {
   Claims claims;
-  for (int rank = 0; rank < processes; ++rank) {
-    for (const CheckpointClaim& claim : read_trace(launch, rank).checkpoints) {
+  for (const Trace& trace : traces) {
+    for (const CheckpointClaim& claim : trace.checkpoints) {
       claims.try_emplace(claim.steps_done, claim.path);
     }
   }
@@ -58,13 +58,16 @@ class Sequence {
       : task_(task), job_(task.job), case_folder_(case_folder), launch_(launch) {}
 
   void run() {
-    write_inputs(generate_inputs(job_), inputs_file(case_folder_));
+    write_inputs(task_.make_inputs(job_), inputs_file(case_folder_));
     const auto returned = [](const RankEnd& end) { return end.ending == Ending::returned; };
     if (!std::ranges::all_of(start(LaunchKind::main, 0, job_, main_disruption()).ends, returned))
       return;
 
-    if (job_.checkpoint) main_claims_ = claims_of(main_folder(), job_.processes());
-    if (job_.checkpoint && job_.checkpoint->resume_step) resume(*job_.checkpoint->resume_step);
+    const bool resumes = job_.checkpoint && job_.checkpoint->resume_step;
+    if (resumes || (task_.disruption && task_.disruption->is_fatal())) {
+      main_traces_ = read_traces(main_folder(), job_.processes());
+    }
+    if (resumes) resume(*job_.checkpoint->resume_step);
     if (job_.data.compare_seeds) {
       Job reseeded = job_;
       ++reseeded.seed;
@@ -98,8 +101,8 @@ class Sequence {
       return steps_done >= each.step && steps_done < each.step + save_interval(job_);
     };
     for (int rank = 0; rank < job_.processes(); ++rank) {
-      const auto count = static_cast<int>(
-          std::ranges::count_if(read_trace(main_folder(), rank).file_operations, is_in_save));
+      const auto count =
+          static_cast<int>(std::ranges::count_if(main_traces_[rank].file_operations, is_in_save));
       const int kills = std::min(count, kMostKillsOfARank);
       each.rank = rank;
       for (int kill = 0; kill < kills; ++kill) {
@@ -112,8 +115,9 @@ class Sequence {
   }
 
   void resume(int step) {
-    const auto claim = main_claims_.find(step);
-    if (claim == main_claims_.end()) return;
+    const Claims claims = claims_of(main_traces_);
+    const auto claim = claims.find(step);
+    if (claim == claims.end()) return;
     const fs::path checkpoint = checkpoints_folder(main_folder()) / claim->second;
     if (!fs::exists(checkpoint)) return;
     // An infinity is part of the run's history, so both launches meet it.
@@ -126,8 +130,8 @@ class Sequence {
   void disrupt(const Disruption& disruption, int number) {
     const fs::path folder = launch_folder(case_folder_, LaunchKind::disrupted, number);
     Outcome outcome = start(LaunchKind::disrupted, number, job_, disruption);
-    Claims claims = claims_of(folder, job_.processes());
-    claims.insert(main_claims_.begin(), main_claims_.end());
+    Claims claims = claims_of(read_traces(folder, job_.processes()));
+    claims.merge(claims_of(main_traces_));
     for (const auto& [step, path] : claims) {
       if (auto found = find_named_as(path, checkpoints_folder(folder)))
         outcome.latest = {*found, step};
@@ -170,7 +174,7 @@ class Sequence {
   const Job& job_;
   const fs::path& case_folder_;
   const RunLaunch& launch_;
-  Claims main_claims_;
+  std::vector<Trace> main_traces_;  ///< Read only if a later launch depends on them.
   std::set<std::pair<int, std::map<fs::path, std::uintmax_t>>> recovered_from_;
 };
 

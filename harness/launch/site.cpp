@@ -1,13 +1,36 @@
 #include "harness/launch/site.h"
 
+#include <algorithm>
+#include <string>
+
 namespace rankcheck {
 
+LocalSite::Servers::iterator LocalSite::find_or_start(const TrainerCommand& trainer,
+                                                      Backend backend) {
+  const auto found = std::ranges::find_if(servers_, [&](const Entry& entry) {
+    return entry.trainer == trainer && entry.backend == backend;
+  });
+  if (found != servers_.end()) return found;
+  const fs::path log = fs::path(server_log_) += "." + std::to_string(started_++);
+  return servers_.insert(
+      servers_.end(),
+      {trainer, backend,
+       std::make_unique<RankServer>(trainer, backend, log, server_start_limit(timeout_))});
+}
+
+void LocalSite::prepare(const TrainerCommand& trainer, Backend backend) {
+  find_or_start(trainer, backend);
+}
+
 Greeting LocalSite::open(const TrainerCommand& trainer, Backend backend) {
-  if (!server_ || serves_ != std::pair(trainer, backend)) {
-    serves_ = {trainer, backend};
-    server_.emplace(trainer, backend, server_log_, server_start_limit(timeout_));
-  }
+  const auto previous = std::exchange(current_, find_or_start(trainer, backend));
+  if (previous && previous != current_ && (*previous)->server->is_spent())
+    servers_.erase(*previous);
   return server().greeting();
+}
+
+void LocalSite::reset() {
+  if (current_) servers_.erase(*std::exchange(current_, std::nullopt));
 }
 
 std::vector<RankHost*> LocalSite::start(LaunchOrder order) {

@@ -1,6 +1,8 @@
 // The machines on which a worker's ranks run.
 #pragma once
 
+#include <list>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -15,13 +17,16 @@ class SiteLost : public HarnessError {
   using HarnessError::HarnessError;
 };
 
-/// Holds the servers of one trainer and backend at a time.
+/// Runs the launches of one trainer and backend at a time.
 class Site {
  public:
   Site() = default;
   Site(const Site&) = delete;
   Site& operator=(const Site&) = delete;
   virtual ~Site() = default;
+
+  /// Says that `open` will be called with these, so that several servers can start side by side.
+  virtual void prepare(const TrainerCommand& /*trainer*/, Backend /*backend*/) {}
 
   /// Brings up the servers, unless they are up already.
   virtual Greeting open(const TrainerCommand& trainer, Backend backend) = 0;
@@ -33,24 +38,37 @@ class Site {
   virtual void reset() = 0;
 };
 
-/// This machine, over loopback.
+/// This machine, over loopback. Cases come sorted by server, so one is kept from when it is first
+/// asked for until another has its turn after it.
 class LocalSite final : public Site {
  public:
+  /// Each server's log is `server_log` with a number added.
   LocalSite(fs::path server_log, Seconds timeout)
       : server_log_(std::move(server_log)), timeout_(timeout) {}
 
+  void prepare(const TrainerCommand& trainer, Backend backend) override;
   Greeting open(const TrainerCommand& trainer, Backend backend) override;
   std::vector<RankHost*> start(LaunchOrder order) override;
-  void reset() override { server_.reset(); }
+  void reset() override;
 
   /// The server that `open` brought up.
-  RankServer& server() { return server_.value(); }
+  RankServer& server() { return *current_.value()->server; }
 
  private:
+  struct Entry {
+    TrainerCommand trainer;
+    Backend backend;
+    std::unique_ptr<RankServer> server;
+  };
+  using Servers = std::list<Entry>;
+
+  Servers::iterator find_or_start(const TrainerCommand& trainer, Backend backend);
+
   fs::path server_log_;
   Seconds timeout_;
-  std::pair<TrainerCommand, Backend> serves_;
-  std::optional<RankServer> server_;
+  Servers servers_;
+  std::optional<Servers::iterator> current_;
+  int started_ = 0;
 };
 
 }  // namespace rankcheck

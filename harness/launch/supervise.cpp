@@ -14,6 +14,9 @@ constexpr std::chrono::milliseconds kPollPeriod{20};
 // The launch has failed for certain and all its ranks wait. This lets an error surface that is
 // about to, such as Gloo's abort on a message of the wrong size.
 constexpr Seconds kWhenAllWait{0.1};
+// A trace does not say whether a rank waits for its collective or works on beside it. The kernel
+// does, and this is for a verdict that rests on its word.
+constexpr Seconds kWhenBlocked{0.5};
 // The launch has failed for certain, but a rank that is at work may yet fail in its own way.
 constexpr Seconds kWhenSomeWork{10};
 
@@ -46,54 +49,81 @@ void stop_ranks(std::span<RankHost* const> hosts, const fs::path& launch_folder,
 /// Reads the traces only when they have gone quiet, so a healthy launch costs next to nothing.
 class StallDetector {
  public:
-  StallDetector(fs::path launch_folder, int processes, bool errors_spread)
-      : folder_(std::move(launch_folder)), processes_(processes), errors_spread_(errors_spread) {}
+  StallDetector(std::span<RankHost* const> hosts, fs::path launch_folder, bool errors_spread)
+      : hosts_(hosts), folder_(std::move(launch_folder)), errors_spread_(errors_spread) {}
 
   bool has_stalled(std::span<const RankEnd> ends) {
-    const Progress progress{trace_sizes(folder_, processes_),
+    const Progress progress{trace_sizes(folder_, static_cast<int>(ends.size())),
                             std::ranges::count_if(ends, is_running)};
     if (progress != progress_) {
       progress_ = progress;
       quiet_since_ = Clock::now();
-      examined_ = false;
+      // Long traces wait longer, or slow steps would have them read again after each.
+      next_look_ = after(std::max(kWhenAllWait, reading_time_));
+      traces_.clear();
+      blocked_.clear();
     }
+    if (Clock::now() < next_look_) return false;
     const Seconds quiet = Clock::now() - quiet_since_;
-    if (quiet < kWhenAllWait) return false;
-    if (!std::exchange(examined_, true)) {
-      std::vector<Trace> traces(processes_);
-      for (int rank = 0; rank < processes_; ++rank) traces[rank] = read_trace(folder_, rank);
-      patience_ = patience(traces, ends);
-      if (errors_spread_ && std::ranges::any_of(ends, has_failed)) patience_ = kWhenSomeWork;
-    }
-    return patience_ && quiet >= *patience_;
+    const std::optional<Seconds> limit = look(ends);
+    next_look_ = after(kWhenAllWait);
+    return limit && quiet >= *limit;
   }
 
  private:
+  std::optional<Seconds> look(std::span<const RankEnd> ends) {
+    if (errors_spread_ && std::ranges::any_of(ends, has_failed)) return kWhenSomeWork;
+    if (traces_.empty()) {
+      const Clock::time_point start = Clock::now();
+      traces_ = read_traces(folder_, static_cast<int>(ends.size()));
+      reading_time_ = Clock::now() - start;
+    }
+    // Twice in a row, since a rank at work also passes through a lock now and then.
+    std::set<int> now;
+    std::set<int> twice;
+    for (const RankEnd& end : ends) {
+      const auto holds_it = [&](const RankHost* host) { return host->is_blocked(end.rank); };
+      if (!is_running(end) || std::ranges::none_of(hosts_, holds_it)) continue;
+      now.insert(end.rank);
+      if (blocked_.contains(end.rank)) twice.insert(end.rank);
+    }
+    blocked_ = std::move(now);
+    return patience(traces_, ends, twice);
+  }
+
   using Progress = std::pair<std::vector<std::uintmax_t>, std::ptrdiff_t>;
+  std::span<RankHost* const> hosts_;
   fs::path folder_;
-  int processes_;
   bool errors_spread_;
   Progress progress_;
-  Clock::time_point quiet_since_ = Clock::now();
-  bool examined_ = false;
-  std::optional<Seconds> patience_;
+  Clock::time_point quiet_since_;
+  Clock::time_point next_look_;
+  Seconds reading_time_{0};
+  std::vector<Trace> traces_;  ///< As of this quiet spell; empty until its first look.
+  std::set<int> blocked_;      ///< At the last look.
 };
 
 }  // namespace
 
-std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const RankEnd> ends) {
+std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const RankEnd> ends,
+                                const std::set<int>& blocked) {
   const auto has_ended = [&](int rank) { return !is_running(ends[rank]); };
   bool doomed = std::ranges::any_of(
       ends, [&](const RankEnd& end) { return !is_running(end) && !traces[end.rank].finished; });
-  std::set<int> waiting;
-  for (const Wait& wait : find_waits(traces)) {
-    waiting.insert(wait.rank);
+  const std::vector<Wait> waits = find_waits(traces);
+  std::set<int> idle;
+  for (const Wait& wait : waits) {
+    idle.insert(wait.rank);
     doomed = doomed || !wait.differing.empty() || std::ranges::any_of(wait.absent, has_ended);
   }
-  if (!doomed) return std::nullopt;
-  const bool all_wait = std::ranges::all_of(
-      ends, [&](const RankEnd& end) { return !is_running(end) || waiting.contains(end.rank); });
-  return all_wait ? kWhenAllWait : kWhenSomeWork;
+  const auto all_are_idle = [&] {
+    return std::ranges::all_of(
+        ends, [&](const RankEnd& end) { return !is_running(end) || idle.contains(end.rank); });
+  };
+  if (doomed && all_are_idle()) return kWhenAllWait;
+  if (!doomed && find_deadlocked(waits, blocked).empty()) return std::nullopt;
+  idle.insert(blocked.begin(), blocked.end());
+  return all_are_idle() ? kWhenBlocked : kWhenSomeWork;
 }
 
 Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folder, int processes,
@@ -104,7 +134,7 @@ Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folde
   for (const RankHost* host : hosts) descriptors.push_back(host->descriptor());
 
   const Clock::time_point deadline = after(timeout);
-  StallDetector detector(launch_folder, processes, errors_spread);
+  StallDetector detector(hosts, launch_folder, errors_spread);
   while (true) {
     for (RankHost* host : hosts) {
       for (const RankEnd& end : host->collect()) outcome.ends.at(end.rank) = end;

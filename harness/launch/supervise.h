@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 
 #include "harness/launch/rank_server.h"
@@ -15,7 +16,9 @@ Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folde
                   Seconds timeout, bool errors_spread = false);
 
 /// How long the traces must stay as they are before the launch is given up, or nothing if it may
-/// still succeed. In `ends`, a rank that is still running counts as `stopped`.
-std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const RankEnd> ends);
+/// still succeed. In `ends`, a rank that is still running counts as `stopped`. `blocked` are the
+/// ranks for which `RankHost::is_blocked` holds.
+std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const RankEnd> ends,
+                                const std::set<int>& blocked = {});
 
 }  // namespace rankcheck

@@ -13,6 +13,7 @@ class Worker {
  public:
   Worker(std::shared_ptr<Site> site, RunnerOptions options, fs::path judge_log);
 
+  void prepare(const TrainerCommand& trainer, Backend backend) { site_->prepare(trainer, backend); }
   Greeting greet(const TrainerCommand& trainer, Backend backend);
 
   /// `folder` must not exist yet. Throws nothing but Interrupted and SiteLost.

@@ -1,8 +1,9 @@
 #include "harness/probe/collectives.h"
 
-#include <ATen/record_function.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <torch/library.h>
 
 #include <array>
 #include <map>
@@ -61,17 +62,16 @@ std::vector<std::uint64_t> members_of(c10d::ProcessGroup& group) {
 }
 
 /// Goes by the schema's argument names, which all of c10d's operators share.
-std::optional<Json> describe_call(const at::RecordFunction& call) {
-  const std::optional<c10::FunctionSchema> schema = call.operator_schema();
-  if (!schema) return std::nullopt;
-  const std::string operation = operation_name(call.name());
+std::optional<Json> describe_call(const c10::FunctionSchema& schema,
+                                  const torch::jit::Stack& stack) {
+  const std::string operation = operation_name(schema.name());
   c10::intrusive_ptr<c10d::ProcessGroup> group;
   Json inputs = Json::array();
   Json outputs = Json::array();
   std::vector<std::string> options;
-  const c10::ArrayRef<const c10::IValue> values = call.inputs();
+  const c10::ArrayRef<c10::IValue> values = torch::jit::last(stack, schema.arguments().size());
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const std::string& name = schema->arguments().at(i).name();
+    const std::string& name = schema.arguments().at(i).name();
     const c10::IValue& value = values[i];
     if (name == "process_group") {
       group = value.toCustomClass<c10d::ProcessGroup>();
@@ -86,37 +86,52 @@ std::optional<Json> describe_call(const at::RecordFunction& call) {
     }
   }
   if (!group) return std::nullopt;
-  Json fields{{"operation", operation},
-              {"group", group->hasBackends() ? group->getGroupName() : ""},
-              {"group_size", group->getSize()},
-              {"inputs", inputs},
-              {"outputs", outputs},
-              {"options", fmt::format("{}", fmt::join(options, ", "))}};
+  Json fields = roomy_object();
+  fields["operation"] = operation;
+  fields["group"] = group->hasBackends() ? group->getGroupName() : "";
+  fields["group_size"] = group->getSize();
+  fields["inputs"] = std::move(inputs);
+  fields["outputs"] = std::move(outputs);
+  fields["options"] = fmt::format("{}", fmt::join(options, ", "));
   if (const auto members = members_of(*group); !members.empty()) fields["members"] = members;
   return fields;
 }
 
-/// Records before the call, since the call may never return.
-std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& call) {
-  if (!std::string_view(call.name()).starts_with(kOperatorPrefix)) return nullptr;
-  const std::optional<Json> fields = describe_call(call);
-  if (!fields) return nullptr;
-  record("collective", *fields);
-  struct IsCollective : at::ObserverContext {};
-  return std::make_unique<IsCollective>();
-}
+/// Every call passes this key, last before its backend's kernel. Unlike a RecordFunction callback,
+/// a kernel here costs the other operators nothing.
+constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
 
-void after_operator(const at::RecordFunction& /*call*/, at::ObserverContext* is_collective) {
-  if (is_collective != nullptr && std::uncaught_exceptions() > 0) record("refused", Json::object());
+/// Records before the call, since the call may never return.
+void observe(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const EventSink sink = record;
+  const std::optional<Json> fields =
+      sink != nullptr ? describe_call(op.schema(), *stack) : std::nullopt;
+  if (fields) sink("collective", *fields);
+  try {
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), stack);
+  } catch (...) {
+    if (fields) sink("refused", Json::object());
+    throw;
+  }
 }
 
 }  // namespace
 
+void intercept_collectives() {
+  [[maybe_unused]] static const auto* const kernels = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "c10d", kKey, __FILE__, __LINE__);
+    for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames()) {
+      if (!op.name.starts_with(kOperatorPrefix)) continue;
+      library->impl(c10::toString(op).c_str(),
+                    torch::CppFunction::makeFromBoxedFunction<&observe>());
+    }
+    return library;
+  }();
+}
+
 void watch_collectives(EventSink sink) {
+  intercept_collectives();
   record = sink;
-  at::addGlobalCallback(at::RecordFunctionCallback(before_operator, after_operator)
-                            .needsInputs(true)
-                            .scopes({at::RecordScope::FUNCTION}));
 }
 
 }  // namespace rankcheck

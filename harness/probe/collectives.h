@@ -10,6 +10,9 @@ namespace rankcheck {
 /// Gets a "collective" event before each call, and "refused" after one that throws.
 using EventSink = void (*)(std::string_view event, const Json& fields);
 
+/// The slow part of `watch_collectives`, for a server to do once for all its ranks.
+void intercept_collectives();
+
 /// Lasts for the rest of the process.
 void watch_collectives(EventSink sink);
 

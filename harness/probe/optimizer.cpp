@@ -76,7 +76,7 @@ Json StepRecorder::capture(const std::string& name, const at::Tensor& tensor) {
 }
 
 Json StepRecorder::capture_state(const std::string& name) {
-  Json state = Json::object();
+  Json state = roomy_object();
   for (const auto& entry : optimizer_state(*optimizer_, parameters_[name])) {
     state[entry.key()] = capture(name, entry.value());
   }
@@ -85,11 +85,13 @@ Json StepRecorder::capture_state(const std::string& name) {
 
 void StepRecorder::record_step(const std::function<void()>& update) {
   Json entries = Json::array();
-  for (const std::string& name : parameters_.keys()) {
-    entries.push_back({{"name", name},
-                       {"before", capture(name, parameters_[name])},
-                       {"gradient", capture(name, parameters_[name].grad())},
-                       {"state_before", capture_state(name)}});
+  for (const auto& parameter : parameters_) {
+    const std::string& name = parameter.key();
+    Json& entry = entries.emplace_back(roomy_object());
+    entry["name"] = name;
+    entry["before"] = capture(name, *parameter);
+    entry["gradient"] = capture(name, parameter->grad());
+    entry["state_before"] = capture_state(name);
   }
   if (update) update();
   for (Json& entry : entries) {

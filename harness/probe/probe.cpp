@@ -20,7 +20,11 @@ std::string dtype_name(const at::Tensor& tensor) {
   return std::string(c10::getDtypeNames(tensor.scalar_type()).first);
 }
 
-at::Tensor host_copy(const at::Tensor& tensor) {
+/// May be `tensor` itself.
+at::Tensor on_host(const at::Tensor& tensor) {
+  const bool is_plain = tensor.is_cpu() && tensor.layout() == at::kStrided &&
+                        !tensor.unsafeGetTensorImpl()->is_python_dispatch();
+  if (is_plain && tensor.is_contiguous()) return tensor;
   const at::Tensor plain = tensor.detach();
   return (plain.is_sparse() ? plain.to_dense() : plain).cpu().contiguous();
 }
@@ -44,10 +48,19 @@ bool watch_writes() {
 
 }  // namespace
 
+Json roomy_object() {
+  constexpr std::size_t kKeys = 10;
+  Json object = Json::object();
+  object.get_ref<Json::object_t&>().reserve(kKeys);
+  return object;
+}
+
 Json describe(const at::Tensor& tensor) {
-  return {{"dtype", dtype_name(tensor)},
-          {"shape", tensor.sizes().vec()},
-          {"device", tensor.device().str()}};
+  Json entry = roomy_object();
+  entry["dtype"] = dtype_name(tensor);
+  entry["shape"] = tensor.sizes();
+  entry["device"] = tensor.device().str();
+  return entry;
 }
 
 Probe::Probe(const fs::path& launch_folder, int rank)
@@ -71,13 +84,11 @@ Probe& Probe::start(const fs::path& launch_folder, int rank,
 
 void Probe::record(std::string_view event, const Json& fields) {
   if (listener_) listener_(event, fields);
-  Json line = {{"event", event}};
-  line.update(fields);
-  writer_.write(line);
+  writer_.write(event, fields);
 }
 
 Json Probe::capture(const at::Tensor& tensor) {
-  const at::Tensor host = host_copy(tensor);
+  const at::Tensor host = on_host(tensor);
   Json entry = describe(tensor);
   entry["bytes"] = writer_.store({static_cast<const char*>(host.const_data_ptr()), host.nbytes()});
   return entry;
@@ -85,7 +96,7 @@ Json Probe::capture(const at::Tensor& tensor) {
 
 void Probe::record_forward(const Samples& batch, const at::Tensor& weight,
                            const ModelOutput& output, bool training, const Json& more_fields) {
-  const at::Tensor ids = host_copy(batch.ids);
+  const at::Tensor ids = on_host(batch.ids);
   const auto* first = ids.const_data_ptr<std::int64_t>();
   Json fields = {{"training", training},
                  {"ids", Ids(first, first + ids.numel())},

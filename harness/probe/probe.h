@@ -50,6 +50,9 @@ class Probe {
   std::function<void(std::string_view, const Json&)> listener_;
 };
 
+/// An empty object, for what is recorded in every step. One that has to grow copies all it holds.
+Json roomy_object();
+
 /// A tensor's dtype, shape and device, without its values.
 Json describe(const at::Tensor& tensor);
 

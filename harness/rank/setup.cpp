@@ -9,6 +9,9 @@
 #include <cstdlib>
 #include <random>
 
+#include "harness/probe/collectives.h"
+#include "harness/rank/warm_up.h"
+
 namespace rankcheck {
 namespace {
 
@@ -47,6 +50,8 @@ std::optional<ForkedRank> greet_and_serve(Backend backend, Greeting greeting,
   ::fcntl(Channel::kInherited, F_SETFD, FD_CLOEXEC);
   Channel channel(Descriptor(Channel::kInherited), "the command");
   greet(channel, backend, std::move(greeting));
+  intercept_collectives();
+  if (backend == Backend::gloo || backend == Backend::virtual_gpus) warm_up_kernels();
   return serve_forks(std::move(channel), fork);
 }
 

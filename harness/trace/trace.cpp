@@ -10,13 +10,16 @@
 namespace rankcheck {
 namespace {
 
+/// Unlike Json, it keeps no order of keys, and so does not copy an object's values as it grows.
+using Event = nlohmann::json;
+
 /// Folds a rank's events into its trace.
 class TraceParser {
  public:
   TraceParser(Trace& trace, std::string_view tensor_bytes)
       : trace_(trace), tensor_bytes_(tensor_bytes) {}
 
-  void add(const Json& event) {
+  void add(const Event& event) {
     const auto type = event.at("event").get<std::string>();
     if (type == "start") {
       start(event);
@@ -61,16 +64,16 @@ class TraceParser {
  private:
   [[nodiscard]] int steps_done() const { return static_cast<int>(trace_.steps.size()); }
 
-  void start(const Json& event) {
+  void start(const Event& event) {
     if (event.at("format") != kTraceFormat) {
       throw HarnessError(fmt::format("its format is {}, and this rankcheck reads {}",
-                                     to_text(event.at("format")), kTraceFormat));
+                                     event.at("format").dump(), kTraceFormat));
     }
     event.at("devices").get_to(trace_.devices);
     trace_.watches_files = event.at("watches_files");
   }
 
-  void forward(const Json& event) {
+  void forward(const Event& event) {
     auto& calls = event.at("training").get<bool>() ? trace_.unfinished_step : trace_.evaluations;
     calls.push_back({.ids = event.at("ids").get<Ids>(),
                      .loss = tensor(event.at("loss")).values().at(0),
@@ -80,7 +83,7 @@ class TraceParser {
                      .logits_dtype = event.at("logits_dtype"),
                      .steps_done = steps_done()});
     if (event.contains("inputs")) calls.back().inputs = tensor(event.at("inputs"));
-    for (const Json& entry : event.value("buffers", Json::array())) {
+    for (const Event& entry : event.value("buffers", Event::array())) {
       calls.back().buffers.push_back({.name = entry.at("name"),
                                       .before = tensor(entry.at("before")),
                                       .gradient = std::nullopt,
@@ -88,10 +91,10 @@ class TraceParser {
     }
   }
 
-  void step(const Json& event) {
+  void step(const Event& event) {
     std::vector<ParameterStep> parameters;
-    for (const Json& entry : event.at("parameters")) {
-      const Json& gradient = entry.at("gradient");
+    for (const Event& entry : event.at("parameters")) {
+      const Event& gradient = entry.at("gradient");
       parameters.push_back(
           {.name = entry.at("name"),
            .before = tensor(entry.at("before")),
@@ -100,10 +103,11 @@ class TraceParser {
            .state_before = state(entry.at("state_before")),
            .state_after = state(entry.at("state_after"))});
     }
+    const Event& scale = event.at("loss_scale");
     Step step{.micro_batches = {},
               .parameters = std::move(parameters),
               .learning_rate = event.at("learning_rate"),
-              .loss_scale = event.at("loss_scale").get<std::optional<double>>(),
+              .loss_scale = scale.is_null() ? std::nullopt : std::optional(scale.get<double>()),
               .skipped = event.at("skipped")};
     step.micro_batches.swap(trace_.unfinished_step);
     for (const Forward& call : step.micro_batches) {
@@ -114,7 +118,7 @@ class TraceParser {
     trace_.steps.push_back(std::move(step));
   }
 
-  void collective(const Json& event) {
+  void collective(const Event& event) {
     trace_.collectives.push_back({.operation = event.at("operation"),
                                   .group = event.at("group"),
                                   .group_size = event.at("group_size"),
@@ -125,7 +129,7 @@ class TraceParser {
                                   .members = event.value("members", members_[event.at("group")])});
   }
 
-  TensorData tensor(const Json& entry) {
+  TensorData tensor(const Event& entry) {
     TensorData data{.dtype = entry.at("dtype"),
                     .shape = entry.at("shape").get<Shape>(),
                     .device = entry.at("device")};
@@ -147,13 +151,13 @@ class TraceParser {
     return data;
   }
 
-  std::vector<TensorData> tensors(const Json& entries) {
+  std::vector<TensorData> tensors(const Event& entries) {
     std::vector<TensorData> all;
-    for (const Json& entry : entries) all.push_back(tensor(entry));
+    for (const Event& entry : entries) all.push_back(tensor(entry));
     return all;
   }
 
-  OptimizerState state(const Json& entries) {
+  OptimizerState state(const Event& entries) {
     OptimizerState all;
     for (const auto& [key, entry] : entries.items()) all.emplace(key, tensor(entry));
     return all;
@@ -198,7 +202,7 @@ Trace parse_trace(std::string_view events, std::string_view tensor_bytes) {
     const std::size_t end = events.find('\n');
     if (end == std::string_view::npos) break;
     try {
-      parser.add(Json::parse(events.substr(0, end)));
+      parser.add(Event::parse(events.substr(0, end)));
     } catch (const std::exception& error) {
       trace.damage = fmt::format("line {}: {}", line, error.what());
     }
@@ -213,6 +217,12 @@ Trace read_trace(const fs::path& launch_folder, int rank) {
   // In this order, since a live rank writes a tensor before the event that refers to it.
   const std::string events = read_file(files.events);
   return parse_trace(events, fs::exists(files.tensors) ? read_file(files.tensors) : "");
+}
+
+std::vector<Trace> read_traces(const fs::path& launch_folder, int processes) {
+  std::vector<Trace> traces(processes);
+  for (int rank = 0; rank < processes; ++rank) traces[rank] = read_trace(launch_folder, rank);
+  return traces;
 }
 
 }  // namespace rankcheck

@@ -109,4 +109,7 @@ Trace parse_trace(std::string_view events, std::string_view tensor_bytes);
 /// A rank that has written nothing has an empty trace.
 Trace read_trace(const fs::path& launch_folder, int rank);
 
+/// By rank.
+std::vector<Trace> read_traces(const fs::path& launch_folder, int processes);
+
 }  // namespace rankcheck

@@ -4,37 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
+#include <tuple>
+
+#include "harness/support/text.h"
 
 namespace rankcheck {
 namespace {
-
-using Sequences = std::map<int, std::vector<const Collective*>>;  // By member.
-
-/// Groups with no rank in common may have the same name.
-using GroupKey = std::pair<std::string, std::vector<int>>;
-
-std::map<GroupKey, Sequences> sequences_by_group(std::span<const Trace> traces) {
-  std::map<GroupKey, Sequences> groups;
-  const int world = static_cast<int>(traces.size());
-  for (int rank = 0; rank < world; ++rank) {
-    for (const Collective& collective : traces[rank].collectives) {
-      if (collective.refused || collective.operation == "send" || collective.operation == "recv") {
-        continue;
-      }
-      Sequences& members = groups[{collective.group, collective.members}];
-      for (const int member : collective.members) {
-        if (0 <= member && member < world) members.try_emplace(member);
-      }
-      // Where a smaller group's members are not listed, each becomes known by issuing something.
-      if (members.empty() && collective.group_size == world) {
-        for (int member = 0; member < world; ++member) members.try_emplace(member);
-      }
-      members[rank].push_back(&collective);
-    }
-  }
-  return groups;
-}
 
 /// Empty if all members agree at `index`, also by having issued nothing.
 std::vector<Wait> waits_at(const Sequences& members, std::size_t index) {
@@ -59,7 +34,80 @@ std::vector<Wait> waits_at(const Sequences& members, std::size_t index) {
   return waits;
 }
 
+/// As a global rank. Nothing for a receive from any source, or if the members are not known.
+std::optional<int> peer_of(const Collective& transfer, int world) {
+  constexpr std::string_view kPrefix = "peer ";
+  if (!transfer.options.starts_with(kPrefix)) return std::nullopt;
+  int peer = parse_number<int>(transfer.options.substr(kPrefix.size())).value_or(-1);
+  if (!transfer.members.empty()) {
+    peer = 0 <= peer && peer < std::ssize(transfer.members) ? transfer.members[peer] : -1;
+  } else if (transfer.group_size != world) {
+    return std::nullopt;
+  }
+  return 0 <= peer && peer < world ? std::optional(peer) : std::nullopt;
+}
+
+/// Counts and does not compare, since tags let transfers overtake each other.
+std::vector<Wait> unmatched_transfers(std::span<const Trace> traces) {
+  struct Halves {
+    std::vector<const Collective*> sends;
+    std::vector<const Collective*> receives;
+  };
+  std::map<std::tuple<GroupKey, int, int>, Halves> routes;  // By group, sender and receiver.
+  std::set<GroupKey> unknowable;
+  const int world = static_cast<int>(traces.size());
+  for (int rank = 0; rank < world; ++rank) {
+    for (const Collective& call : traces[rank].collectives) {
+      if (call.refused || !is_transfer(call)) continue;
+      const GroupKey group{call.group, call.members};
+      const std::optional<int> peer = peer_of(call, world);
+      if (!peer) {
+        unknowable.insert(group);
+      } else if (call.operation == "send") {
+        routes[{group, rank, *peer}].sends.push_back(&call);
+      } else {
+        routes[{group, *peer, rank}].receives.push_back(&call);
+      }
+    }
+  }
+  std::vector<Wait> waits;
+  for (const auto& [route, halves] : routes) {
+    const auto& [group, sender, receiver] = route;
+    if (unknowable.contains(group)) continue;
+    const auto sends = static_cast<int>(halves.sends.size());
+    const auto receives = static_cast<int>(halves.receives.size());
+    if (sends > receives)
+      waits.push_back({sender, receives, halves.sends[receives], {receiver}, {}});
+    if (receives > sends) waits.push_back({receiver, sends, halves.receives[sends], {sender}, {}});
+  }
+  return waits;
+}
+
 }  // namespace
+
+bool is_transfer(const Collective& collective) {
+  return collective.operation == "send" || collective.operation == "recv";
+}
+
+std::map<GroupKey, Sequences> sequences_by_group(std::span<const Trace> traces) {
+  std::map<GroupKey, Sequences> groups;
+  const int world = static_cast<int>(traces.size());
+  for (int rank = 0; rank < world; ++rank) {
+    for (const Collective& collective : traces[rank].collectives) {
+      if (collective.refused || is_transfer(collective)) continue;
+      Sequences& members = groups[{collective.group, collective.members}];
+      for (const int member : collective.members) {
+        if (0 <= member && member < world) members.try_emplace(member);
+      }
+      // Where a smaller group's members are not listed, each becomes known by issuing something.
+      if (members.empty() && collective.group_size == world) {
+        for (int member = 0; member < world; ++member) members.try_emplace(member);
+      }
+      members[rank].push_back(&collective);
+    }
+  }
+  return groups;
+}
 
 std::string signature(const Collective& collective) {
   const std::string& operation = collective.operation;
@@ -88,7 +136,22 @@ std::vector<Wait> find_waits(std::span<const Trace> traces) {
     }
     all.insert(all.end(), waits.begin(), waits.end());
   }
+  std::ranges::move(unmatched_transfers(traces), std::back_inserter(all));
   return all;
+}
+
+std::set<int> find_deadlocked(std::span<const Wait> waits, std::set<int> stuck) {
+  while (true) {
+    const auto is_stuck = [&](int rank) { return stuck.contains(rank); };
+    std::set<int> still_stuck;
+    for (const Wait& wait : waits) {
+      if (is_stuck(wait.rank) && std::ranges::any_of(wait.absent, is_stuck)) {
+        still_stuck.insert(wait.rank);
+      }
+    }
+    if (still_stuck == stuck) return stuck;
+    stuck = std::move(still_stuck);
+  }
 }
 
 }  // namespace rankcheck

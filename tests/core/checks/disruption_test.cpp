@@ -253,5 +253,16 @@ TEST(Exhibits, LineTheCollectivesUpAtTheFirstMismatch) {
   EXPECT_EQ(lineup.calls[1].back(), "broadcast(float32[2])");
 }
 
+TEST(Exhibits, KeepGroupsOfOneNameApart) {
+  std::vector<Trace> traces(4);
+  for (int rank = 0; rank < 4; ++rank) {
+    traces[rank].collectives = {{.operation = rank == 3 ? "broadcast" : "barrier",
+                                 .group = "pair",
+                                 .group_size = 2,
+                                 .members = {rank / 2 * 2, (rank / 2 * 2) + 1}}};
+  }
+  EXPECT_THAT(line_up(traces).value().ranks, ElementsAre(2, 3));
+}
+
 }  // namespace
 }  // namespace rankcheck

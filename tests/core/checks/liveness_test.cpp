@@ -45,8 +45,8 @@ class Running : public testing::Test {
 
   [[nodiscard]] CheckResult completion() const { return run_check(check_completion, run); }
   [[nodiscard]] CheckResult collectives() const { return run_check(check_collectives, run); }
-  [[nodiscard]] std::optional<Seconds> waits_for() const {
-    return patience(run.main().traces, run.main().outcome.ends);
+  [[nodiscard]] std::optional<Seconds> waits_for(const std::set<int>& blocked = {}) const {
+    return patience(run.main().traces, run.main().outcome.ends, blocked);
   }
 
   Evidence run;
@@ -183,6 +183,43 @@ TEST_F(Supervisor, GivesUpOnAMismatch) {
   issue(0, "all_reduce");
   issue(1, "broadcast");
   EXPECT_NE(waits_for(), nullopt);
+}
+
+TEST_F(Supervisor, GivesUpOnCrossedGroupsOnlyIfTheRanksAreBlocked) {
+  for (const int rank : {0, 1}) {
+    Collective& call = issue(rank, "barrier");
+    call.group = std::to_string(rank);
+    call.members = {0, 1};
+  }
+  EXPECT_EQ(waits_for(), nullopt);
+  EXPECT_EQ(waits_for({0, 2}), nullopt);
+  ASSERT_NE(waits_for({0, 1}), nullopt);
+  EXPECT_LT(waits_for({0, 1, 2}), waits_for({0, 1}));
+  EXPECT_THAT(completion().findings.at(0).likely, HasSubstr("different orders"));
+}
+
+TEST_F(Supervisor, FollowsSendsAndReceives) {
+  issue(0, "recv").options = "peer 1";
+  issue(1, "recv").options = "peer 2";
+  EXPECT_EQ(waits_for({0, 1}), nullopt);
+  issue(2, "send").options = "peer 0";
+  EXPECT_NE(waits_for({0, 1, 2}), nullopt);
+  EXPECT_THAT(completion().findings.at(0).message, HasSubstr("in transfer 0, recv("));
+  issue(1, "send").options = "peer 0";
+  EXPECT_EQ(waits_for({0, 1, 2}), nullopt);
+}
+
+TEST_F(Supervisor, PresumesNothingWhereARankReceivesFromAnySource) {
+  issue(0, "recv");
+  issue(1, "send").options = "peer 0";
+  end(0, Ending::returned);
+  EXPECT_EQ(waits_for({1, 2}), nullopt);
+}
+
+TEST_F(Collectives, MissesTheReceiveOfARankThatFinished) {
+  issue(1, "send").options = "peer 0";
+  end(0, Ending::returned);
+  EXPECT_THAT(collectives().findings, ElementsAre(Is("missing", 0, 4)));
 }
 
 TEST(Judge, PassesASoundRunOnAllElevenChecks) {

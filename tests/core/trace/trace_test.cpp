@@ -78,7 +78,7 @@ TEST(TraceWriter, StoresEqualBytesOnceAndSurvivesBytesThatAreNotText) {
   EXPECT_EQ(writer.store("abcd"), Json({0, 4}));
   EXPECT_EQ(writer.store("dcba"), Json({4, 8}));
   EXPECT_EQ(writer.store("abcd"), Json({0, 4}));
-  writer.write({{"event", "error"}, {"message", "bad \xff\nbyte"}});
+  writer.write("error", {{"message", "bad \xff\nbyte"}});
   EXPECT_EQ(read_file(files.tensors), "abcddcba");
   EXPECT_EQ(read_trace(folder.path(), 3).error, "bad \uFFFD\nbyte");
 }

@@ -1,0 +1,90 @@
+"""Measures how time and memory grow, and how soon a hang is diagnosed.
+
+    build/bin/python benchmarks/scaling.py [--build DIR]
+
+Memory is the peak of the proportional set size, summed over all of a run's processes, so a page
+that forked ranks share counts once.
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from case_cost import SCENARIO, google_benchmark, run_cases
+
+DEADLOCKS = Path(__file__).resolve().parents[1] / "tests/adapters/deadlocks.py"
+SAMPLING_S = 0.1
+
+
+def descendants(pid: int) -> Iterator[int]:
+    with contextlib.suppress(OSError):  # It has ended.
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, children.read_text().split()):
+                yield child
+                yield from descendants(child)
+
+
+def pss_mib(pid: int) -> float:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M):
+            return int(found[1]) / 1024
+    return 0
+
+
+def peak_mib(run: Callable[[], object]) -> float:
+    """In a run of its own, since the sampling would slow a timed one."""
+    peak = 0.0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run)
+        while not running.done():
+            peak = max(peak, sum(map(pss_mib, descendants(os.getpid()))))
+            time.sleep(SAMPLING_S)
+        running.result()
+    return peak
+
+
+def show(what: str, seconds: Callable[[], float]) -> None:
+    print(f"  {what:28}{seconds():8.2f} s{peak_mib(seconds):8.0f} MiB", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    build = parser.parse_args().build.resolve()
+
+    def one_case(name: str) -> Callable[[], float]:
+        return lambda: float(google_benchmark(build, name)["seconds"])
+
+    def whole_run(*options: object) -> Callable[[], float]:
+        def run() -> float:
+            start = time.perf_counter()
+            run_cases(build, SCENARIO, *options)
+            return time.perf_counter() - start
+
+        return run
+
+    print("One case at 2 ranks")
+    show("20 steps, 1,410 parameters", one_case("checked/ranks:2"))
+    for steps in (200, 2000):
+        show(f"{steps:,} steps", one_case(f"longer/steps:{steps}"))
+    show("13,890 parameters", one_case("wider<112>"))
+    show("139,842 parameters", one_case("wider<368>"))
+    print("A whole run")
+    for cases in (50, 500):
+        show(f"{cases} cases at 2 ranks", whole_run("--ranks", 2, "--repeat", cases))
+    show("64 virtual ranks", whole_run("--ranks", 64, "--backend", "virtual"))
+
+    print("From the start of a Python case to the verdict on its hang")
+    for seed, hang in enumerate(("a mismatch", "groups in crossed order", "two receives")):
+        options = ["--trainer", DEADLOCKS, "--ranks", 2, "--seed", seed]
+        (seconds,) = run_cases(build, SCENARIO, *options, verdict="fail")
+        print(f"  {hang:28}{seconds:8.2f} s")
+
+
+if __name__ == "__main__":
+    main()
