@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "harness/checks/hardware_kinds.h"
 #include "harness/checks/watch_kinds.h"
 
 namespace rankcheck {
@@ -87,7 +88,8 @@ std::span<const Kind> all_kinds() { return kKinds; }
 
 std::vector<std::string_view> kinds_of(Check check) {
   std::vector<std::string_view> names;
-  for (const std::span<const Kind> kinds : {all_kinds(), std::span<const Kind>(kWatchKinds)}) {
+  using Kinds = std::span<const Kind>;
+  for (const Kinds kinds : {all_kinds(), Kinds(kWatchKinds), Kinds(kHardwareKinds)}) {
     for (const Kind& kind : kinds) {
       if (kind.check == check) names.push_back(kind.name);
     }

@@ -25,13 +25,14 @@ enum class Check : std::uint8_t {
   data,
   checkpoint,
   resume,
+  hardware,  ///< Only `validate` has it.
 };
 
 template <>
 struct Names<Check> {
   static constexpr auto names =
       name_list("completion", "loss", "gradient", "update", "replicas", "placement", "collectives",
-                "metrics", "data", "checkpoint", "resume");
+                "metrics", "data", "checkpoint", "resume", "hardware");
 };
 
 /// One way in which a check can fail. Users store these names, so they never change.
@@ -44,7 +45,7 @@ struct Kind {
 /// Every kind that `run` reports, grouped by check.
 std::span<const Kind> all_kinds();
 
-/// The names of one check's kinds, with those that only `watch` reports.
+/// The names of one check's kinds, with those that only `watch` or `validate` reports.
 std::vector<std::string_view> kinds_of(Check check);
 
 struct Finding {

@@ -21,6 +21,7 @@ std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_reproduce_command();
 std::unique_ptr<Command> make_watch_command();
 std::unique_ptr<Command> make_bisect_command();
+std::unique_ptr<Command> make_validate_command();
 std::unique_ptr<Command> make_report_command();
 
 }  // namespace rankcheck

@@ -63,7 +63,9 @@ class OneRun final : public Flow {
   [[nodiscard]] const SharedOptions& options() const override { return options_; }
   [[nodiscard]] int cores() const override { return results_.environment.cores; }
   void show_status(std::string_view text) override { console_.show_status(text); }
+  void say(std::string_view text) override { console_.say(text); }
   void add_shortfall(std::string reason) override { shortfalls_.push_back(std::move(reason)); }
+  void set_hardware(Json hardware) override { results_.hardware = std::move(hardware); }
 
   void begin(std::vector<CaseResult> planned, std::map<std::string, BackendFacts> backends,
              int jobs) override {

@@ -31,6 +31,9 @@ class Flow {
   /// On a terminal, says what the run waits for until the next output replaces it.
   virtual void show_status(std::string_view text) = 0;
 
+  /// Prints `text` and a line break, unless it is empty.
+  virtual void say(std::string_view text) = 0;
+
   /// Each of `planned` says what is to run, and has a `rerun` that starts with "rankcheck ". One
   /// whose verdict is `skip`, with a reason, is final. The indices below are into this vector.
   virtual void begin(std::vector<CaseResult> planned, std::map<std::string, BackendFacts> backends,
@@ -48,6 +51,9 @@ class Flow {
 
   /// A reason why the cases are not the whole verdict.
   virtual void add_shortfall(std::string reason) = 0;
+
+  /// What `validate` has measured so far, for results.json.
+  virtual void set_hardware(Json hardware) = 0;
 };
 
 /// Prints `first_line`, if there is one, and calls `run_cases`. That may stop early on an

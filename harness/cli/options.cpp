@@ -88,7 +88,7 @@ void declare_jobs_option(Arguments& arguments, SharedOptions& options) {
                   });
 }
 
-void declare_flow_options(Arguments& arguments, SharedOptions& options) {
+void declare_flow_options(Arguments& arguments, SharedOptions& options, bool with_repeat) {
   options.program = arguments.program;
   options.default_timeout = options.timeout;
   arguments.config_note = &options.config_note;
@@ -97,10 +97,12 @@ void declare_flow_options(Arguments& arguments, SharedOptions& options) {
   arguments.value("--timeout", "SECONDS",
                   fmt::format("For each launch of a case (default: {})", options.timeout.count()),
                   [&](const std::string& text) { options.timeout = parse_timeout(text); });
-  arguments.value("--repeat", "N", "Run each case N times; it fails if any run does (default: 1)",
-                  [&](const std::string& text) {
-                    options.repeat = static_cast<int>(parse_integer(text, 1, kMaxRepeat));
-                  });
+  if (with_repeat) {
+    arguments.value("--repeat", "N", "Run each case N times; it fails if any run does (default: 1)",
+                    [&](const std::string& text) {
+                      options.repeat = static_cast<int>(parse_integer(text, 1, kMaxRepeat));
+                    });
+  }
   Argument& out = arguments.value(
       "--out", "DIR",
       fmt::format("Gets results.json, junit.xml and logs (default: {})", options.out.string()),

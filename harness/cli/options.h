@@ -71,7 +71,7 @@ void declare_jobs_option(Arguments& arguments, SharedOptions& options);
 
 /// --timeout, --repeat, --out and --no-config, which every command that calls `run_flow` takes. It
 /// lets rankcheck.toml have a table for the command, and ends the help with the exit codes.
-void declare_flow_options(Arguments& arguments, SharedOptions& options);
+void declare_flow_options(Arguments& arguments, SharedOptions& options, bool with_repeat = true);
 
 /// --known, --write-known, --baseline and --no-baseline.
 void declare_gate_options(Arguments& arguments, SharedOptions& options);

@@ -38,6 +38,7 @@ struct Greeting {
   std::optional<int> gpus;            ///< Real GPUs on this machine; unset if it needs none.
   /// Filled in under a launcher: how many of its ranks, from 0 on, can have a GPU each.
   std::optional<int> ranks_with_gpus;
+  bool present_somewhere = false;  ///< Likewise: some machine has the backend, if not all do.
   std::map<std::string, std::string> facts;  ///< Versions and settings, for results.json.
 };
 

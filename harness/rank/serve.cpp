@@ -15,19 +15,6 @@
 namespace rankcheck {
 namespace {
 
-/// The exception in flight, without the C++ backtrace that LibTorch appends.
-std::string current_error() {
-  try {
-    throw;
-  } catch (const c10::Error& error) {
-    return error.what_without_backtrace();
-  } catch (const std::exception& error) {
-    return error.what();
-  } catch (...) {
-    return "an exception that is not a std::exception";
-  }
-}
-
 [[noreturn]] void run_rank(const ForkedRank& rank, const std::function<void(Session&)>& train) {
   const std::vector<at::Device> devices = open_devices(rank.order.job.backend, seat_of(rank));
   at::manual_seed(private_seed(rank));

@@ -2,32 +2,16 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <set>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "harness/probe/model.h"
 #include "harness/rank/setup.h"
 #include "harness/workload/samples.h"
 
 namespace rankcheck {
-namespace {
-
-c10::intrusive_ptr<c10d::Store> connect_store(const ForkedRank& rank) {
-  c10d::TCPStoreOptions options;
-  options.port = static_cast<std::uint16_t>(rank.order.store_port);
-  options.timeout = transport_timeout(rank);
-  options.waitWorkers = false;
-  options.isServer = rank.store_listener.is_open();
-  // Left to itself, the store would listen on every interface.
-  if (options.isServer) options.masterListenFd = ::dup(rank.store_listener.get());
-  return c10::make_intrusive<c10d::TCPStore>(rank.order.store_address, options);
-}
-
-}  // namespace
 
 RankSession::RankSession(const ForkedRank& rank, std::vector<at::Device> devices, Probe& probe)
     : rank_(rank),

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdlib>
 #include <random>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "harness/probe/collectives.h"
 #include "harness/rank/warm_up.h"
@@ -70,6 +71,29 @@ Seat seat_of(const ForkedRank& rank) {
 
 std::chrono::milliseconds transport_timeout(const ForkedRank& rank) {
   return std::chrono::ceil<std::chrono::milliseconds>(Seconds(rank.order.transport_timeout_s));
+}
+
+c10::intrusive_ptr<c10d::Store> connect_store(const ForkedRank& rank) {
+  c10d::TCPStoreOptions options;
+  options.port = static_cast<std::uint16_t>(rank.order.store_port);
+  options.timeout = transport_timeout(rank);
+  options.waitWorkers = false;
+  options.isServer = rank.store_listener.is_open();
+  // Left to itself, the store would listen on every interface.
+  if (options.isServer) options.masterListenFd = ::dup(rank.store_listener.get());
+  return c10::make_intrusive<c10d::TCPStore>(rank.order.store_address, options);
+}
+
+std::string current_error() {
+  try {
+    throw;
+  } catch (const c10::Error& error) {
+    return error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "an exception that is not a std::exception";
+  }
 }
 
 std::uint64_t private_seed(const ForkedRank& rank) {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "harness/backends/backend.h"
 #include "harness/launch/fork_server.h"
@@ -20,6 +21,12 @@ std::optional<ForkedRank> greet_and_serve(Backend backend, Greeting greeting,
 Seat seat_of(const ForkedRank& rank);
 
 std::chrono::milliseconds transport_timeout(const ForkedRank& rank);
+
+/// The launch's store, which rank 0 serves.
+c10::intrusive_ptr<c10d::Store> connect_store(const ForkedRank& rank);
+
+/// The exception in flight, without the C++ backtrace that LibTorch appends.
+std::string current_error();
 
 /// Forked ranks would share their server's random state, which fresh processes do not, and that
 /// hides real bugs. This seed differs by rank and by launch, and repeats when a case is rerun.

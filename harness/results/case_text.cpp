@@ -111,13 +111,14 @@ std::string remark_on_verdict(const CaseResult& result) {
 }  // namespace
 
 TableRow case_cells(const CaseResult& result) {
+  const bool trains = !result.is_hardware_stage();
   return {result.scenario,
           result.variant.value_or(""),
           result.trainer,
-          std::string(name_of(result.strategy)),
+          std::string(trains ? name_of(result.strategy) : ""),
           fmt::format("{} x{}{}", name_of(result.backend), result.ranks,
                       result.shared_gpus ? " (shared GPUs)" : ""),
-          std::string(name_of(result.precision)),
+          std::string(trains ? name_of(result.precision) : ""),
           result.fault.value_or("")};
 }
 

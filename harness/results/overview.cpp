@@ -159,6 +159,7 @@ std::string describe_evidence(const Results& results) {
   std::vector<std::string> with;
   std::vector<std::string_view> without;
   for (const Check check : all_values<Check>()) {
+    if (check == Check::hardware) continue;
     const std::size_t count = std::ranges::count_if(results.cases, [&](const CaseResult& each) {
       return std::ranges::count(each.judged, check) > 0;
     });

@@ -32,6 +32,9 @@ struct Names<FaultMust> {
 /// The scenario of every case under `watch`, whose trainer is the script's name.
 inline constexpr const char* kWatchScenario = "watch";
 
+/// The trainer of a stage of `validate`, which has no strategy and no precision.
+inline constexpr const char* kHardwareTrainer = "hardware";
+
 /// How a case's runs went under --repeat. The others passed.
 struct Repeats {
   int runs = 0;
@@ -72,6 +75,10 @@ struct CaseResult {
 
   /// Those that are not known.
   [[nodiscard]] std::vector<Finding> new_findings() const;
+
+  [[nodiscard]] bool is_hardware_stage() const {
+    return trainer == kHardwareTrainer && id.starts_with(scenario + ".hardware.");
+  }
 
   /// Whether somebody has to look at it.
   [[nodiscard]] bool went_wrong() const {
@@ -147,6 +154,7 @@ struct Results {
   std::optional<Shard> shard;
   int repeat = 1;
   std::optional<BaselineOutcome> baseline;
+  Json hardware;  ///< Under `validate`, as harness/validate/hardware.h has it.
 
   [[nodiscard]] std::size_t count(Verdict verdict) const;
 };

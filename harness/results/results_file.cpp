@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 namespace rankcheck {
 
@@ -36,7 +37,7 @@ inline void from_json(const Json& json, BaselineOutcome& baseline) {
 
 // All but the cases, which are written and read one at a time.
 RANKCHECK_JSON_FIELDS(Results, command, complete, shortfalls, unmatched_known, shard, repeat,
-                      baseline, seconds, environment)
+                      baseline, seconds, environment, hardware)
 
 namespace {
 
@@ -61,7 +62,20 @@ void check_format(const Json& json) {
   }
 }
 
-CaseResult read_case(const Json& json) {
+constexpr std::array kTrainingAxes = {"strategy", "precision"};
+
+Json write_case(const CaseResult& result) {
+  Json json = result;
+  if (result.is_hardware_stage()) {
+    for (const char* key : kTrainingAxes) json[key] = nullptr;
+  }
+  return json;
+}
+
+CaseResult read_case(Json json) {
+  for (const char* key : kTrainingAxes) {
+    if (json.contains(key) && json[key].is_null()) json.erase(key);
+  }
   for (const char* key : {"id", "verdict", "findings"}) static_cast<void>(json.at(key));
   for (const Json& finding : json["findings"]) {
     for (const char* key : {"check", "kind"}) static_cast<void>(finding.at(key));
@@ -85,7 +99,7 @@ std::string results_json(const Results& results) {
                                  kFormat, line_for_each_key(results, "  "));
   for (const CaseResult& result : results.cases) {
     text += fmt::format("{}{{{}\n  }}", &result == results.cases.data() ? "" : ", ",
-                        line_for_each_key(result, "    "));
+                        line_for_each_key(write_case(result), "    "));
   }
   return text + "]\n}\n";
 }

@@ -13,6 +13,7 @@ inline fs::path reference_executable() { return prefix() / "libexec/rankcheck-re
 inline fs::path faults_executable() { return prefix() / "libexec/rankcheck-faults"; }
 inline fs::path judge_executable() { return prefix() / "libexec/rankcheck-judge"; }
 inline fs::path rendezvous_executable() { return prefix() / "libexec/rankcheck-rendezvous"; }
+inline fs::path validator_executable() { return prefix() / "libexec/rankcheck-validator"; }
 
 /// Holds the libc shim alone, so that it can go on a library path without shadowing anything.
 inline fs::path shim_folder() { return prefix() / "lib/rankcheck"; }

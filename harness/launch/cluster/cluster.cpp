@@ -47,6 +47,7 @@ Greeting Cluster::combine(const std::vector<Greeting>& greetings) const {
   for (const Place& place : places) {
     const Greeting& own = greetings[place.rank];
     const std::string& host = members_[place.rank].host;
+    if (!own.absent) all.present_somewhere = true;
     if (own.absent && !all.absent) all.absent = fmt::format("on {}, {}", host, *own.absent);
     for (const auto& [name, value] : own.facts) {
       if (all.facts[name] != value) all.facts[fmt::format("{} on {}", name, host)] = value;

@@ -229,7 +229,9 @@ TEST(Judge, PassesASoundRunOnAllElevenChecks) {
   const Judgement judgement = judge(sound_run(job), ToyOracle(job));
   EXPECT_THAT(judgement.findings, IsEmpty());
   EXPECT_THAT(judgement.gaps, IsEmpty());
-  EXPECT_EQ(judgement.judged, all_values<Check>());
+  std::vector<Check> checks = all_values<Check>();
+  std::erase(checks, Check::hardware);
+  EXPECT_EQ(judgement.judged, checks);
 }
 
 TEST(Judge, LetsNoFindingHideOneOfAnotherKindInALaterLaunch) {
