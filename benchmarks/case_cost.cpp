@@ -9,6 +9,7 @@
 
 #include <cmath>
 #include <random>
+#include <thread>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "harness/backends/gloo.h"
@@ -49,7 +50,9 @@ Inputs widened_inputs(const Job& job) {
 /// From the order to the verdict, one case at a time. The first case, which waits for the server
 /// and the judge to load, is not timed.
 void time_case(benchmark::State& state, const Task& task) {
-  Runner runner({});
+  RunnerOptions options;
+  options.cores = static_cast<int>(std::thread::hardware_concurrency());
+  Runner runner(options);
   const auto require_pass = [&](std::size_t, const TaskResult& result) {
     const Judgement& judgement = result.judgement;
     if (!judgement.findings.empty())

@@ -1,10 +1,11 @@
 """Times one 20-step case under rankcheck and under its peers, side by side.
 
-    build/bin/python benchmarks/case_cost.py [--build DIR] [--rounds N]
+    build/bin/python benchmarks/case_cost.py [--build DIR] [--rounds N] [--at-once N]
 
 `make bench` builds what it needs and runs it. The rows take turns, so that a machine whose speed
-drifts treats them alike, and each figure is the median of the rounds. All run one case at a time,
-with one thread a rank and under SCHED_BATCH, which rankcheck gives its own ranks in any case.
+drifts treats them alike, and each figure is the median of the rounds. All run with one thread a
+rank and under SCHED_BATCH, which rankcheck gives its own ranks in any case. With `--at-once`, so
+many copies of each row share the machine, and a figure is the machine's time for one case.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -87,17 +89,23 @@ def make_rows(build: Path) -> dict[str, Callable[[int], float]]:
     }
 
 
+def share(row: Callable[[int], float], ranks: int, copies: int) -> float:
+    with ThreadPoolExecutor(copies) as pool:
+        return statistics.mean(pool.map(row, [ranks] * copies)) / copies
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--at-once", type=int, default=1)
     arguments = parser.parse_args()
 
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
     rows = make_rows(arguments.build.resolve())
     rounds = [
-        {(name, ranks): row(ranks) for ranks in RANKS for name, row in rows.items()}
+        {(name, n): share(row, n, arguments.at_once) for n in RANKS for name, row in rows.items()}
         for _ in range(arguments.rounds)
     ]
     seconds = {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -48,6 +49,11 @@ class Oracle {
   /// Leaves the gradient empty.
   [[nodiscard]] virtual Pass evaluate(const NamedValues& weights, const Ids& ids,
                                       Arithmetic arithmetic) const = 0;
+
+  /// Calls `task` with each index below `count`, perhaps side by side. A task may use the oracle.
+  virtual void for_each(int count, const std::function<void(int)>& task) const {
+    for (int index = 0; index < count; ++index) task(index);
+  }
 };
 
 }  // namespace rankcheck

@@ -41,8 +41,12 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
     std::optional<NamedValues> weights = common_weights(index, &ParameterStep::before);
     std::optional<std::vector<Share>> shares = shares_of(index);
     if (!weights || !shares) break;
-    StepReplay step{*std::move(weights), *std::move(shares), {}, {}};
+    steps_.push_back({*std::move(weights), *std::move(shares), {}, {}});
+  }
 
+  // Each starts from the trainer's own weights, so none needs the one before it.
+  oracle.for_each(static_cast<int>(steps_.size()), [&](int index) {
+    StepReplay& step = steps_[index];
     step.exact = oracle.train(step.weights, {{merged(step.shares)}}, Arithmetic::exact);
     // At the edge of the range, the replay may overflow where the trainer just did not.
     double scale = launch.traces[0].steps[index].loss_scale.value_or(1);
@@ -55,9 +59,11 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
     }
     drop_frozen(index, step.exact.gradient);
     drop_frozen(index, step.rounded.gradient);
-    if (!all_finite(step.exact.gradient) || !all_finite(step.rounded.gradient)) break;
-    steps_.push_back(std::move(step));
-  }
+  });
+  const auto is_finite = [](const StepReplay& step) {
+    return all_finite(step.exact.gradient) && all_finite(step.rounded.gradient);
+  };
+  steps_.erase(std::ranges::find_if_not(steps_, is_finite), steps_.end());
 }
 
 std::optional<NamedValues> Replay::common_weights(int step, Side side) const {

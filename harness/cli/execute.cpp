@@ -48,6 +48,7 @@ class Execution {
   [[nodiscard]] RunnerOptions runner_options(int jobs) const {
     RunnerOptions options;
     options.jobs = jobs;
+    options.cores = flow_.cores();
     // A case that has only a share of a core must not time out for that.
     options.timeout = options_.timeout * std::max(1.0, static_cast<double>(jobs) / flow_.cores());
     options.share_gpus = options_.share_gpus;

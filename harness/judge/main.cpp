@@ -1,10 +1,11 @@
-// The judge: receives {"judge": FOLDER}, and answers with the case's Judgement. It is a process of
-// its own because a rank server must never run a backward pass.
+// The judge: receives {"judge": FOLDER, "threads": N}, and answers with the case's Judgement. It is
+// a process of its own because a rank server must never run a backward pass.
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
 
 #include <array>
 #include <cstdlib>
+#include <utility>
 
 #include "harness/checks/checks.h"
 #include "harness/judge/torch_oracle.h"
@@ -13,10 +14,10 @@
 namespace rankcheck {
 namespace {
 
-Judgement judge_folder(const fs::path& case_folder) {
+Judgement judge_folder(const fs::path& case_folder, c10::ThreadPool& helpers) {
   try {
     const Evidence evidence = read_evidence(case_folder);
-    return judge(evidence, TorchOracle(evidence.job(), evidence.inputs));
+    return judge(evidence, TorchOracle(evidence.job(), evidence.inputs, &helpers));
   } catch (const std::exception& error) {
     Judgement none;
     none.gaps.push_back(fmt::format("the case's files cannot be judged: {}", error.what()));
@@ -26,9 +27,12 @@ Judgement judge_folder(const fs::path& case_folder) {
 
 void serve_command() {
   Channel channel(Descriptor(Channel::kInherited), "the command");
+  std::optional<c10::ThreadPool> helpers;
   while (true) {
     while (const std::optional<Json> request = channel.try_receive()) {
-      channel.send(judge_folder(request->at("judge").get<std::string>()));
+      const int wanted = request->at("threads").get<int>() - 1;
+      if (!helpers || std::cmp_not_equal(helpers->size(), wanted)) helpers.emplace(wanted);
+      channel.send(judge_folder(request->at("judge").get<std::string>(), *helpers));
     }
     wait_for_input(std::array{channel.descriptor()}, std::chrono::seconds(60));
   }

@@ -4,6 +4,9 @@
 #include <ATen/autocast_mode.h>
 #include <c10/util/ScopeExit.h>
 
+#include <atomic>
+#include <exception>
+
 #include "harness/workload/models.h"
 #include "harness/workload/samples.h"
 
@@ -28,10 +31,11 @@ at::ScalarType weight_type(Precision precision) {
 
 }  // namespace
 
-TorchOracle::TorchOracle(const Job& job, const Inputs& inputs)
+TorchOracle::TorchOracle(const Job& job, const Inputs& inputs, c10::ThreadPool* helpers)
     : architecture_(job.model.architecture),
       precision_(job.precision),
-      samples_(samples_of(inputs, 0, inputs.targets.shape.at(0))) {
+      samples_(samples_of(inputs, 0, inputs.targets.shape.at(0))),
+      helpers_(helpers) {
   for (const auto& [name, weight] : inputs.weights) shapes_[name] = weight.shape;
 }
 
@@ -101,6 +105,26 @@ Pass TorchOracle::evaluate(const NamedValues& weights, const Ids& ids,
   Pass pass;
   forward(load(weights, arithmetic), {ids}, arithmetic, pass);
   return pass;
+}
+
+void TorchOracle::for_each(int count, const std::function<void(int)>& task) const {
+  std::atomic<int> next = 0;
+  std::vector<std::exception_ptr> errors(count);
+  const auto work = [&] {
+    for (int index = next++; index < count; index = next++) {
+      try {
+        task(index);
+      } catch (...) {
+        errors[index] = std::current_exception();
+      }
+    }
+  };
+  for (std::size_t i = 0; helpers_ != nullptr && i < helpers_->size(); ++i) helpers_->run(work);
+  work();
+  if (helpers_ != nullptr) helpers_->waitWorkComplete();
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 }  // namespace rankcheck

@@ -1,6 +1,7 @@
 // The oracle: one process on the CPU, with no trainer's code in it.
 #pragma once
 
+#include <c10/core/thread_pool.h>
 #include <rankcheck/job.h>
 #include <rankcheck/workload.h>
 
@@ -11,12 +12,14 @@ namespace rankcheck {
 
 class TorchOracle final : public Oracle {
  public:
-  TorchOracle(const Job& job, const Inputs& inputs);
+  /// `helpers` are threads that work beside the calling one.
+  TorchOracle(const Job& job, const Inputs& inputs, c10::ThreadPool* helpers = nullptr);
 
   [[nodiscard]] Pass train(const NamedValues& weights, const std::vector<Share>& shares,
                            Arithmetic arithmetic) const override;
   [[nodiscard]] Pass evaluate(const NamedValues& weights, const Ids& ids,
                               Arithmetic arithmetic) const override;
+  void for_each(int count, const std::function<void(int)>& task) const override;
 
  private:
   [[nodiscard]] NamedTensors load(const NamedValues& weights, Arithmetic arithmetic) const;
@@ -30,6 +33,7 @@ class TorchOracle final : public Oracle {
   Precision precision_;
   std::map<std::string, Shape> shapes_;
   Samples samples_;
+  c10::ThreadPool* helpers_;
 };
 
 }  // namespace rankcheck

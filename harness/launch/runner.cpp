@@ -32,10 +32,11 @@ class Schedule {
   Schedule(const std::vector<Task>& tasks, const RunListener& listener, fs::path scratch)
       : tasks_(tasks), listener_(listener), scratch_(std::move(scratch)) {}
 
-  void run(std::span<const std::unique_ptr<Worker>> workers) {
+  void run(std::span<const std::unique_ptr<Worker>> workers, int cores) {
     busy_ = workers.size();
+    const int cores_each = std::max(cores / std::max(static_cast<int>(busy_), 1), 1);
     std::vector<std::jthread> threads;
-    for (const auto& worker : workers) threads.emplace_back([&] { work(*worker); });
+    for (const auto& worker : workers) threads.emplace_back([&] { work(*worker, cores_each); });
     std::unique_lock lock(mutex_);
     while (!idle_.wait_for(lock, kTickPeriod, [this] { return busy_ == 0; })) {
       if (listener_.tick) guarded(listener_.tick);
@@ -44,7 +45,7 @@ class Schedule {
   }
 
  private:
-  void work(Worker& worker) {
+  void work(Worker& worker, int cores) {
     std::unique_lock lock(mutex_);
     while (next_ < tasks_.size() && !error_ && interruption() == 0) {
       const std::size_t index = next_++;
@@ -52,7 +53,7 @@ class Schedule {
       if (listener_.started) guarded([&] { listener_.started(index); });
       lock.unlock();
       try {
-        const TaskResult result = worker.run(tasks_[index], folder);
+        const TaskResult result = worker.run(tasks_[index], folder, cores);
         keep_if_asked(folder);
         lock.lock();
         guarded([&] { listener_.finished(index, result); });
@@ -89,7 +90,7 @@ class Schedule {
 
 }  // namespace
 
-Runner::Runner(const RunnerOptions& options) {
+Runner::Runner(const RunnerOptions& options) : cores_(options.cores) {
   require_matching_torch();
   for (int i = 0; i < (options.site ? 1 : options.jobs); ++i) {
     const auto log = [&](const char* role) {
@@ -113,7 +114,7 @@ Greeting Runner::greet(const TrainerCommand& trainer, Backend backend) {
 
 void Runner::run(const std::vector<Task>& tasks, const RunListener& listener) {
   Schedule(tasks, listener, scratch_.path())
-      .run(std::span(workers_).first(std::min(workers_.size(), tasks.size())));
+      .run(std::span(workers_).first(std::min(workers_.size(), tasks.size())), cores_);
 }
 
 }  // namespace rankcheck

@@ -20,6 +20,7 @@ namespace rankcheck {
 
 struct RunnerOptions {
   int jobs = 1;                               ///< Cases that run at once.
+  int cores = 1;                              ///< Those that the jobs leave idle help the judges.
   std::chrono::duration<double> timeout{60};  ///< For each launch of a case.
   bool share_gpus = false;
   /// Where the ranks run, one case at a time. If it is null, each job has a LocalSite.
@@ -72,6 +73,7 @@ class Runner {
   void run(const std::vector<Task>& tasks, const RunListener& listener);
 
  private:
+  int cores_;
   TemporaryFolder scratch_;
   std::vector<std::unique_ptr<Worker>> workers_;
 };

@@ -1,5 +1,7 @@
 #include "harness/launch/worker.h"
 
+#include <algorithm>
+
 #include "harness/launch/sequence.h"
 #include "harness/launch/supervise.h"
 #include "harness/support/interrupt.h"
@@ -9,6 +11,7 @@ namespace rankcheck {
 namespace {
 
 constexpr Seconds kJudgeLimit{600};
+constexpr int kMostJudgeThreads = 8;
 constexpr Seconds kTransportGrace{120};
 
 }  // namespace
@@ -21,7 +24,7 @@ Greeting Worker::greet(const TrainerCommand& trainer, Backend backend) {
   return site_->open(trainer, backend);
 }
 
-TaskResult Worker::run(const Task& task, const fs::path& folder) {
+TaskResult Worker::run(const Task& task, const fs::path& folder, int cores) {
   TaskResult result{.judgement = {}, .folder = folder};
   std::optional<Clock::time_point> began;
   try {
@@ -29,7 +32,7 @@ TaskResult Worker::run(const Task& task, const fs::path& folder) {
     greet(task.trainer, task.job.backend);
     began = Clock::now();
     run_launches(task, folder, [this](const LaunchOrder& order) { return launch(order); });
-    judge().send({{"judge", folder.string()}});
+    judge().send({{"judge", folder.string()}, {"threads", std::min(cores, kMostJudgeThreads)}});
     result.judgement = judge().receive(kJudgeLimit).get<Judgement>();
   } catch (const SiteLost&) {
     throw;

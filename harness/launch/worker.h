@@ -16,8 +16,9 @@ class Worker {
   void prepare(const TrainerCommand& trainer, Backend backend) { site_->prepare(trainer, backend); }
   Greeting greet(const TrainerCommand& trainer, Backend backend);
 
-  /// `folder` must not exist yet. Throws nothing but Interrupted and SiteLost.
-  TaskResult run(const Task& task, const fs::path& folder);
+  /// `folder` must not exist yet. The judge may use `cores`. Throws nothing but Interrupted and
+  /// SiteLost.
+  TaskResult run(const Task& task, const fs::path& folder, int cores);
 
  private:
   Outcome launch(LaunchOrder order);

@@ -90,7 +90,7 @@ void Probe::record(std::string_view event, const Json& fields) {
 Json Probe::capture(const at::Tensor& tensor) {
   const at::Tensor host = on_host(tensor);
   Json entry = describe(tensor);
-  entry["bytes"] = writer_.store({static_cast<const char*>(host.const_data_ptr()), host.nbytes()});
+  entry["bytes"] = store({static_cast<const char*>(host.const_data_ptr()), host.nbytes()});
   return entry;
 }
 

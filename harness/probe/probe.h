@@ -31,6 +31,9 @@ class Probe {
   /// Stores the tensor's values as they are now, and returns what an event says of it.
   Json capture(const at::Tensor& tensor);
 
+  /// As `TraceWriter::store`.
+  Json store(std::string_view bytes) { return writer_.store(bytes); }
+
   /// `weight` stands for all the weights that the call used.
   void record_forward(const Samples& batch, const at::Tensor& weight, const ModelOutput& output,
                       bool training, const Json& more_fields);

@@ -1,6 +1,6 @@
 // What adapters/rankcheck/_rank/bridge.py calls, so that Python ranks have the same fork server,
 // devices and probe as C++ ones. These are C functions, so the library does not depend on Python.
-// Each returns {"value": ...} or {"error": "..."}, which lasts until that thread's next call.
+// Most return {"value": ...} or {"error": "..."}, which lasts until that thread's next call.
 #include <ATen/ATen.h>
 #include <ifaddrs.h>
 #include <netdb.h>
@@ -148,11 +148,9 @@ const char* rankcheck_record_checkpoint(const char* path) {
   });
 }
 
-/// Returns the range of the trace's tensors file that holds these bytes.
-const char* rankcheck_store(void* bytes, std::int64_t count) {
-  return answer([=] {
-    return this_rank->probe.capture(at::from_blob(bytes, {count}, at::kByte)).at("bytes");
-  });
+/// Returns where in the trace's tensors file these bytes begin. It is called too often for JSON.
+std::int64_t rankcheck_store(const char* bytes, std::size_t count) noexcept {
+  return this_rank->probe.store({bytes, count}).front();
 }
 
 const char* rankcheck_take_infinity() { return answer(take_infinity); }

@@ -7,7 +7,6 @@
 
 #include "harness/shim/shim.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -18,6 +17,8 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+
+#include "harness/shim/in_libc.h"
 
 namespace {
 
@@ -33,14 +34,6 @@ void notify(const char* operation, int folder, const char* path, int descriptor 
   if (const RankcheckFileObserver on_change = file_observer)
     on_change(operation, folder, path, descriptor);
   errno = saved;
-}
-
-/// The function that ours hides. Each caller keeps it in an atomic, as a static with a guard would
-/// need the C++ runtime.
-template <class Function>
-Function* in_libc(std::atomic<Function*>& known, const char* name) {
-  if (known == nullptr) known = reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
-  return known;
 }
 
 /// The mode argument is there only if the call may create a file.

@@ -9,6 +9,8 @@ import gc
 import importlib
 import os
 import sys
+from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from rankcheck._rank import bridge
 
 
 def preload(library: str, backend: str) -> str:
-    """Imports torch, and returns the type of the backend's devices."""
+    """Loads the library, and returns the type of the backend's devices."""
     torch = find_spec("torch")
     if torch is None or torch.origin is None:
         raise bridge.HarnessError(f"{sys.executable} has no torch; name another with --python")
@@ -25,15 +27,21 @@ def preload(library: str, backend: str) -> str:
     bridge.require_torch(str(Path(torch.origin).parent))
     if backend == "virtual":
         virtual_gpus.install(Path(library))
-    # Each rank's first optimizer would import this, which takes far longer than a case.
-    importlib.import_module("torch._dynamo")
-    if backend == "virtual":
         return virtual_gpus.device_type()
     return "cpu" if backend == "gloo" else "cuda"
 
 
+def warm_up() -> None:
+    """Does once what every rank would spend longer on than on its training."""
+    importlib.import_module("torch._dynamo")  # A rank's first optimizer does.
+    # For each process group, torch 2.14 reads the metadata of every installed package.
+    metadata.entry_points = cache(metadata.entry_points)
+    metadata.entry_points(group="torch.distributed.backends")
+
+
 def main(library: str, *trainer: str) -> None:
     device_type = preload(library, os.environ["RANKCHECK_BACKEND"])
+    warm_up()
     from rankcheck._rank import adapter, launch  # These import torch.
 
     loaded = adapter.load(trainer[-1], built_in=trainer[0] == "--built-in")

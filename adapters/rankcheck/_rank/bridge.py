@@ -38,6 +38,8 @@ class Rank:
 def load(library: str) -> None:
     global _library  # noqa: PLW0603 (a process has one, and global hooks need it)
     _library = ctypes.CDLL(library)
+    _library.rankcheck_store.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+    _library.rankcheck_store.restype = ctypes.c_int64
 
 
 def _call(name: str, *arguments: object) -> Any:
@@ -79,9 +81,10 @@ def record_checkpoint(path: str | os.PathLike[str]) -> None:
     _call("rankcheck_record_checkpoint", os.fsencode(path))
 
 
-def store(address: int, count: int) -> Any:
+def store(address: int, count: int) -> list[int]:
     """Returns the range of the trace's tensors file that holds these bytes."""
-    return _call("rankcheck_store", ctypes.c_void_p(address), ctypes.c_int64(count))
+    begin = _library.rankcheck_store(address, count)
+    return [begin, begin + count]
 
 
 def take_infinity() -> bool:

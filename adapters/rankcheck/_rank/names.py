@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from rankcheck._rank import probe
-from rankcheck._rank.shards import copy_of
+from rankcheck._rank.shards import own_part
 
 
 def _model_parameters() -> Iterator[tuple[str, Tensor]]:
@@ -30,17 +30,21 @@ class ParameterNames:
         return {name: each for each in tensors if (name := self._found[each]) in self._names}
 
 
+def _values(tensor: Tensor) -> Tensor:
+    return probe.on_host(own_part(tensor)).detach().double()
+
+
 def _find(tensor: Tensor) -> str:
     """A master goes by the parameter nearest to it: the weights are random, so no two are near."""
     alike = [(name, each) for name, each in _model_parameters() if each.shape == tensor.shape]
     for name, parameter in alike:
         if parameter is tensor:
             return name
-    values = copy_of(tensor).values.double()
+    values = _values(tensor)
     distances = [
         (float(values.dist(other)), name)
         for name, parameter in alike
-        if (other := copy_of(parameter).values.double()).shape == values.shape
+        if (other := _values(parameter)).shape == values.shape
     ]
     if not distances:
         probe.unsupported(

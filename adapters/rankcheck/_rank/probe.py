@@ -8,6 +8,7 @@ from weakref import WeakSet
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from rankcheck._rank import bridge
 
@@ -21,18 +22,20 @@ def _dtype_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def host_copy(tensor: Tensor) -> Tensor:
-    dense = tensor.detach().to_dense()
-    return dense.to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
+def on_host(tensor: Tensor) -> Tensor:
+    """Dense and row-major. It may be `tensor` itself."""
+    if type(tensor) not in (Tensor, Parameter) or not tensor.is_cpu or tensor.layout != torch.strided:
+        tensor = tensor.detach().to_dense().cpu()
+    return tensor.contiguous()
 
 
-def capture(tensor: Tensor, device: str | None = None) -> dict[str, Any]:
+def capture(tensor: Tensor, device: torch.device | None = None) -> dict[str, Any]:
     """Stores the tensor's values as they are now, and returns what an event says of it."""
-    host = host_copy(tensor)
+    host = on_host(tensor)
     return {
         "dtype": _dtype_name(tensor),
-        "shape": list(tensor.shape),
-        "device": device or str(tensor.device),
+        "shape": tuple(tensor.shape),
+        "device": str(device or tensor.device),
         "bytes": bridge.store(host.data_ptr(), host.nbytes),
     }
 

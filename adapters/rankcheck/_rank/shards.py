@@ -1,7 +1,6 @@
-"""Copies of tensors for the trace. Of a DTensor, that is this rank's shard and its place."""
+"""Captures tensors that may be DTensors. Of those, the trace gets this rank's shard and its place."""
 
 import math
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -11,17 +10,6 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Shard
 
 from rankcheck._rank import probe
-
-
-@dataclass(frozen=True)
-class Copy:
-    values: Tensor  # On the host.
-    device: str
-    shard: dict[str, Any] | None = None  # As in docs/traces.md.
-
-    def capture(self) -> dict[str, Any]:
-        entry = probe.capture(self.values, self.device)
-        return entry | {"shard": self.shard} if self.shard else entry
 
 
 @cache
@@ -48,10 +36,17 @@ def _place(
     }
 
 
-@torch.no_grad()
-def copy_of(tensor: Tensor) -> Copy:
+def own_part(tensor: Tensor) -> Tensor:
     if not isinstance(tensor, DTensor):
-        return Copy(probe.host_copy(tensor), str(tensor.device))
-    local = tensor.to_local()
-    place = _place(tensor.shape, tensor.device_mesh, tensor.placements)
-    return Copy(probe.host_copy(local), str(local.device), place)
+        return tensor
+    with torch.no_grad():
+        return tensor.to_local()
+
+
+def capture(tensor: Tensor, divisor: float | None = None) -> dict[str, Any]:
+    own = own_part(tensor)
+    values = own if divisor is None else probe.on_host(own) / divisor
+    entry = probe.capture(values, own.device)
+    if isinstance(tensor, DTensor):
+        entry["shard"] = _place(tensor.shape, tensor.device_mesh, tensor.placements)
+    return entry

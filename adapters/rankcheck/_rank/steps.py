@@ -1,7 +1,7 @@
 """Observes every optimizer's steps, and the overflows that take their place."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
@@ -16,12 +16,11 @@ from torch.optim.optimizer import (
 
 from rankcheck._rank import bridge, probe
 from rankcheck._rank.names import ParameterNames
-from rankcheck._rank.shards import Copy, copy_of
+from rankcheck._rank.shards import capture
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-# By a parameter's name and its path in the step event, such as ("norm.bias", "before").
-Copies = dict[tuple[str, ...], Copy]
+Entries = dict[str, dict[str, Any]]  # By a parameter's name, its part of the step event.
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,18 @@ class _Step:
     parameters: dict[str, Tensor]
     learning_rate: float
     skipped: bool
-    copies: Copies
+    entries: Entries
 
 
-def _copy_side(optimizer: Optimizer, parameters: dict[str, Tensor], side: str) -> Copies:
-    copies: Copies = {}
-    for name, parameter in parameters.items():
-        copies[name, side] = copy_of(parameter)
-        for key, value in optimizer.state.get(parameter, {}).items():
+def _capture_side(step: _Step, side: str) -> None:
+    for name, parameter in step.parameters.items():
+        state = {}
+        for key, value in step.optimizer.state.get(parameter, {}).items():
             if isinstance(value, int):  # Some optimizers count their steps in one.
-                copies[name, f"state_{side}", key] = copy_of(torch.tensor(float(value)))
+                state[key] = capture(torch.tensor(float(value)))
             elif isinstance(value, Tensor):
-                copies[name, f"state_{side}", key] = copy_of(value)
-    return copies
+                state[key] = capture(value)
+        step.entries[name] |= {side: capture(parameter), f"state_{side}": state}
 
 
 class _StepObserver:
@@ -107,16 +105,16 @@ class _StepObserver:
             probe.unsupported("several optimizers that share out the parameters")
         self._held = set(parameters)
 
-        copies = _copy_side(optimizer, parameters, "before")
         # A fused optimizer does the scaler's work: it unscales, and it skips.
         scale = getattr(optimizer, "grad_scale", None)
         skipped = skipped or bool(getattr(optimizer, "found_inf", False))
+        entries: Entries = {name: {"name": name, "gradient": None} for name in parameters}
         for name, parameter in parameters.items():
             if parameter.grad is not None:
-                copy = copy_of(parameter.grad)
-                unscaled = copy.values if scale is None else copy.values / float(scale)
-                copies[name, "gradient"] = replace(copy, values=unscaled)
-        self._step = _Step(optimizer, parameters, learning_rate, skipped, copies)
+                divisor = None if scale is None else float(scale)
+                entries[name]["gradient"] = capture(parameter.grad, divisor)
+        self._step = _Step(optimizer, parameters, learning_rate, skipped, entries)
+        _capture_side(self._step, "before")
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _finish(self) -> None:
@@ -124,21 +122,14 @@ class _StepObserver:
         if step is None:
             return
         probe.step_is_under_way.clear()
-        copies = step.copies | _copy_side(step.optimizer, step.parameters, "after")
-        entries: dict[str, dict[str, Any]] = {
-            name: {"name": name, "gradient": None, "state_before": {}, "state_after": {}}
-            for name in step.parameters
-        }
-        for (name, *table, key), copy in copies.items():
-            entry = entries[name][table[0]] if table else entries[name]
-            entry[key] = copy.capture()
+        _capture_side(step, "after")
         loss_scale, self._loss_scale = self._loss_scale, None
         bridge.record(
             "step",
             skipped=step.skipped,
             learning_rate=step.learning_rate,
             loss_scale=loss_scale,
-            parameters=list(entries.values()),
+            parameters=list(step.entries.values()),
         )
 
 
