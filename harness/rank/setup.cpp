@@ -1,5 +1,6 @@
 #include "harness/rank/setup.h"
 
+#include <ATen/Parallel.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -53,7 +54,11 @@ std::optional<ForkedRank> greet_and_serve(Backend backend, Greeting greeting,
   greet(channel, backend, std::move(greeting));
   intercept_collectives();
   if (backend == Backend::gloo || backend == Backend::virtual_gpus) warm_up_kernels();
-  return serve_forks(std::move(channel), fork);
+  std::optional<ForkedRank> rank = serve_forks(std::move(channel), fork);
+  // After a fork LibTorch replaces its thread pool at the first use, without a lock. Autograd's
+  // threads would all get there at once, and abort.
+  if (rank) at::init_num_threads();
+  return rank;
 }
 
 Seat seat_of(const ForkedRank& rank) {
