@@ -11,9 +11,13 @@ inline constexpr int kMaxSteps = 10'000;
 inline constexpr int kMaxBatchSize = 4096;
 inline constexpr int kMaxAccumulation = 1024;
 inline constexpr int kMaxLoaderWorkers = 16;
-inline constexpr std::size_t kMaxPoints = 10'000;  ///< In one scenario's matrix.
-inline constexpr std::size_t kMaxCases = 100'000;  ///< In one run.
+inline constexpr std::size_t kMaxPoints = 10'000;   ///< In one scenario's matrix.
+inline constexpr std::size_t kMaxCases = 100'000;   ///< In one run.
+inline constexpr std::size_t kMaxRuns = 1'000'000;  ///< The cases, times --repeat.
+inline constexpr int kMaxRules = 256;  ///< One scenario's `shows` and `hides` together.
 inline constexpr std::size_t kMaxScenarioBytes = 65'536;
+inline constexpr std::size_t kMaxResultsBytes = std::size_t{1} << 30;  ///< Of one that is read.
+inline constexpr int kMaxDotsInLine = 256;                             ///< Of any TOML file.
 /// Of a scenario, a variant or a fault. A case's folder is named after all three.
 inline constexpr std::size_t kMaxNameBytes = 64;
 

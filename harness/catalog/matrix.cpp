@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "harness/support/names.h"
 #include "harness/support/text.h"
@@ -44,6 +45,19 @@ bool Matrix::contains(const Point& point) const {
   return strategies.contains(point.strategy) && backends.contains(point.backend) &&
          ranks.contains(point.ranks) && precisions.contains(point.precision) &&
          has_variant(*this, point.variant);
+}
+
+Matrix Matrix::within(const Matrix& region) const {
+  const auto common = [](auto ours, const auto& theirs) {
+    std::erase_if(ours, [&](const auto& value) { return !theirs.contains(value); });
+    return ours;
+  };
+  const std::unordered_set<std::string_view> names(region.variants.begin(), region.variants.end());
+  return {.variants = common(variants, names),
+          .strategies = common(strategies, region.strategies),
+          .backends = common(backends, region.backends),
+          .ranks = common(ranks, region.ranks),
+          .precisions = common(precisions, region.precisions)};
 }
 
 Matrix Matrix::overridden_by(const Matrix& options) const {

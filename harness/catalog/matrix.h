@@ -38,6 +38,9 @@ struct Matrix {
   [[nodiscard]] std::vector<Point> points() const;
   [[nodiscard]] bool contains(const Point& point) const;
 
+  /// The values that `region` has too.
+  [[nodiscard]] Matrix within(const Matrix& region) const;
+
   /// Each axis of `options` that has values replaces ours. Variants cannot be made up, so that
   /// axis only narrows.
   [[nodiscard]] Matrix overridden_by(const Matrix& options) const;

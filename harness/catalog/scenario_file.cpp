@@ -77,10 +77,10 @@ void check_matrix_size(const TomlValue& root, const Matrix& matrix) {
 /// Reads the `shows` and `hides` rules of one scenario's faults.
 class RuleReader {
  public:
-  explicit RuleReader(const Scenario& scenario)
-      : scenario_(scenario), points_(scenario.matrix.points()) {}
+  explicit RuleReader(const Scenario& scenario) : scenario_(scenario) {}
 
-  [[nodiscard]] Expectation read_shows(const TomlValue& table) const {
+  [[nodiscard]] Expectation read_shows(const TomlValue& table) {
+    count(table);
     Expectation rule{.where = everywhere()};
     table.read({
         {"where", [&](const auto& value) { narrow(value, rule.where); }},
@@ -101,20 +101,25 @@ class RuleReader {
     return rule;
   }
 
-  [[nodiscard]] Matrix read_hides(const TomlValue& table,
-                                  const std::vector<Expectation>& shows) const {
+  [[nodiscard]] Matrix read_hides(const TomlValue& table, const std::vector<Expectation>& shows) {
+    count(table);
     Matrix where = everywhere();
     table.read({{"where", [&](const auto& value) { narrow(value, where); }}});
-    for (const Point& point : points_) {
-      const auto shows_here = [&](const Expectation& rule) { return rule.where.contains(point); };
-      if (where.contains(point) && std::ranges::any_of(shows, shows_here)) {
-        table.refuse("the fault cannot both show and hide at " + describe_point(point));
+    const Matrix hidden = scenario_.matrix.within(where);
+    for (const Expectation& rule : shows) {
+      if (const std::vector<Point> both = hidden.within(rule.where).points(); !both.empty()) {
+        table.refuse("the fault cannot both show and hide at " + describe_point(both.front()));
       }
     }
     return where;
   }
 
  private:
+  void count(const TomlValue& table) {
+    if (++rules_ <= kMaxRules) return;
+    table.refuse(fmt::format("a scenario has at most {} shows and hides in all", kMaxRules));
+  }
+
   /// What a rule with no `where` speaks for: the file's own matrix, and any larger rank count. An
   /// option that brings in another precision, say, does not put words in the scenario's mouth.
   [[nodiscard]] Matrix everywhere() const {
@@ -125,15 +130,15 @@ class RuleReader {
 
   void narrow(const TomlValue& table, Matrix& where) const {
     read_where(table, &scenario_, where);
-    if (std::ranges::none_of(points_, [&](const Point& point) { return where.contains(point); })) {
+    if (scenario_.matrix.within(where).points().empty()) {
       table.refuse("matches no point of the matrix");
     }
   }
 
   [[nodiscard]] RankSet read_on_ranks(const TomlValue& value, const Matrix& where) const {
     RankSet ranks = read_ranks(value, 0, kMaxRanks - 1);
-    for (const Point& point : points_) {
-      if (where.contains(point) && *ranks.begin() >= point.processes()) {
+    for (const Point& point : scenario_.matrix.within(where).points()) {
+      if (*ranks.begin() >= point.processes()) {
         value.refuse(
             fmt::format("no process has such a rank at {}; narrow 'where'", describe_point(point)));
       }
@@ -142,10 +147,10 @@ class RuleReader {
   }
 
   const Scenario& scenario_;
-  std::vector<Point> points_;
+  int rules_ = 0;
 };
 
-FaultSpec read_fault(const TomlValue& table, const RuleReader& rules) {
+FaultSpec read_fault(const TomlValue& table, RuleReader& rules) {
   FaultSpec fault;
   fault.name = plain_name(table);
   const auto each_table = [](const TomlValue& list) {
@@ -199,7 +204,7 @@ Scenario read_scenario(const fs::path& file) {
   for (const Point& point : scenario.matrix.points()) static_cast<void>(scenario.job_at(point, 0));
 
   if (const TomlValue* faults = root.find("faults")) {
-    const RuleReader rules(scenario);
+    RuleReader rules(scenario);
     for (const TomlValue& fault : faults->entries()) {
       scenario.faults.push_back(read_fault(fault, rules));
     }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/catalog/limits.h"
 #include "harness/support/errors.h"
 
 namespace rankcheck {
@@ -14,6 +15,31 @@ namespace rankcheck {
 void KeyPlace::refuse(std::string_view problem) const {
   throw UsageError(fmt::format("{}:{}: {}{}{}", file, line, key, key.empty() ? "" : ": ", problem));
 }
+
+namespace {
+
+/// Without its line break, counting from 1.
+std::string_view line_of(std::string_view text, int number) {
+  for (; number > 1 && !text.empty(); --number) {
+    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+  }
+  return text.substr(0, text.find_first_of("\r\n"));
+}
+
+/// toml++ recurses into each part of a dotted key, with no limit but the stack's.
+void refuse_endless_keys(std::string_view text, KeyPlace place) {
+  int dots = 0;
+  for (const char letter : text) {
+    if (letter == '\n') {
+      ++place.line;
+      dots = 0;
+    } else if (letter == '.' && ++dots > kMaxDotsInLine) {
+      place.refuse(fmt::format("a line has at most {} dots; break it up", kMaxDotsInLine));
+    }
+  }
+}
+
+}  // namespace
 
 struct TomlValue::Builder {
   static constexpr int kMaxDepth = 16;
@@ -87,11 +113,16 @@ TomlValue TomlValue::load(const fs::path& file, std::size_t max_bytes) {
 TomlValue TomlValue::parse(std::string_view text, const std::string& file) {
   TomlValue root;
   root.place_.file = file;
+  refuse_endless_keys(text, root.place_);
   try {
     Builder::fill(root, toml::parse(text), 0);
   } catch (const toml::parse_error& error) {
     root.place_.line = static_cast<int>(error.source().begin.line);
-    root.refuse(fmt::format("not valid TOML: {}", error.description()));
+    // The line shows what the parser's words do not, such as a word processor's quotes.
+    const std::string_view line = line_of(text, root.place_.line);
+    constexpr std::size_t kMostQuotedBytes = 100;
+    root.refuse(fmt::format("not valid TOML: {}{}{}", error.description(),
+                            line.empty() ? "" : "\n  ", line.substr(0, kMostQuotedBytes)));
   }
   return root;
 }

@@ -55,4 +55,10 @@ void add_case(std::vector<Case>& cases, Case added) {
   cases.push_back(std::move(added));
 }
 
+void check_repeats(const std::vector<Case>& cases, int repeat) {
+  if (cases.size() * repeat <= kMaxRuns) return;
+  throw UsageError(fmt::format("--repeat: {} times {} cases is more than the limit of {} runs",
+                               repeat, cases.size(), kMaxRuns));
+}
+
 }  // namespace rankcheck

@@ -31,4 +31,7 @@ std::vector<Case> cross(const std::vector<Scenario>& scenarios, const Matrix& ax
 /// Throws UsageError if `cases` has reached the limit.
 void add_case(std::vector<Case>& cases, Case added);
 
+/// Throws UsageError if that many repeats of each case are beyond the limit.
+void check_repeats(const std::vector<Case>& cases, int repeat);
+
 }  // namespace rankcheck

@@ -94,6 +94,7 @@ class Execution {
 
 Conclusion execute(const std::string& command, const std::vector<Case>& cases,
                    const SharedOptions& options, Skips skips) {
+  check_repeats(cases, options.repeat);
   return run_flow(command, options, "", [&](Flow& flow) { Execution(flow).run(cases, skips); });
 }
 

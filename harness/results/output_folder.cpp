@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,16 +15,33 @@
 #include "harness/results/junit.h"
 #include "harness/results/results_file.h"
 #include "harness/support/errors.h"
+#include "harness/support/large_files.h"
 
 namespace rankcheck {
 namespace {
 
-/// Paths within the folder, each ended by a NUL, parents first. The name carries the version.
-constexpr const char* kManifest = ".rankcheck-written-1";
+/// A stamp and then a path within the folder, each ended by a NUL, parents first. The name carries
+/// the version.
+constexpr const char* kManifest = ".rankcheck-written-2";
 constexpr const char* kJunitFile = "junit.xml";
 
 /// How `rankcheck report` begins its files.
 constexpr std::string_view kReportStart = "<!-- Written by rankcheck report. -->\n";
+
+/// A longer file is cut to its two ends, as is a long log and, once a run has kept so much, any.
+constexpr std::uintmax_t kLongestWholeBytes = 64 << 20;
+constexpr std::uintmax_t kRoomForWholeBytes = 1 << 30;
+
+/// The stamp of a file that is ours whatever it holds.
+constexpr std::string_view kAnyContent = "any";
+
+/// Tells what rankcheck wrote from what the user has since made of it, or put in its place. Whole
+/// seconds survive an archive.
+std::string stamp_of(const fs::path& entry) {
+  struct stat status = {};
+  if (::lstat(entry.c_str(), &status) != 0) return "absent";
+  return S_ISDIR(status.st_mode) ? "folder" : fmt::format("{} {}", status.st_size, status.st_mtime);
+}
 
 bool starts_with(const fs::path& file, std::string_view wanted) {
   std::string start(wanted.size(), '\0');
@@ -55,7 +73,11 @@ OutputFolder::OutputFolder(fs::path path) : path_(std::move(path)) {
     if (::flock(manifest_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
       throw unwritable("another run is using it; give each its own --out");
     }
-    remove_earlier_cases();
+    remove_recorded(0);
+    // What `replace_file` leaves if it is killed.
+    for (const char* file : {kResultsFile, kJunitFile}) {
+      record(kAnyContent, fmt::format("{}.{}.partial", file, ::getpid()));
+    }
     for (const char* report : {"report.html", "summary.md"}) {  // They have an earlier verdict.
       if (starts_with(path_ / report, kReportStart)) fs::remove(path_ / report);
     }
@@ -66,37 +88,71 @@ OutputFolder::OutputFolder(fs::path path) : path_(std::move(path)) {
   }
 }
 
-void OutputFolder::remove_earlier_cases() {
-  std::vector<fs::path> written;
-  std::istringstream manifest(read_file(path_ / kManifest));
-  for (std::string entry; std::getline(manifest, entry, '\0') && !manifest.eof();) {
-    written.emplace_back(entry);
+void OutputFolder::remove_recorded(off_t from) {
+  std::vector<std::pair<std::string, fs::path>> written;
+  std::istringstream manifest(read_file(path_ / kManifest).substr(from));
+  for (std::string stamp, entry;
+       std::getline(manifest, stamp, '\0') && std::getline(manifest, entry, '\0').good();) {
+    written.emplace_back(stamp, entry);
   }
   std::ranges::reverse(written);
 
   const fs::path root = fs::canonical(path_);
-  for (const fs::path& relative : written) {
+  for (const auto& [stamp, relative] : written) {
     // A path that now leads elsewhere, through a link or otherwise, is no longer ours. Neither is
     // a folder that the user has put a file in, and removing that one fails.
     const fs::path entry = root / relative;
     std::error_code kept;
-    if (relative.is_relative() && fs::canonical(entry, kept) == entry) fs::remove(entry, kept);
+    if (relative.is_relative() && fs::canonical(entry, kept) == entry &&
+        (stamp == kAnyContent || stamp == stamp_of(entry))) {
+      fs::remove(entry, kept);
+    }
   }
-  if (::ftruncate(manifest_.get(), 0) != 0) throw_errno("cannot empty " + std::string(kManifest));
+  if (::ftruncate(manifest_.get(), from) != 0) throw_errno("cannot cut " + std::string(kManifest));
 }
 
-void OutputFolder::record(const fs::path& relative) {
-  write_all(manifest_, relative.string() + '\0', path_ / kManifest);
+void OutputFolder::record(std::string_view stamp, const fs::path& relative) {
+  write_all(manifest_, fmt::format("{1}{0}{2}{0}", '\0', stamp, relative.string()),
+            path_ / kManifest);
+}
+
+void OutputFolder::copy(const fs::directory_entry& entry, const fs::path& relative) {
+  const fs::path target = path_ / relative;
+  try {
+    if (entry.is_directory()) {
+      fs::create_directory(target);
+    } else {
+      const bool may_be_whole =
+          entry.path().extension() != ".log" && kept_bytes_ < kRoomForWholeBytes;
+      if (entry.file_size() <= (may_be_whole ? kLongestWholeBytes : 2 * kKeptEndBytes)) {
+        fs::copy_file(entry, target);
+      } else {
+        copy_ends(entry, target);
+      }
+      kept_bytes_ += fs::file_size(target);
+    }
+    record(stamp_of(target), relative);
+  } catch (const std::exception&) {
+    std::error_code ignored;
+    fs::remove(target, ignored);
+    throw;
+  }
 }
 
 std::string OutputFolder::keep(const std::string& id, const fs::path& case_folder) {
+  const off_t recorded = ::lseek(manifest_.get(), 0, SEEK_END);
+  // Half a copy is of no use, and on a full disk it takes the room that the results need.
+  const auto give_up = [&](std::string_view why) {
+    remove_recorded(recorded);
+    return HarnessError(
+        fmt::format("cannot copy the logs of {} to {}: {}", id, path_.string(), why));
+  };
   try {
     std::string name = id;
-    for (int copy = 2; fs::exists(fs::symlink_status(path_ / name)); ++copy) {
-      name = fmt::format("{}-{}", id, copy);
+    for (int number = 2; fs::exists(fs::symlink_status(path_ / name)); ++number) {
+      name = fmt::format("{}-{}", id, number);
     }
-    record(name);
-    fs::create_directory(path_ / name);
+    copy(fs::directory_entry(case_folder), name);
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(
              case_folder, fs::directory_options::skip_permission_denied)) {
       // A trainer may leave links, sockets or unreadable files, which tell a reader nothing.
@@ -104,24 +160,26 @@ std::string OutputFolder::keep(const std::string& id, const fs::path& case_folde
           ::access(entry.path().c_str(), R_OK) != 0) {
         continue;
       }
-      const fs::path relative = name / entry.path().lexically_relative(case_folder);
-      record(relative);
-      if (entry.is_directory()) {
-        fs::create_directory(path_ / relative);
-      } else {
-        fs::copy_file(entry, path_ / relative);
-      }
+      copy(entry, name / entry.path().lexically_relative(case_folder));
     }
     return name;
   } catch (const fs::filesystem_error& error) {
-    throw HarnessError(fmt::format("cannot copy the logs of {} to {}: {}", id, path_.string(),
-                                   error.code().message()));
+    throw give_up(error.code().message());
+  } catch (const HarnessError& error) {
+    throw give_up(error.what());
   }
 }
 
-void OutputFolder::write(const Results& results) const {
+void OutputFolder::write(const Results& results) const try {
   replace_file(path_ / kResultsFile, results_json(results));
   replace_file(path_ / kJunitFile, junit_xml(results));
+} catch (const HarnessError&) {
+  // This is the write that was to take an earlier run's verdict away.
+  std::error_code ignored;
+  for (const char* file : {kResultsFile, kJunitFile}) {
+    if (results.cases.empty()) fs::remove(path_ / file, ignored);
+  }
+  throw;
 }
 
 }  // namespace rankcheck

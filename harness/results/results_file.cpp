@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/catalog/limits.h"
+#include "harness/support/large_files.h"
+
 namespace rankcheck {
 
 RANKCHECK_JSON_FIELDS(Repeats, runs, failed, known, errors)
@@ -109,7 +112,7 @@ Results read_results(const fs::path& path) {
   const fs::path file = fs::is_directory(path, ignored) ? path / kResultsFile : path;
   std::string text;
   try {
-    text = read_file(file);
+    text = read_at_most(file, kMaxResultsBytes);
   } catch (const HarnessError& error) {
     throw UsageError(error.what());
   }

@@ -1,6 +1,7 @@
 #include "harness/results/output_folder.h"
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include "tests/core/catalog/scenario_text.h"
 
@@ -47,6 +48,39 @@ TEST_F(Output, LeavesTheUsersFilesEvenInACasesFolder) {
   EXPECT_EQ(read_file(out / "case/main/notes.txt"), "mine");
   EXPECT_FALSE(fs::exists(out / "case/main/rank-0.log"));
   EXPECT_TRUE(fs::exists(out / "copy/main/rank-0.log"));
+}
+
+TEST_F(Output, LeavesALogThatTheUserHasChangedOrReplaced) {
+  replace_file(logs / "main/rank-1.log", "hello");
+  run_with_failure();
+  replace_file(out / "case/main/rank-0.log", "hello, and a note of mine");
+  const fs::path replaced = out / "case/main/rank-1.log";
+  replace_file(replaced, "mine!");
+  fs::last_write_time(replaced, fs::last_write_time(replaced) + std::chrono::minutes(1));
+  const OutputFolder next(out);
+  EXPECT_EQ(read_file(out / "case/main/rank-0.log"), "hello, and a note of mine");
+  EXPECT_EQ(read_file(replaced), "mine!");
+}
+
+TEST_F(Output, RemovesTheDraftOfARunThatWasKilledAsItWrote) {
+  run_with_failure();
+  const fs::path draft = out / ("results.json." + std::to_string(::getpid()) + ".partial");
+  replace_file(draft, "{");
+  replace_file(out / "results.json.0.partial", "mine");
+  const OutputFolder next(out);
+  EXPECT_FALSE(fs::exists(draft));
+  EXPECT_TRUE(fs::exists(out / "results.json.0.partial"));
+}
+
+TEST_F(Output, KeepsTheEndsOfALongLog) {
+  const std::string end(1 << 20, 'e');
+  const std::string start(end.size(), 's');
+  replace_file(logs / "main/rank-0.log", start + "middle" + end);
+  replace_file(logs / "main/rank-0.trace", start + "middle" + end);
+  run_with_failure();
+  EXPECT_TRUE(read_file(out / "case/main/rank-0.log") ==
+              start + "\n[rankcheck left out 6 bytes here]\n" + end);
+  EXPECT_TRUE(read_file(out / "case/main/rank-0.trace") == start + "middle" + end);
 }
 
 TEST_F(Output, DoesNotFollowAFolderThatWasMovedAndLinked) {
