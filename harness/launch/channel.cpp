@@ -16,6 +16,8 @@ namespace rankcheck {
 namespace {
 
 using Length = std::uint32_t;
+// Any four letters, as a trainer may write to the wrong descriptor, make a greater length.
+constexpr Length kLongestMessage = 128 << 20;
 constexpr timeval kSendLimit{.tv_sec = 30, .tv_usec = 0};
 constexpr std::chrono::milliseconds kInterruptLatency{50};
 
@@ -48,11 +50,15 @@ std::optional<Json> Channel::take_buffered() {
   Length length = 0;
   if (buffer_.size() < sizeof length) return std::nullopt;
   std::memcpy(&length, buffer_.data(), sizeof length);
+  const auto garbage = [&] {
+    return ChannelClosed(peer_ + " sent something that is not a message");
+  };
+  if (length > kLongestMessage) throw garbage();
   if (buffer_.size() - sizeof length < length) return std::nullopt;
   Json message = Json::from_cbor(std::string_view(buffer_).substr(sizeof length, length),
                                  /*strict=*/true, /*allow_exceptions=*/false);
   buffer_.erase(0, sizeof length + length);
-  if (!message.is_object()) throw ChannelClosed(peer_ + " sent something that is not a message");
+  if (!message.is_object()) throw garbage();
   return message;
 }
 

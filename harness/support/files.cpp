@@ -2,14 +2,16 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
 #include "harness/support/errors.h"
+#include "harness/support/scratch.h"
 
 namespace rankcheck {
 
@@ -58,9 +60,13 @@ void replace_file(const fs::path& path, std::string_view bytes) {
 }
 
 TemporaryFolder::TemporaryFolder() {
-  std::string pattern = fs::temp_directory_path() / "rankcheck-XXXXXX";
-  if (::mkdtemp(pattern.data()) == nullptr) throw_errno("cannot create " + pattern);
-  path_ = fs::canonical(pattern);
+  // A short name leaves room for a trainer's sockets, whose paths have at most 107 bytes.
+  static std::atomic<int> count = 0;
+  do {
+    path_ = scratch_root() / std::to_string(count++);
+    if (::mkdir(path_.c_str(), S_IRWXU) == 0) return;
+  } while (errno == EEXIST);  // A fork of this process has made it.
+  throw_errno("cannot create " + path_.string());
 }
 
 TemporaryFolder::~TemporaryFolder() {

@@ -6,22 +6,19 @@
 #include <fmt/format.h>
 
 #include <deque>
-#include <fstream>
-#include <map>
 
 #include "harness/launch/sockets.h"
 #include "harness/support/interrupt.h"
+#include "harness/support/scratch.h"
 #include "harness/support/text.h"
 #include "harness/trace/case_folder.h"
-#include "harness/watch/process_tree.h"
+#include "harness/watch/trace_reader.h"
 
 namespace rankcheck::watch {
 namespace {
 
 constexpr std::chrono::milliseconds kPollPeriod{50};
 constexpr Seconds kLongestSilence{1800};  // As long as Gloo waits.
-// All traces advance by about this many events at a time, so that no rank's get far ahead.
-constexpr int kEventsPerTurn = 128;
 constexpr int kLogLines = 8;
 
 /// How long an outlook must last before the case is ended.
@@ -40,70 +37,6 @@ std::optional<Seconds> patience(Outlook outlook) {
   }
   return std::nullopt;
 }
-
-/// Passes on each trace's new lines, and tells when its process has gone.
-class TraceReader {
- public:
-  TraceReader(fs::path folder, Observation& observation)
-      : folder_(std::move(folder)), observation_(observation) {}
-
-  struct Progress {
-    bool any_event = false;
-    bool is_behind = false;
-  };
-
-  Progress read() {
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-      if (entry.path().extension() != ".trace") continue;
-      traces_.try_emplace(entry.path(), Trace{.number = static_cast<int>(traces_.size())});
-    }
-    Progress progress;
-    for (auto& [path, trace] : traces_) {
-      if (trace.is_closed) continue;
-      // Asked first, so that all that a dead process wrote is there to be read.
-      const bool is_gone = trace.pid != 0 && !is_alive(trace.pid);
-      const bool is_new = trace.pid == 0;
-      const int count = read_some(path, trace);
-      progress.any_event |= count > 0;
-      progress.is_behind |= count == kEventsPerTurn || (is_new && count > 0);
-      trace.is_closed = is_gone && count < kEventsPerTurn;
-      if (trace.is_closed) observation_.process_gone(trace.number);
-    }
-    return progress;
-  }
-
- private:
-  struct Trace {
-    int number = 0;
-    pid_t pid = 0;
-    std::streamoff offset = 0;
-    bool is_closed = false;
-  };
-
-  /// A last line without its newline is still being written.
-  int read_some(const fs::path& path, Trace& trace) {
-    std::ifstream file(path);
-    file.seekg(trace.offset);
-    int count = 0;
-    for (std::string line; count < kEventsPerTurn && std::getline(file, line) && !file.eof();
-         ++count) {
-      trace.offset += std::ssize(line) + 1;
-      try {
-        const Json event = Json::parse(line);
-        if (trace.pid == 0) trace.pid = event.at("pid");
-        observation_.add(trace.number, event);
-      } catch (const std::exception& error) {
-        observation_.abandon(
-            fmt::format("{} is damaged: {}", path.filename().string(), error.what()));
-      }
-    }
-    return count;
-  }
-
-  fs::path folder_;
-  Observation& observation_;
-  std::map<fs::path, Trace> traces_;
-};
 
 /// Rank 0 takes seconds to open its store, and a port that is free meanwhile can go to another
 /// process. The store may bind this one too, since both allow that and this one never listens.
@@ -130,9 +63,13 @@ Watched launch(const Order& order, const fs::path& folder, const std::function<v
   const int port = port_of(reserved);
   std::deque<ProcessTree> trees;
   for (int copy = 0; copy < copies; ++copy) {
-    trees.emplace_back(order.command,
-                       environment_for(order, copy, port, folder, current_environment()),
-                       RankFiles(folder, copy).log);
+    try {
+      trees.emplace_back(order.command,
+                         environment_for(order, copy, port, folder, current_environment()),
+                         RankFiles(folder, copy).log);
+    } catch (const CannotStart& error) {
+      throw UsageError(error.what());
+    }
   }
 
   TraceReader reader(folder, observation);
@@ -169,6 +106,11 @@ Watched launch(const Order& order, const fs::path& folder, const std::function<v
     }
     tick();
     if (!progress.is_behind) wait_for_input({}, kPollPeriod);
+  }
+  // A script that cannot print fails, through no fault of its own.
+  if (const std::optional<std::string> full = find_full_disk(folder)) {
+    const Judgement judgement = observation.judge(watched.timed_out, {});
+    if (!judgement.findings.empty() || !judgement.gaps.empty()) observation.abandon(*full);
   }
   return watched;
 }

@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/launch/child.h"
+#include "harness/launch/channel.h"
+#include "harness/launch/process_tree.h"
 #include "harness/watch/observation.h"
 
 namespace rankcheck::watch {

@@ -1,0 +1,115 @@
+#include "harness/launch/descendants.h"
+
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "harness/launch/channel.h"
+#include "harness/launch/leftovers.h"
+#include "harness/support/text.h"
+
+namespace rankcheck {
+namespace {
+
+/// torch's takes 2 seconds to notice that it is alone.
+constexpr Seconds kCleanerGrace{5};
+/// For a process that no signal ends, as one in a driver that hangs.
+constexpr Seconds kKillLimit{30};
+
+std::string read_proc(pid_t pid, const char* name) {
+  std::string text;
+  std::getline(std::ifstream(fmt::format("/proc/{}/{}", pid, name)), text, '\xff');
+  return text;
+}
+
+struct Status {
+  char state = 'X';
+  pid_t parent = 0;
+  pid_t group = 0;
+};
+
+Status status_of(pid_t pid) {
+  const std::string line = read_proc(pid, "stat");
+  Status status;
+  // The fields follow the program's name, which may hold anything.
+  if (const std::size_t end = line.rfind(')'); end != std::string::npos) {
+    std::istringstream(line.substr(end + 1)) >> status.state >> status.parent >> status.group;
+  }
+  return status;
+}
+
+/// Python and torch each start a process that removes their shared memory once its users are gone,
+/// and then exits.
+bool is_cleaner(pid_t pid) {
+  const std::string command = read_proc(pid, "cmdline");
+  return std::ranges::any_of(
+      std::array{"resource_tracker import main", "/torch_shm_manager"},
+      [&](const char* mark) { return command.find(mark) != std::string::npos; });
+}
+
+bool has_children() {
+  siginfo_t info = {};
+  return ::waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+/// With its group, this gets one that forks and exits faster than it can be found.
+void kill_child(pid_t pid, bool with_group) {
+  ::kill(pid, SIGSTOP);
+  const std::set<fs::path> leftovers = find_leftovers(pid);
+  const pid_t group = with_group ? status_of(pid).group : 0;
+  if (group > 1 && group != ::getpgrp()) ::kill(-group, SIGKILL);
+  ::kill(pid, SIGKILL);
+  remove_leftovers(leftovers);
+}
+
+}  // namespace
+
+void adopt_orphans() { ::prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+std::set<pid_t> find_children() {
+  std::set<pid_t> children;
+  if (!has_children()) return children;
+  const pid_t self = ::getpid();
+  std::error_code error;
+  for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
+    const std::optional<pid_t> pid = parse_number<pid_t>(entry->path().filename().string());
+    if (pid && status_of(*pid).parent == self) children.insert(*pid);
+  }
+  return children;
+}
+
+// The children of each one that dies become ours, so this reaches all. Only a child is signalled,
+// as its id cannot pass to another process before it is reaped.
+void kill_descendants(const std::set<pid_t>& spared) {
+  const Clock::time_point start = Clock::now();
+  for (Seconds spent{0}; spent < kKillLimit; spent = Clock::now() - start) {
+    std::set<pid_t> children = find_children();
+    std::erase_if(children, [&](pid_t pid) { return spared.contains(pid); });
+    if (children.empty()) return;
+    const bool is_late = spent > kCleanerGrace;
+    for (const pid_t pid : children) {
+      if (!is_late && is_cleaner(pid)) {
+        ::kill(pid, SIGCONT);  // It may have been frozen with its group.
+      } else {
+        kill_child(pid, /*with_group=*/is_late);
+      }
+    }
+    std::this_thread::sleep_for(std::max(Seconds(0.001), std::min(spent / 4, Seconds(0.1))));
+    for (const pid_t pid : children) ::waitpid(pid, nullptr, WNOHANG);
+  }
+}
+
+bool is_alive(pid_t pid) {
+  const char state = status_of(pid).state;
+  return state != 'X' && state != 'Z';
+}
+
+}  // namespace rankcheck

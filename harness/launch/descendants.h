@@ -1,0 +1,23 @@
+// Finds and ends what a process has started. A process group would not do: a daemon leaves its
+// group, and so do torchrun's workers.
+#pragma once
+
+#include <sys/types.h>
+
+#include <set>
+
+namespace rankcheck {
+
+/// From now on, a descendant whose parent dies becomes a child of this process.
+void adopt_orphans();
+
+std::set<pid_t> find_children();
+
+/// Returns when the children but `spared`, and all their descendants, are dead and reaped. It needs
+/// `adopt_orphans`. With no child, it costs one system call.
+void kill_descendants(const std::set<pid_t>& spared = {});
+
+/// A zombie is not.
+bool is_alive(pid_t pid);
+
+}  // namespace rankcheck
