@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import os
 import re
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from pathlib import Path
 from case_cost import SCENARIO, google_benchmark, run_cases
 
 DEADLOCKS = Path(__file__).resolve().parents[1] / "tests/adapters/deadlocks.py"
-SAMPLING_S = 0.1
+SAMPLING_S = 0.25
 
 
 def descendants(pid: int) -> Iterator[int]:
@@ -36,20 +37,24 @@ def pss_mib(pid: int) -> float:
     return 0
 
 
-def peak_mib(run: Callable[[], object]) -> float:
-    """In a run of its own, since the sampling would slow a timed one."""
-    peak = 0.0
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run)
-        while not running.done():
-            peak = max(peak, sum(map(pss_mib, descendants(os.getpid()))))
-            time.sleep(SAMPLING_S)
-        running.result()
-    return peak
-
-
 def show(what: str, seconds: Callable[[], float]) -> None:
-    print(f"  {what:28}{seconds():8.2f} s{peak_mib(seconds):8.0f} MiB", flush=True)
+    peak_mib = 0.0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(seconds)
+        while not running.done():
+            peak_mib = max(peak_mib, sum(map(pss_mib, descendants(os.getpid()))))
+            time.sleep(SAMPLING_S)
+    print(f"  {what:28}{running.result():8.2f} s{peak_mib:8.0f} MiB", flush=True)
+
+
+def write_scenarios(folder: Path, count: int) -> list[Path]:
+    """Each has 500 cases, about as many as the catalog. They are tiny, to show the cost around them."""
+    variants = "".join(f"[variants.v{index}]\n" for index in range(500))
+    files = [folder / f"tiny-{index}.toml" for index in range(count)]
+    for file in files:
+        job = "job = { epochs = 1, data = { samples_per_rank = 4 } }"
+        file.write_text(f'format = 1\nsummary = "One step."\n{job}\n{variants}')
+    return files
 
 
 def main() -> None:
@@ -63,7 +68,7 @@ def main() -> None:
     def whole_run(*options: object) -> Callable[[], float]:
         def run() -> float:
             start = time.perf_counter()
-            run_cases(build, SCENARIO, *options)
+            run_cases(build, *options)
             return time.perf_counter() - start
 
         return run
@@ -75,9 +80,11 @@ def main() -> None:
     show("13,890 parameters", one_case("wider<112>"))
     show("139,842 parameters", one_case("wider<368>"))
     print("A whole run")
-    for cases in (50, 500):
-        show(f"{cases} cases at 2 ranks", whole_run("--ranks", 2, "--repeat", cases))
-    show("64 virtual ranks", whole_run("--ranks", 64, "--backend", "virtual"))
+    for count in (1, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            files = write_scenarios(Path(folder), count)
+            show(f"{500 * count:,} cases", whole_run(*files, "--ranks", 1, "--backend", "gloo"))
+    show("64 virtual ranks", whole_run(SCENARIO, "--ranks", 64, "--backend", "virtual", "--timeout", 600))
 
     print("From the start of a Python case to the verdict on its hang")
     for seed, hang in enumerate(("a mismatch", "groups in crossed order", "two receives")):
