@@ -27,7 +27,8 @@ set_property(SOURCE harness/support/torch_build.cpp PROPERTY COMPILE_DEFINITIONS
              RANKCHECK_TORCH_VERSION="${TORCH_VERSION}" RANKCHECK_TORCH_CUDA="${TORCH_CUDA}"
              RANKCHECK_TORCH_PACKAGE="${INSTALLED_TORCH}")
 
-glob_sources(sources harness/cli harness/watch harness/bisect EXCEPT harness/cli/main.cpp)
+glob_sources(sources harness/cli harness/watch harness/bisect harness/validate
+             EXCEPT harness/cli/main.cpp)
 add_library(rankcheck_commands STATIC ${sources})
 compile_without_torch(rankcheck_commands)
 target_link_libraries(rankcheck_commands PUBLIC rankcheck_core CLI11::CLI11)
@@ -86,6 +87,16 @@ compile_with_torch(rankcheck-rendezvous)
 target_link_libraries(rankcheck-rendezvous PRIVATE rankcheck harness_headers)
 place(rankcheck-rendezvous libexec)
 
+glob_sources(sources harness/validator EXCEPT harness/validator/main.cpp)
+add_library(rankcheck_validator STATIC ${sources})
+compile_with_torch(rankcheck_validator)
+target_link_libraries(rankcheck_validator PUBLIC rankcheck harness_headers)
+
+add_executable(rankcheck-validator harness/validator/main.cpp)
+compile_with_torch(rankcheck-validator)
+target_link_libraries(rankcheck-validator PRIVATE rankcheck_validator)
+place(rankcheck-validator libexec)
+
 # The reference trainer is held to what a user's trainer has: no harness/ on its include path.
 
 glob_sources(sources reference_trainer EXCEPT reference_trainer/main.cpp)
@@ -107,7 +118,7 @@ place(rankcheck-faults libexec)
 
 # All but the tests.
 add_custom_target(product DEPENDS rankcheck_cli rankcheck_shim rankcheck-judge rankcheck-rendezvous
-                                  rankcheck-reference rankcheck-faults)
+                                  rankcheck-validator rankcheck-reference rankcheck-faults)
 
 if(RANKCHECK_TESTS)
   enable_testing()
@@ -116,4 +127,5 @@ endif()
 
 if(RANKCHECK_BENCHMARKS)
   add_subdirectory(benchmarks)
+  target_link_libraries(all_reduce_timing PRIVATE rankcheck_validator)
 endif()

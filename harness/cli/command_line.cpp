@@ -23,6 +23,7 @@ constexpr const char* kExamples = R"(Examples:
   rankcheck run scaled-loss --ranks 2,4 --backend virtual
   rankcheck run --trainer ./my-trainer
   rankcheck watch --ranks 2 -- python train.py
+  rankcheck validate --expect-gpus 8
 
 `rankcheck COMMAND --help` lists a command's options.)";
 
@@ -205,6 +206,7 @@ std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands() {
       {"reproduce", make_reproduce_command()},
       {"watch", make_watch_command()},
       {"bisect", make_bisect_command()},
+      {"validate", make_validate_command()},
       {"report", make_report_command()},
   };
 }

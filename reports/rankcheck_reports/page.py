@@ -18,10 +18,10 @@ from plotly.offline import get_plotlyjs
 
 from .entries import Entry, group_by
 from .report import Report
-from .text import STANDINGS, as_on_a_terminal, clipped, printable
+from .text import STANDINGS, as_on_a_terminal, clipped, figure, printable
 
 _FOLDER = Path(__file__).parent / "page"
-_SCRIPTS = ("dom.js", "filters.js", "overview.js", "plots.js", "case.js", "main.js")
+_SCRIPTS = ("dom.js", "filters.js", "overview.js", "plots.js", "hardware.js", "case.js", "main.js")
 _PARCEL_SIZE = 200
 _LONGEST_REMARK = 300
 
@@ -102,7 +102,8 @@ def render_page(report: Report, folder: Path) -> str:
     for number, start in enumerate(range(0, len(report.entries), _PARCEL_SIZE)):
         cases = [_in_full(entry, folder) for entry in report.entries[start : start + _PARCEL_SIZE]]
         parcels[f"cases-{number}"] = _pack(msgspec.json.encode(cases))
-    if any(entry.case.exhibits and entry.case.exhibits.steps for entry in report.entries):
+    has_steps = any(entry.case.exhibits and entry.case.exhibits.steps for entry in report.entries)
+    if has_steps or any(hardware.curves() for _, hardware in report.validations()):
         scripts.append(get_plotlyjs())
         parcels["plotly"] = _pack(scripts[-1].encode())
 
@@ -115,6 +116,7 @@ def render_page(report: Report, folder: Path) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["figure"] = figure
     return environment.get_template("page.html").render(
         report=report,
         standings=STANDINGS,

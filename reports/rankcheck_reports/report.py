@@ -6,6 +6,7 @@ from enum import Enum
 
 from .changes import compare, take_baselines
 from .entries import Change, Entry, group_by
+from .hardware import Hardware, Suspect
 from .results import Run
 from .text import STANDINGS, count_of, spans
 
@@ -59,6 +60,14 @@ class Report:
 
     def tally_changes(self) -> str:
         return ", ".join(f"{count:,} {change}" for change, count in self.changes().items())
+
+    def validations(self) -> list[tuple[Run, Hardware]]:
+        """The runs of `validate`, those with suspects first."""
+        found = [(run, run.results.hardware) for run in self.runs if run.results.hardware]
+        return sorted(found, key=lambda pair: not pair[1].suspects)
+
+    def suspects(self) -> list[Suspect]:
+        return [suspect for _, hardware in self.validations() for suspect in hardware.suspects]
 
     def subject(self) -> dict[str, list[str]]:
         """What was run, and on what: the values of each label that has any."""
@@ -158,6 +167,8 @@ def _entries_of(runs: list[Run]) -> list[Entry]:
 def merge(runs: list[Run], earlier_runs: list[Run]) -> Report:
     entries = _entries_of(runs)
     cautions = _describe_copies(entries) + _describe_unmatched(runs)
+    machines = [run.results.hardware for run in runs if run.results.hardware]
+    cautions += dict.fromkeys(text for hardware in machines for text in hardware.cautions())
     earlier: str | None
     if earlier_runs:
         earlier = earlier_runs[0].name if len(earlier_runs) == 1 else EARLIER_RUNS

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
+from .hardware import Hardware
 from .text import printable
 
 FORMAT = 1
@@ -155,6 +156,7 @@ class Results(Struct):
     environment: Environment = field(default_factory=Environment)
     shard: Shard | None = None
     baseline: Baseline | None = None
+    hardware: Hardware | None = None
 
 
 class _Heading(Struct):

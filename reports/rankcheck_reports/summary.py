@@ -64,7 +64,12 @@ def _heading(report: Report) -> list[str]:
         is_ours = report.earlier in (BASELINE, EARLIER_RUNS)
         earlier = report.earlier if is_ours else _code(report.earlier)
         blocks.append(f"Against {earlier}: **{report.tally_changes()}**")
-    notices = [f"**Incomplete:** {_code(text, _LONGEST_LINE)}" for text in report.shortfalls]
+    notices = [
+        f"**Suspect:** {_code(f'{each.part} {each.name}', _LONGEST_LINE)}"
+        f" for {_code(', '.join(each.kinds), _LONGEST_LINE)}"
+        for each in report.suspects()
+    ]
+    notices += [f"**Incomplete:** {_code(text, _LONGEST_LINE)}" for text in report.shortfalls]
     notices += [f"Note: {_code(text, _LONGEST_LINE)}" for text in report.cautions]
     return [*blocks, _bullets(notices, _MOST_NOTICES)]
 

@@ -166,6 +166,26 @@ def test_torchrun_resumes_across_hosts_that_share_no_files(
     assert all("resume" in case["judged"] for case in cases)
 
 
+def test_torchrun_validates_across_hosts(build, processes, hosts, tmp_path):
+    for node, host in enumerate(hosts):
+        options = ("--nnodes=2", f"--node-rank={node}", "--nproc-per-node=2")
+        processes.start(
+            *host,
+            *("unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', ADDRESSES[node]),
+            *torchrun(build, *options, f"--master-addr={ADDRESSES[0]}"),
+            *(build / "bin/rankcheck", "validate"),
+            CUDA_VISIBLE_DEVICES="",
+        )
+    assert processes.statuses() == [0, 0], processes.output()
+    assert {(case["ranks"], case["verdict"]) for case in results(tmp_path)["cases"]} == {
+        (4, "pass")
+    }
+    hardware = results(tmp_path)["hardware"]
+    ranks = {host["name"]: host["ranks"] for host in hardware["hosts"]}
+    assert ranks == {ADDRESSES[0]: [0, 1], ADDRESSES[1]: [2, 3]}
+    assert len(hardware["links"]) == 12
+
+
 @needs_mpirun
 def test_mpirun_runs_across_hosts(build, processes, hosts, scenario, tmp_path):
     first, second = (

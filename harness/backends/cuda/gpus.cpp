@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/DynamicLibrary.h>
 #include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/util/StringUtil.h>
 
@@ -112,6 +113,26 @@ std::vector<c10::Device> open_gpus(const Seat& seat) {
     devices.emplace_back(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
   }
   return devices;
+}
+
+GpuFacts describe_gpu(c10::Device gpu) {
+  const cudaDeviceProp& properties = *at::cuda::getDeviceProperties(gpu.index());
+  std::array<char, 32> bus_id{};
+  C10_CUDA_CHECK(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), gpu.index()));
+  GpuFacts facts{.model = std::data(properties.name),
+                 .bus_id = bus_id.data(),
+                 .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem),
+                 .peer_access = {}};
+  for (int peer = 0; peer < c10::cuda::device_count(); ++peer) {
+    int can_access = 0;
+    // A peer that has failed is for its own rank to report.
+    if (peer != gpu.index() &&
+        cudaDeviceCanAccessPeer(&can_access, gpu.index(), peer) != cudaSuccess) {
+      static_cast<void>(cudaGetLastError());
+    }
+    if (can_access != 0) facts.peer_access.push_back(peer);
+  }
+  return facts;
 }
 
 }  // namespace rankcheck

@@ -23,6 +23,8 @@ BackendStatus inspect_gpus() { return {.absent = why_absent(), .gpus = 0, .facts
 
 std::vector<c10::Device> open_gpus(const Seat& /*seat*/) { throw HarnessError(why_absent()); }
 
+GpuFacts describe_gpu(c10::Device /*gpu*/) { throw HarnessError(why_absent()); }
+
 GroupPtr connect_nccl(const Rendezvous& /*rendezvous*/) { throw HarnessError(why_absent()); }
 
 }  // namespace rankcheck

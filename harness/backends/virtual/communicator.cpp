@@ -100,18 +100,18 @@ class CollectiveWork final : public c10d::Work {
 /// Gloo's transfers complete only inside `wait`, and a second `wait` would block for ever.
 class TransferWork final : public c10d::Work {
  public:
-  TransferWork(WorkPtr gloo, at::Tensor tensor, std::function<void()> check_devices)
+  TransferWork(WorkPtr gloo, at::Tensor tensor, std::function<void()> on_end)
       : Work(-1, gloo->retrieveOpType()),
         gloo_(std::move(gloo)),
         tensor_(std::move(tensor)),
-        check_devices_(std::move(check_devices)) {}
+        on_end_(std::move(on_end)) {}
 
   Tensors result() override { return {tensor_}; }
   bool wait(std::chrono::milliseconds timeout) override {
     if (isCompleted()) return Work::wait(timeout);
     try {
       gloo_->wait(timeout);
-      check_devices_();
+      on_end_();
     } catch (...) {
       finishAndThrow(std::current_exception());
     }
@@ -122,7 +122,7 @@ class TransferWork final : public c10d::Work {
  private:
   WorkPtr gloo_;
   at::Tensor tensor_;
-  std::function<void()> check_devices_;
+  std::function<void()> on_end_;
 };
 
 }  // namespace
@@ -132,13 +132,15 @@ WorkPtr Communicator::run(std::optional<c10::Device> device, Tensors results, bo
   std::unique_lock lock(collective_mutex_);
   if (previous_) previous_->waitAndThrow();
   if (device) join(*device);
+  const DeliveryDefects defects(results, /*sender=*/std::nullopt);
   Exchange exchange = start();
   previous_ = exchange.work->getFuture()->then(
-      [deliver = std::move(exchange.deliver)](Future& done) {
+      [deliver = std::move(exchange.deliver), defects](Future& done) {
         done.value();  // Rethrows Gloo's error.
         // The caller's tensors may be inference tensors, and this may be Gloo's thread.
         const c10::InferenceMode may_write_any_tensor;
         deliver();
+        defects.strike();
         return c10::IValue();
       },
       c10::NoneType::get());
@@ -167,17 +169,19 @@ void Communicator::join(c10::Device device) {
 
 WorkPtr Communicator::send(const at::Tensor& tensor, int peer) {
   Tensors bytes{bytes_of(tensor)};
-  return track_transfer(gloo_->send(bytes, peer, kTransferTag), tensor, peer);
+  return track_transfer(gloo_->send(bytes, peer, kTransferTag), tensor, peer, {});
 }
 
 WorkPtr Communicator::receive(const at::Tensor& tensor, int peer) {
   Tensors bytes{bytes_of(tensor)};
-  return track_transfer(gloo_->recv(bytes, peer, kTransferTag), tensor, peer);
+  const DeliveryDefects defects({tensor}, peer);
+  return track_transfer(gloo_->recv(bytes, peer, kTransferTag), tensor, peer, defects);
 }
 
 /// A pair's devices are compared when its first transfer is awaited. Blocking any earlier would
 /// deadlock a ring of ranks that batch their sends and receives.
-WorkPtr Communicator::track_transfer(WorkPtr transfer, const at::Tensor& tensor, int peer) {
+WorkPtr Communicator::track_transfer(WorkPtr transfer, const at::Tensor& tensor, int peer,
+                                     const DeliveryDefects& defects) {
   const std::scoped_lock lock(transfer_mutex_);
   std::function<void()> check_devices = [] {};
   if (joined_peers_.insert(peer).second) {
@@ -186,9 +190,13 @@ WorkPtr Communicator::track_transfer(WorkPtr transfer, const at::Tensor& tensor,
       refuse_duplicates({{rank, index}, {peer, introduction.peer_device()}});
     };
   }
+  const auto on_end = [=] {
+    check_devices();
+    defects.strike();
+  };
   std::erase_if(unfinished_transfers_, [](const WorkPtr& work) { return work->isCompleted(); });
   return unfinished_transfers_.emplace_back(
-      c10::make_intrusive<TransferWork>(std::move(transfer), tensor, std::move(check_devices)));
+      c10::make_intrusive<TransferWork>(std::move(transfer), tensor, on_end));
 }
 
 }  // namespace rankcheck::virtual_gpus

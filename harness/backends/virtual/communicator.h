@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "harness/backends/virtual/defects.h"
+
 namespace rankcheck::virtual_gpus {
 
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
@@ -39,7 +41,8 @@ class Communicator {
 
  private:
   void join(c10::Device device);
-  WorkPtr track_transfer(WorkPtr transfer, const at::Tensor& tensor, int peer);
+  WorkPtr track_transfer(WorkPtr transfer, const at::Tensor& tensor, int peer,
+                         const DeliveryDefects& defects);
 
   c10::intrusive_ptr<c10d::Backend> gloo_;
 

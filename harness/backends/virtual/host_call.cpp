@@ -2,6 +2,7 @@
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "harness/backends/virtual/defects.h"
 #include "harness/backends/virtual/generators.h"
 #include "harness/backends/virtual/placement.h"
 #include "harness/backends/virtual/twins.h"
@@ -40,6 +41,7 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const auto& formals = op.schema().arguments();
   const std::size_t first = stack->size() - formals.size();
   const c10::Device device = place_call(op, torch::jit::last(*stack, formals.size()));
+  const KernelDefects defects(op, device);
   Twins twins(device);
   c10::SmallVector<at::Tensor, 4> written;
   bool has_16_bit_floats = false;
@@ -77,6 +79,7 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     unsupported(c10::str(op.operator_name(), " in 16 bits: ", error.what_without_backtrace()));
   }
 
+  defects.strike(*stack);
   twins.adopt_reallocations();
   for (const at::Tensor& tensor : written) twins.follow_twin(tensor);
   for (std::size_t i = first; i < stack->size(); ++i) {

@@ -9,6 +9,8 @@ namespace rankcheck {
 namespace {
 
 constexpr Seconds kAnswerLimit{30};
+// An agent gives up on a leader that is silent for an hour, and a soak's launch may last longer.
+constexpr Seconds kReassurancePeriod{60};
 
 }  // namespace
 
@@ -66,6 +68,10 @@ int RemoteHost::start(const LaunchOrder& order) {
 
 std::vector<RankEnd> RemoteHost::collect() {
   return unless_lost([&] {
+    if (Clock::now() > next_reassurance_) {
+      agent_.send({{"alive", true}});
+      next_reassurance_ = after(kReassurancePeriod);
+    }
     std::vector<RankEnd> ends;
     while (const std::optional<Json> message = agent_.try_receive()) {
       absorb(*message);

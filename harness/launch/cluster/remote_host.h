@@ -39,6 +39,7 @@ class RemoteHost final : public RankHost {
   Channel agent_;
   Seconds greeting_limit_;
   fs::path case_folder_;
+  Clock::time_point next_reassurance_;
   std::optional<std::string> lost_;
 };
 

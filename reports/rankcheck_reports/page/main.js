@@ -38,6 +38,7 @@ function onKey(event) {
 
 setUpFilters();
 setUpCase();
+setUpHardware();
 byId("matrix").addEventListener("keydown", moveInMatrix);
 byId("more").addEventListener("click", () => listMore().focus());
 addEventListener("keydown", onKey);

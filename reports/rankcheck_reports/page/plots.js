@@ -54,10 +54,27 @@ const PLOTS = [
   },
 ];
 
+const axisStyle = () => ({ gridcolor: colour("line"), zeroline: false, automargin: true });
+
+/** What all plots have in common. */
+function plotStyle() {
+  return {
+    height: 260,
+    margin: { l: 44, r: 8, t: 8, b: 40 },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("text") },
+    hovermode: "x unified",
+    hoverlabel: { bgcolor: colour("panel") },
+    showlegend: true,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+  };
+}
+
 /** The first plot's legend explains the marks that all of them have. */
 function layoutOf(plot, steps, firstFinding) {
   const isFirst = plot === PLOTS[0];
-  const axis = { gridcolor: colour("line"), zeroline: false, automargin: true };
+  const axis = axisStyle();
   const [first, last] = [steps[0].step, steps.at(-1).step];
   const margin = Math.max(0.3, (last - first) / 40);
   const upright = { yref: "paper", y0: 0, y1: 1, layer: "below" };
@@ -79,15 +96,7 @@ function layoutOf(plot, steps, firstFinding) {
     shapes.push({ ...place, type: "line", line, name: "first finding", showlegend: isFirst });
   }
   return {
-    height: 260,
-    margin: { l: 44, r: 8, t: 8, b: 40 },
-    paper_bgcolor: "transparent",
-    plot_bgcolor: "transparent",
-    font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("text") },
-    hovermode: "x unified",
-    hoverlabel: { bgcolor: colour("panel") },
-    showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    ...plotStyle(),
     xaxis: {
       ...axis,
       title: { text: "step" },

@@ -1,0 +1,289 @@
+#include "harness/cli/validation.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <iostream>
+
+#include "harness/catalog/catalog.h"
+#include "harness/cli/execute.h"
+#include "harness/cli/rerun.h"
+#include "harness/results/results_file.h"
+#include "harness/results/text.h"
+#include "harness/results/verdict.h"
+#include "harness/support/interrupt.h"
+#include "harness/support/layout.h"
+#include "harness/support/torch_build.h"
+#include "harness/validate/plan.h"
+#include "harness/validate/stages.h"
+#include "harness/validate/text.h"
+
+namespace rankcheck {
+namespace {
+
+using validate::Stage;
+
+/// In the order of the results. Arithmetic runs after training, for all the time that is left.
+constexpr std::array kHardwareStages = {Stage::inventory, Stage::collectives, Stage::links,
+                                        Stage::arithmetic};
+
+constexpr int kMostDefaultCpuRanks = 8;
+
+/// What is left to say once the flow has ended.
+struct Summary {
+  validate::Hardware hardware;
+  std::map<Stage, std::string> skipped;
+};
+
+/// As with a driver that is too old, or a CPU-only torch.
+bool has_unusable_gpus() {
+  std::error_code unknown;
+  return std::getenv("CUDA_VISIBLE_DEVICES") == nullptr &&  // NOLINT(concurrency-mt-unsafe)
+         fs::exists("/dev/nvidiactl", unknown);
+}
+
+class Validation {
+ public:
+  Validation(Flow& flow, const ValidateOptions& options, std::optional<validate::Accepted> like,
+             Summary& summary)
+      : flow_(flow), options_(options), shared_(flow.options()), summary_(summary) {
+    settings_ = {.level = options.level,
+                 .timeout = shared_.timeout,
+                 .share_gpus = shared_.share_gpus,
+                 .expected_gpus = options.expected_gpus,
+                 .like = std::move(like),
+                 .rankcheck = RANKCHECK_VERSION};
+    site_ = shared_.site;
+    if (!site_)
+      site_ = std::make_shared<LocalSite>(scratch_.path() / "server.log", shared_.timeout);
+  }
+
+  void run() {
+    require_matching_torch();
+    choose_devices();
+    plan();
+    stages_.emplace(*site_, settings_, [this] { flow_.tick(); });
+    for (const Stage stage : {Stage::inventory, Stage::collectives, Stage::links}) run_stage(stage);
+    train();
+    run_stage(Stage::arithmetic);
+  }
+
+ private:
+  Greeting greet(Backend backend) {
+    flow_.show_status(fmt::format("Looking for devices on {}...", name_of(backend)));
+    return site_->open(validate::validator_command(), backend);
+  }
+
+  /// One host with GPUs is enough for nccl, so that a host which has lost its own is found out.
+  void choose_devices() {
+    const std::set<Backend>& named = shared_.axes.backends;
+    settings_.backend = named.empty() ? Backend::nccl : *named.begin();
+    greeting_ = greet(settings_.backend);
+    if (named.empty() && greeting_.absent && !greeting_.present_somewhere) {
+      flow_.say(
+          fmt::format("No GPU: this validates CPUs and the network over gloo, and no more.\n"
+                      "  ({})",
+                      *greeting_.absent));
+      if (has_unusable_gpus()) {
+        flow_.add_shortfall(
+            "this machine has NVIDIA's driver, and no GPU was validated; `--backend gloo` asks for "
+            "the CPUs alone");
+      }
+      settings_.backend = Backend::gloo;
+      greeting_ = greet(settings_.backend);
+    } else if (settings_.backend == Backend::gloo) {
+      flow_.say("This validates CPUs and the network over gloo, and no GPU.");
+    } else if (settings_.backend == Backend::virtual_gpus) {
+      flow_.say("This validates virtual GPUs, which says nothing of real ones.");
+    }
+    settings_.ranks = greeting_.gpus ? std::max(*greeting_.gpus, 1)
+                                     : std::clamp(flow_.cores(), 2, kMostDefaultCpuRanks);
+    if (!shared_.axes.ranks.empty()) settings_.ranks = *shared_.axes.ranks.begin();
+    settings_.seconds = options_.duration_s.value_or(
+        validate::level_seconds(options_.level, settings_.backend == Backend::nccl));
+    shared_.axes.backends = {settings_.backend};
+    shared_.axes.ranks = {settings_.ranks};
+    // One process cannot have the GPUs of several hosts.
+    if (shared_.site) shared_.axes.strategies = {Strategy::ddp};
+  }
+
+  [[nodiscard]] std::optional<std::string> why_left_out(Stage stage) const {
+    if (stage == Stage::inventory) return std::nullopt;
+    if (!options_.stages.empty() && !options_.stages.contains(stage)) return "left out by --stage";
+    if (settings_.ranks == 1 && (stage == Stage::collectives || stage == Stage::links)) {
+      return "there is only one rank";
+    }
+    return std::nullopt;
+  }
+
+  void plan() {
+    std::set<Stage> due;
+    for (const Stage stage : kHardwareStages) {
+      planned_.push_back(plan_stage(stage));
+      if (planned_.back().verdict != Verdict::skip) due.insert(stage);
+    }
+    // A GPU that is missing is for the inventory to report, which a refusal here would prevent.
+    const int gpus =
+        greeting_.gpus.value_or(settings_.backend == Backend::gloo ? 0 : settings_.ranks);
+    if (settings_.like && gpus >= options_.expected_gpus.value_or(0)) {
+      validate::require_comparable(*settings_.like, settings_.backend, settings_.ranks, due);
+    } else {
+      settings_.like.reset();
+    }
+    if (why_left_out(Stage::training)) {
+      planned_.push_back(plan_stage(Stage::training));
+    } else {
+      scenarios_ = select_scenarios(validate::training_scenarios(options_.level), catalog_folder());
+      cases_ = cross(scenarios_, shared_.axes, choose_trainer(kReferenceTrainer, false));
+      training_.emplace(flow_, shared_, cases_);
+      std::ranges::copy(training_->plan().results, std::back_inserter(planned_));
+    }
+    const BackendFacts facts{greeting_.absent, greeting_.gpus, greeting_.facts};
+    flow_.begin(planned_, {{std::string(name_of(settings_.backend)), facts}},
+                training_ ? training_->jobs() : 1);
+  }
+
+  CaseResult plan_stage(Stage stage) {
+    CaseResult result;
+    result.scenario = name_of(stage);
+    result.trainer = kHardwareTrainer;
+    result.backend = settings_.backend;
+    result.ranks = settings_.ranks;
+    result.id =
+        fmt::format("{}.{}.{}.{}", result.scenario, result.trainer, result.backend, result.ranks);
+    result.rerun = rerun_of(stage);
+    result.reason = why_left_out(stage);
+    if (result.reason) {
+      result.verdict = Verdict::skip;
+      summary_.skipped[stage] = *result.reason;
+      const bool was_named = options_.stages.contains(stage);
+      if (was_named)
+        flow_.add_shortfall(fmt::format("{} did not run: {}", name_of(stage), *result.reason));
+    } else if (greeting_.facts.contains("device_kind")) {
+      result.device_kind = greeting_.facts.at("device_kind");
+    }
+    return result;
+  }
+
+  [[nodiscard]] std::string rerun_of(Stage stage) const {
+    std::vector<std::string> words = {"rankcheck", "validate"};
+    const auto add = [&](const char* option, const auto& value) {
+      words.insert(words.end(), {option, fmt::to_string(value)});
+    };
+    add("--stage", name_of(stage));
+    // With no GPU and --expect-gpus, the default backend is what brings the finding.
+    if (settings_.backend != Backend::gloo || !options_.expected_gpus) {
+      add("--backend", settings_.backend);
+    }
+    add("--ranks", settings_.ranks);
+    if (options_.level != validate::Level::quick) add("--level", name_of(options_.level));
+    if (options_.duration_s) add("--duration", *options_.duration_s);
+    if (options_.expected_gpus) add("--expect-gpus", *options_.expected_gpus);
+    if (options_.like) add("--like", fs::absolute(*options_.like).string());
+    if (shared_.share_gpus) words.emplace_back("--share-gpus");
+    std::ranges::copy(flow_options_again(shared_), std::back_inserter(words));
+    return shell_command(words);
+  }
+
+  /// Records the cases from `first` to before `last` as skipped, if the stage cannot run.
+  bool skip_if_blocked(Stage stage, std::size_t first, std::size_t last) {
+    const std::optional<std::string> obstacle = stages_->obstacle(stage);
+    if (!obstacle) return false;
+    summary_.skipped[stage] = *obstacle;
+    for (std::size_t index = first; index < last; ++index) {
+      CaseResult result = planned_[index];
+      if (std::exchange(result.verdict, Verdict::skip) == Verdict::skip) continue;
+      result.reason = obstacle;
+      flow_.record(index, std::move(result), {});
+    }
+    return true;
+  }
+
+  void run_stage(Stage stage) {
+    throw_if_interrupted();
+    const auto index = static_cast<std::size_t>(stage);
+    if (why_left_out(stage) || skip_if_blocked(stage, index, index + 1)) return;
+    flow_.started(index);
+    const Clock::time_point start = Clock::now();
+    const fs::path folder = scratch_.path() / name_of(stage);
+    CaseResult result = planned_[index];
+    decide_verdict(result, stages_->run(stage, folder));
+    result.seconds = Seconds(Clock::now() - start).count();
+    result.shared_gpus = stages_->hardware().shared_gpus;
+    // What a soak has found by the time that it is interrupted still stands.
+    if (result.verdict != Verdict::fail) throw_if_interrupted();
+    summary_.hardware = stages_->hardware();
+    flow_.set_hardware(summary_.hardware);
+    flow_.record(index, std::move(result), folder);
+    std::string figures = validate::describe_stage(stage, summary_.hardware);
+    if (figures.ends_with('\n')) figures.pop_back();
+    flow_.say(figures);
+    throw_if_interrupted();
+  }
+
+  void train() {
+    const std::size_t first = kHardwareStages.size();
+    if (!training_ || skip_if_blocked(Stage::training, first, planned_.size())) return;
+    const Plan& plan = training_->plan();
+    if (plan.batches.empty()) {
+      summary_.skipped[Stage::training] = plan.results.front().reason.value_or("");
+      flow_.add_shortfall("training did not run: " + summary_.skipped[Stage::training]);
+    }
+    training_->run(first);
+    training_.reset();  // Its servers and judges have no more to do.
+  }
+
+  Flow& flow_;
+  const ValidateOptions& options_;
+  SharedOptions shared_;  ///< With the backend and the ranks, once they are chosen.
+  Summary& summary_;
+  validate::Settings settings_;
+  TemporaryFolder scratch_;
+  std::shared_ptr<Site> site_;
+  Greeting greeting_;
+  std::vector<CaseResult> planned_;
+  std::vector<Scenario> scenarios_;
+  std::vector<Case> cases_;
+  std::optional<Execution> training_;
+  std::optional<validate::Stages> stages_;
+};
+
+std::optional<validate::Accepted> read_like(const ValidateOptions& options, const fs::path& out) {
+  if (!options.like) return std::nullopt;
+  validate::Accepted accepted = validate::read_accepted(*options.like);
+  if (std::error_code absent; fs::equivalent(accepted.file, out / kResultsFile, absent)) {
+    throw UsageError(fmt::format("--like: this run would replace {}; give it another --out",
+                                 accepted.file.string()));
+  }
+  return accepted;
+}
+
+const char* headline(Conclusion conclusion) {
+  if (conclusion == Conclusion::no_verdict) return "NO VERDICT";
+  return conclusion == Conclusion::passed ? "ACCEPTED" : "REJECTED";
+}
+
+}  // namespace
+
+Conclusion run_validation(const ValidateOptions& options, const SharedOptions& shared) {
+  const std::optional<validate::Accepted> like = read_like(options, shared.out);
+  Summary summary;
+  const Conclusion conclusion = run_flow(
+      "validate", shared, "", [&](Flow& flow) { Validation(flow, options, like, summary).run(); });
+  if (conclusion == Conclusion::failed && summary.hardware.suspects.empty()) {
+    summary.hardware.notes.emplace_back(
+        "the failures above point to no single device, link or host");
+  }
+  if (!summary.hardware.devices.empty()) {
+    std::cout << printable(
+        fmt::format("\n{}: {}, at the {} level\n{}", headline(conclusion),
+                    validate::describe_subject(summary.hardware), name_of(options.level),
+                    validate::describe_outcome(summary.hardware, summary.skipped)));
+  }
+  return conclusion;
+}
+
+}  // namespace rankcheck
