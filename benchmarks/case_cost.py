@@ -1,11 +1,10 @@
 """Times one 20-step case under rankcheck and under its peers, side by side.
 
-    build/bin/python benchmarks/case_cost.py [--build DIR] [--rounds N] [--at-once N]
+    build/bin/python benchmarks/case_cost.py [--build DIR] [--rounds N]
 
 `make bench` builds what it needs and runs it. The rows take turns, so that a machine whose speed
-drifts treats them alike, and each figure is the median of the rounds. All run with one thread a
-rank and under SCHED_BATCH, which rankcheck gives its own ranks in any case. With `--at-once`, so
-many copies of each row share the machine, and a figure is the machine's time for one case.
+drifts treats them alike, and each figure is the median of the rounds. All run one case at a time,
+with one thread a rank and under SCHED_BATCH, which rankcheck gives its own ranks in any case.
 """
 
 import argparse
@@ -15,7 +14,6 @@ import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,8 +41,9 @@ RATIOS = (
 def google_benchmark(build: Path, name: str) -> dict[str, Any]:
     """Runs one row of case_cost.cpp, and adds its `seconds`."""
     command = [build / "libexec/case_cost", f"--benchmark_filter=^{name}/", "--benchmark_format=json"]
-    # rankcheck's servers bind all their symbols once, so the bare fork is to do so too.
-    environment = os.environ | {"LD_BIND_NOW": "1"}
+    # The bare fork, too, is to bind its symbols once, and to stay away from the name server.
+    shim = {"LD_PRELOAD": "librankcheck_shim.so", "LD_LIBRARY_PATH": str(build / "lib/rankcheck")}
+    environment = os.environ | shim | {"LD_BIND_NOW": "1"}
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout
     (row,) = json.loads(output)["benchmarks"]
     if row.get("error_occurred"):
@@ -89,23 +88,17 @@ def make_rows(build: Path) -> dict[str, Callable[[int], float]]:
     }
 
 
-def share(row: Callable[[int], float], ranks: int, copies: int) -> float:
-    with ThreadPoolExecutor(copies) as pool:
-        return statistics.mean(pool.map(row, [ranks] * copies)) / copies
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--at-once", type=int, default=1)
     arguments = parser.parse_args()
 
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
     rows = make_rows(arguments.build.resolve())
     rounds = [
-        {(name, n): share(row, n, arguments.at_once) for n in RANKS for name, row in rows.items()}
+        {(name, n): row(n) for n in RANKS for name, row in rows.items()}
         for _ in range(arguments.rounds)
     ]
     seconds = {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}

@@ -13,12 +13,11 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 from torch import nn
 
-SCENARIO = Path(__file__).with_name("twenty-steps.toml")
+DATA = tomllib.loads(Path(__file__).with_name("twenty-steps.toml").read_text())["job"]["data"]
 FEATURES, HIDDEN, CLASSES = 8, 32, 2  # As in harness/inputs/generate.cpp.
 
 
 def train() -> None:
-    data = tomllib.loads(SCENARIO.read_text())["job"]["data"]
     layers = nn.Sequential(
         nn.Linear(FEATURES, HIDDEN),
         nn.Tanh(),
@@ -28,7 +27,7 @@ def train() -> None:
     )
     model = nn.parallel.DistributedDataParallel(layers)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, weight_decay=0)
-    for batch in torch.randn(data["samples_per_rank"], FEATURES).split(data["batch_size"]):
+    for batch in torch.randn(DATA["samples_per_rank"], FEATURES).split(DATA["batch_size"]):
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(batch), (batch[:, 0] > 0).long())
         torch.autograd.backward(loss)

@@ -80,6 +80,7 @@ def main() -> None:
     show("13,890 parameters", one_case("wider<112>"))
     show("139,842 parameters", one_case("wider<368>"))
     print("A whole run")
+    show("the catalog", whole_run())
     for count in (1, 10):
         with tempfile.TemporaryDirectory() as folder:
             files = write_scenarios(Path(folder), count)

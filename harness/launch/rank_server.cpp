@@ -33,17 +33,17 @@ Variables server_variables(const TrainerCommand& trainer, Backend backend) {
   return variables;
 }
 
-/// Its first thread is in a futex, and all the others sleep too. False where /proc does not tell.
+/// Each of its threads waits for another, but for those that listen to its peers. So none computes,
+/// sleeps, reads or waits for a child. False where /proc does not tell.
 bool waits_for_own_threads(pid_t pid) {
-  const fs::path process = fmt::format("/proc/{}", pid);
-  int call = -1;
-  if (!(std::ifstream(process / "syscall") >> call) || call != SYS_futex) return false;
   std::error_code gone;
-  for (fs::directory_iterator thread(process / "task", gone), end; !gone && thread != end;
-       thread.increment(gone)) {
-    std::string status;  // "ID (NAME) STATE ...", where the name may hold anything.
-    std::getline(std::ifstream(thread->path() / "stat"), status);
-    if (!status.substr(status.rfind(')') + 1).starts_with(" S")) return false;
+  for (fs::directory_iterator thread(fmt::format("/proc/{}/task", pid), gone), end;
+       !gone && thread != end; thread.increment(gone)) {
+    int call = 0;
+    if (!(std::ifstream(thread->path() / "syscall") >> call)) return false;  // It says "running".
+    std::string name;
+    std::ifstream(thread->path() / "comm") >> name;
+    if (call != SYS_futex && name != "gloo_tcp_loop" && name != "pt_tcpstore_uv") return false;
   }
   return !gone;
 }

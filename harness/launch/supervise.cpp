@@ -113,6 +113,8 @@ std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const R
   const std::vector<Wait> waits = find_waits(traces);
   std::set<int> idle;
   for (const Wait& wait : waits) {
+    // A receive may be posted long before it is needed.
+    if (is_transfer(*wait.collective) && !blocked.contains(wait.rank)) continue;
     idle.insert(wait.rank);
     doomed = doomed || !wait.differing.empty() || std::ranges::any_of(wait.absent, has_ended);
   }

@@ -81,6 +81,10 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
       options.push_back(fmt::format("root {}", value.toInt()));
     } else if (name == "dst" || name == "src") {
       options.push_back(fmt::format("peer {}", value.toInt()));
+    } else if (name == "tag") {  // It follows the group. NCCL ignores it.
+      if (value.toInt() != 0 && group && group->getBackendName() == "gloo") {
+        options.push_back(fmt::format("tag {}", value.toInt()));
+      }
     } else if (!operation.ends_with("barrier")) {  // Its tensor only picks the backend.
       describe_all(value, name.starts_with("output") ? outputs : inputs);
     }

@@ -53,7 +53,10 @@ std::optional<ForkedRank> greet_and_serve(Backend backend, Greeting greeting,
   Channel channel(Descriptor(Channel::kInherited), "the command");
   greet(channel, backend, std::move(greeting));
   intercept_collectives();
-  if (backend == Backend::gloo || backend == Backend::virtual_gpus) warm_up_kernels();
+  // With more threads, as a trainer may ask for, the kernels would start a pool that no fork
+  // survives.
+  const bool is_on_host = backend == Backend::gloo || backend == Backend::virtual_gpus;
+  if (is_on_host && at::get_num_threads() == 1) warm_up_kernels();
   std::optional<ForkedRank> rank = serve_forks(std::move(channel), fork);
   // After a fork LibTorch replaces its thread pool at the first use, without a lock. Autograd's
   // threads would all get there at once, and abort.

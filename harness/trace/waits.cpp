@@ -38,7 +38,8 @@ std::vector<Wait> waits_at(const Sequences& members, std::size_t index) {
 std::optional<int> peer_of(const Collective& transfer, int world) {
   constexpr std::string_view kPrefix = "peer ";
   if (!transfer.options.starts_with(kPrefix)) return std::nullopt;
-  int peer = parse_number<int>(transfer.options.substr(kPrefix.size())).value_or(-1);
+  const std::string number = transfer.options.substr(0, transfer.options.find(','));
+  int peer = parse_number<int>(number.substr(kPrefix.size())).value_or(-1);
   if (!transfer.members.empty()) {
     peer = 0 <= peer && peer < std::ssize(transfer.members) ? transfer.members[peer] : -1;
   } else if (transfer.group_size != world) {
@@ -47,13 +48,14 @@ std::optional<int> peer_of(const Collective& transfer, int world) {
   return 0 <= peer && peer < world ? std::optional(peer) : std::nullopt;
 }
 
-/// Counts and does not compare, since tags let transfers overtake each other.
+/// Leaves out those of a rank that has done other things since: it does not wait for them.
 std::vector<Wait> unmatched_transfers(std::span<const Trace> traces) {
   struct Halves {
     std::vector<const Collective*> sends;
     std::vector<const Collective*> receives;
   };
-  std::map<std::tuple<GroupKey, int, int>, Halves> routes;  // By group, sender and receiver.
+  // By group, sender, receiver and tag.
+  std::map<std::tuple<GroupKey, int, int, std::string>, Halves> routes;
   std::set<GroupKey> unknowable;
   const int world = static_cast<int>(traces.size());
   for (int rank = 0; rank < world; ++rank) {
@@ -61,18 +63,20 @@ std::vector<Wait> unmatched_transfers(std::span<const Trace> traces) {
       if (call.refused || !is_transfer(call)) continue;
       const GroupKey group{call.group, call.members};
       const std::optional<int> peer = peer_of(call, world);
+      const std::string tag =
+          call.options.substr(std::min(call.options.find(','), call.options.size()));
       if (!peer) {
         unknowable.insert(group);
       } else if (call.operation == "send") {
-        routes[{group, rank, *peer}].sends.push_back(&call);
+        routes[{group, rank, *peer, tag}].sends.push_back(&call);
       } else {
-        routes[{group, *peer, rank}].receives.push_back(&call);
+        routes[{group, *peer, rank, tag}].receives.push_back(&call);
       }
     }
   }
   std::vector<Wait> waits;
   for (const auto& [route, halves] : routes) {
-    const auto& [group, sender, receiver] = route;
+    const auto& [group, sender, receiver, tag] = route;
     if (unknowable.contains(group)) continue;
     const auto sends = static_cast<int>(halves.sends.size());
     const auto receives = static_cast<int>(halves.receives.size());
@@ -80,6 +84,10 @@ std::vector<Wait> unmatched_transfers(std::span<const Trace> traces) {
       waits.push_back({sender, receives, halves.sends[receives], {receiver}, {}});
     if (receives > sends) waits.push_back({receiver, sends, halves.receives[sends], {sender}, {}});
   }
+  std::erase_if(waits, [&](const Wait& wait) {
+    const Trace& trace = traces[wait.rank];
+    return !trace.ends_in_collective || wait.collective->steps_done != std::ssize(trace.steps);
+  });
   return waits;
 }
 

@@ -23,8 +23,9 @@ def meet(rankcheck):
     [
         (1, "virtual", "collective 0, all_reduce(float32[2], sum), for rank 1", "different orders"),
         (2, "gloo", "transfer 0, recv(float32[2], peer 1), for rank 1", "both receive first"),
+        (3, "gloo", "transfer 0, recv(float32[2], peer 1, tag 1), for rank 1", "other half"),
     ],
-    ids=["crossed-groups", "both-receive"],
+    ids=["crossed-groups", "both-receive", "other-tags"],
 )
 def test_a_deadlock(meet, seed, backend, waits_in, likely):
     run = meet(seed, backend)
@@ -38,5 +39,5 @@ def test_a_deadlock(meet, seed, backend, waits_in, likely):
 
 
 def test_ranks_that_work_on_beside_their_receives_are_left_to_finish(meet):
-    run = meet(3, "gloo")
+    run = meet(4, "gloo")
     assert run.status == 0, run.output

@@ -156,3 +156,9 @@ def train(session):
     )
     assert [findings_of(case) for case in run.cases] == [{"checkpoint/stale"}, set()]
     assert run.cases[1]["verdict"] == "pass"
+
+
+def test_a_trainer_with_threads_and_with_wrappers_for_gradients(rankcheck):
+    scenario = HERE.parents[1] / "benchmarks/twenty-steps.toml"
+    run = rankcheck("run", scenario, "--trainer", HERE / "threads_and_wrappers.py", "--ranks", 2)
+    assert run.status == 0, run.output

@@ -23,9 +23,13 @@ def _dtype_name(tensor: Tensor) -> str:
 
 
 def on_host(tensor: Tensor) -> Tensor:
-    """Dense and row-major. It may be `tensor` itself."""
-    if type(tensor) not in (Tensor, Parameter) or not tensor.is_cpu or tensor.layout != torch.strided:
-        tensor = tensor.detach().to_dense().cpu()
+    """With its values in row-major order at `data_ptr()`. It may be `tensor` itself."""
+    is_plain = type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided
+    if not (is_plain and tensor.is_cpu) or tensor.is_neg() or tensor.is_conj():
+        # The copy also unwraps a subclass, such as the result of a functional collective.
+        tensor = tensor.detach().to_dense().to("cpu", copy=True)
+    if tensor.numel() > 0 and tensor.data_ptr() == 0:
+        unsupported(f"a {type(tensor).__name__}, which has no memory of its own")
     return tensor.contiguous()
 
 

@@ -220,6 +220,10 @@ TEST_F(Collectives, MissesTheReceiveOfARankThatFinished) {
   issue(1, "send").options = "peer 0";
   end(0, Ending::returned);
   EXPECT_THAT(collectives().findings, ElementsAre(Is("missing", 0, 4)));
+  EXPECT_EQ(waits_for(), nullopt);
+  EXPECT_NE(waits_for({1}), nullopt);
+  trace(1).ends_in_collective = false;
+  EXPECT_THAT(collectives(), Holds());
 }
 
 TEST(Judge, PassesASoundRunOnAllElevenChecks) {
