@@ -13,6 +13,20 @@ namespace {
 /// Unlike Json, it keeps no order of keys, and so does not copy an object's values as it grows.
 using Event = nlohmann::json;
 
+/// An error goes into results.json and onto the console. The rank's log has all of it.
+constexpr std::size_t kLongestErrorBytes = 65'536;
+
+/// No count of elements, and no index, may overflow.
+Shape shape_of(const Event& entry) {
+  Shape shape = entry.get<Shape>();
+  std::int64_t room = std::int64_t{1} << 48;
+  for (const std::int64_t size : shape) {
+    if (size < 0 || size > room) throw HarnessError("a tensor's shape is impossible");
+    if (size > 0) room /= size;
+  }
+  return shape;
+}
+
 /// Folds a rank's events into its trace.
 class TraceParser {
  public:
@@ -50,7 +64,7 @@ class TraceParser {
     } else if (type == "refused" && !trace_.collectives.empty()) {
       trace_.collectives.back().refused = true;
     } else if (type == "error") {
-      trace_.error = event.at("message").get<std::string>();
+      trace_.error = event.at("message").get<std::string>().substr(0, kLongestErrorBytes);
     } else if (type == "unsupported") {
       trace_.unsupported = event.at("what").get<std::string>();
     } else if (type == "finish") {
@@ -131,10 +145,10 @@ class TraceParser {
 
   TensorData tensor(const Event& entry) {
     TensorData data{.dtype = entry.at("dtype"),
-                    .shape = entry.at("shape").get<Shape>(),
+                    .shape = shape_of(entry.at("shape")),
                     .device = entry.at("device")};
     if (const auto shard = entry.find("shard"); shard != entry.end()) {
-      data.shard = {shard->at("whole").get<Shape>(), shard->at("offsets").get<Shape>(),
+      data.shard = {shape_of(shard->at("whole")), shard->at("offsets").get<Shape>(),
                     shard->at("holders").get<std::vector<int>>()};
     }
     if (!entry.contains("bytes")) return data;

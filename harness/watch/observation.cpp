@@ -206,7 +206,7 @@ std::optional<std::string> Observation::find_gap() const {
 }
 
 Judgement Observation::judge(const std::optional<std::string>& timed_out,
-                             const Ignored& ignored) const {
+                             const Ignored& ignored) const try {
   if (obstacle_) return {.findings = {}, .judged = {}, .gaps = {*obstacle_}};
   Judgement whole;
   Findings found;
@@ -233,6 +233,10 @@ Judgement Observation::judge(const std::optional<std::string>& timed_out,
   whole.findings = std::move(found.all);
   whole.judged.assign(found.judged.begin(), found.judged.end());
   return whole;
+} catch (const std::out_of_range&) {
+  return {.findings = {},
+          .judged = {},
+          .gaps = {"a trace is damaged: an event refers to a parameter or a group that it lacks"}};
 }
 
 /// The largest that trained.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 
 namespace rankcheck::watch {
 namespace {
@@ -90,7 +91,7 @@ void World::add(int rank, const Json& event) {
     comparison_.data().add_samples(rank, step, event.at("rows").get<std::vector<Digest>>(),
                                    event.at("source").get<Source>());
   } else if (type == "epoch") {
-    comparison_.data().add(rank, std::max(0, step - event.value("steps_ago", 0)),
+    comparison_.data().add(rank, step - std::clamp(event.value("steps_ago", 0), 0, step),
                            read_event<Epoch>(event));
   } else if (type == "file") {
     auto access = read_event<FileAccess>(event);
@@ -116,6 +117,9 @@ void World::add(int rank, const Json& event) {
 }
 
 void World::add_step(int rank, Step step) {
+  if (step.step < 0 || step.step == std::numeric_limits<int>::max() || step.all_passes < 0) {
+    throw HarnessError("a step has an impossible count");
+  }
   RankState& state = ranks_[rank];
   step.of = training_[rank].optimizers.at(step.optimizer);
   state.step = std::max(state.step.value_or(0), step.step + 1);
