@@ -7,6 +7,7 @@
 
 #include "harness/checks/checks.h"
 #include "harness/support/text.h"
+#include "harness/trace/excess.h"
 #include "harness/trace/waits.h"
 
 namespace rankcheck {
@@ -53,6 +54,27 @@ Finding thrown(const Trace& trace, int rank) {
           .step = current_step(trace),
           .message = "threw: " + error.substr(0, line_end),
           .detail = line_end == std::string::npos ? "" : error.substr(line_end + 1)};
+}
+
+std::string describe_excess(Excess excess) {
+  if (excess == Excess::trace) return "its trace grew beyond all that the job could need";
+  if (excess == Excess::writing) return "it wrote gigabytes to its log or to other files";
+  return excess == Excess::memory ? "it took gigabytes of memory"
+                                  : "the ranks took the last of the machine's memory";
+}
+
+/// The whole launch was stopped for it, so how the others ended says nothing.
+std::optional<Finding> runaway(const Launch& launch) {
+  for (const RankEnd& end : launch.outcome.ends) {
+    if (!has_run_away(end)) continue;
+    return Finding{.kind = "runaway",
+                   .rank = end.rank,
+                   .step = current_step(launch.traces[end.rank]),
+                   .message = "was stopped: " + describe_excess(excess_of(end)),
+                   .detail = launch.log_tails.at(end.rank),
+                   .likely = "a loop that never ends, or a leak"};
+  }
+  return std::nullopt;
 }
 
 std::vector<Finding> crashes(const Launch& launch) {
@@ -196,6 +218,7 @@ CheckResult never_struck(const Disruption& disruption) {
 
 CheckResult check_completion(const Subject& subject) {
   const Launch& launch = subject.launch;
+  if (const std::optional<Finding> finding = runaway(launch)) return {{*finding}};
   for (int rank = 0; rank < launch.processes(); ++rank) {
     const Trace& trace = launch.traces[rank];
     if (trace.damage) {

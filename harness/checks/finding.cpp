@@ -15,6 +15,7 @@ constexpr auto kKinds = std::to_array<Kind>({
     {completion, "early-exit", "A rank exited with status 0 before its trainer returned"},
     {completion, "hang", "Ranks wait in collectives that can never complete"},
     {completion, "timeout", "A rank was still running at the deadline"},
+    {completion, "runaway", "A rank was stopped for what it wrote or the memory that it took"},
     {completion, "false-success",
      "A rank ended as if all were well, although a disruption cut training short"},
     {loss, "not-scalar", "The logged loss has more than one element, or none"},

@@ -12,6 +12,8 @@
 #include <map>
 #include <vector>
 
+#include "harness/launch/descendants.h"
+#include "harness/launch/runaways.h"
 #include "harness/launch/sockets.h"
 
 namespace rankcheck {
@@ -23,7 +25,7 @@ constexpr std::chrono::milliseconds kPollPeriod{20};
 constexpr char kReturned = 'r';
 constexpr char kThrew = 't';
 
-/// Leads a process group, so that whatever the rank starts dies with it.
+/// Leads a process group, so that what the rank starts is frozen with it.
 struct RankProcess {
   int rank;
   pid_t pid;
@@ -66,10 +68,14 @@ void become_rank(const ForkedRank& rank, pid_t server) {
 class ForkServer {
  public:
   ForkServer(Channel channel, std::function<pid_t()> fork)
-      : channel_(std::move(channel)), fork_(std::move(fork)) {}
+      : channel_(std::move(channel)), fork_(std::move(fork)) {
+    adopt_orphans();
+  }
   ForkServer(const ForkServer&) = delete;
   ForkServer& operator=(const ForkServer&) = delete;
-  ~ForkServer() { kill_ranks(); }
+  ~ForkServer() {
+    if (!ranks_.empty()) kill_ranks();
+  }
 
   ForkedRank serve() {
     while (true) {
@@ -97,6 +103,7 @@ class ForkServer {
     }
     static_cast<void>(std::fflush(nullptr));
     const pid_t server = ::getpid();
+    guard_.emplace(order.job, fs::path(order.case_folder) / order.launch);
     for (const Place& place : order.places) {
       std::array<int, 2> ends{};
       if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw_errno("cannot create a pipe");
@@ -113,6 +120,7 @@ class ForkServer {
       }
       ::setpgid(pid, pid);  // On both sides of the fork, since either may come first.
       ranks_.push_back({place.rank, pid, std::move(read_end)});
+      guard_->add(place.rank, pid);
     }
     std::map<int, pid_t> pids;
     for (const RankProcess& process : ranks_) pids[process.rank] = process.pid;
@@ -128,6 +136,7 @@ class ForkServer {
         channel_.send({{"end", *end}});
       }
     }
+    if (const auto end = guard_ ? guard_->check() : std::nullopt) channel_.send({{"end", *end}});
   }
 
   void wait() const {
@@ -140,19 +149,20 @@ class ForkServer {
 
   void kill_ranks() {
     // All are frozen before any dies, or the survivors' logs would end in errors about it.
-    for (const int signal : {SIGSTOP, SIGKILL}) {
-      for (const RankProcess& process : ranks_) ::kill(-process.pid, signal);
-    }
-    for (const RankProcess& process : ranks_) {
-      ::kill(process.pid, SIGKILL);  // It may have left its group.
-      ::waitpid(process.pid, nullptr, 0);
-    }
+    for (const RankProcess& process : ranks_) ::kill(-process.pid, SIGSTOP);
+    for (const RankProcess& process : ranks_) ::kill(process.pid, SIGKILL);
+    for (const RankProcess& process : ranks_) ::waitpid(process.pid, nullptr, 0);
+    kill_descendants(own_children_);
     ranks_.clear();
+    guard_.reset();
   }
 
   Channel channel_;
   std::function<pid_t()> fork_;
   std::vector<RankProcess> ranks_;
+  std::optional<RunawayGuard> guard_;
+  std::set<pid_t> own_children_ =
+      find_children();  ///< Those that the trainer started as it loaded.
 };
 
 }  // namespace

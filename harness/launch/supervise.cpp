@@ -4,6 +4,8 @@
 #include <set>
 
 #include "harness/support/interrupt.h"
+#include "harness/support/scratch.h"
+#include "harness/trace/excess.h"
 #include "harness/trace/waits.h"
 
 namespace rankcheck {
@@ -139,9 +141,15 @@ Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folde
   StallDetector detector(hosts, launch_folder, errors_spread);
   while (true) {
     for (RankHost* host : hosts) {
-      for (const RankEnd& end : host->collect()) outcome.ends.at(end.rank) = end;
+      for (const RankEnd& end : host->collect()) {
+        // A rank that cannot write fails, through no fault of its trainer's.
+        const auto full = has_failed(end) ? find_full_disk(launch_folder) : std::nullopt;
+        if (full) throw HarnessError(*full);
+        if (!has_run_away(outcome.ends.at(end.rank))) outcome.ends[end.rank] = end;
+      }
     }
     throw_if_interrupted();
+    if (std::ranges::any_of(outcome.ends, has_run_away)) break;
     if (std::ranges::none_of(outcome.ends, is_running) || detector.has_stalled(outcome.ends)) break;
     if (Clock::now() > deadline) {
       outcome.timed_out_after_s = timeout.count();

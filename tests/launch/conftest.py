@@ -1,12 +1,18 @@
 """What the tests of launching share: a small scenario, and a view of the processes of a run."""
 
+import contextlib
+import json
 import os
+import shutil
+import signal
 import subprocess
+import tempfile
 import time
 import uuid
 from pathlib import Path
 
 import pytest
+from abuse import with_mounts
 
 
 @pytest.fixture
@@ -43,6 +49,7 @@ class Processes:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
+                process_group=0,
             )
         self.started.append(process)
         return process
@@ -77,3 +84,51 @@ def processes(tmp_path):
     for process in group.started:
         process.terminate()
     group.statuses()
+
+
+class Abused:
+    """Starts rankcheck with a /dev/shm and a TMPDIR of its own, to see what it leaves in them."""
+
+    def __init__(self, build, processes, scenario, private):
+        self.build, self.processes, self.scenario = build, processes, scenario
+        self.shared_memory, self.temporary = private / "shm", private / "tmp"
+        self.shared_memory.mkdir()
+        self.temporary.mkdir()
+        self.asleep = processes.folder / "asleep"
+        self.out = processes.folder / "rankcheck-results"
+
+    def start(self, kind, misdeed, *options):
+        """`kind` is "cpp" or "python" for such a trainer, "watch", or a trainer's path."""
+        script = Path(__file__).with_name("misdeeds.py")
+        trainers = {"cpp": self.build / "tests/misbehaving_trainer", "python": script}
+        options = ["--backend=gloo", "--ranks=2", *options]
+        if kind == "watch":
+            arguments = ["watch", *options, "--", self.build / "bin/python", script]
+        else:
+            arguments = ["run", self.scenario, "--trainer", trainers.get(kind, kind), *options]
+        return self.processes.start(
+            *with_mounts('mount --bind "$1" /dev/shm && shift && exec "$@"', self.shared_memory),
+            *(self.build / "bin/rankcheck", *arguments),
+            MISDEED=misdeed,
+            ASLEEP_FILE=self.asleep,
+            LOCK_FILE=self.processes.folder / "lock",
+            TMPDIR=self.temporary,
+            # A watched script's files are its own, and torch makes this folder for any.
+            TORCHINDUCTOR_CACHE_DIR=self.processes.folder / "inductor",
+        )
+
+    def results(self):
+        return json.loads((self.out / "results.json").read_bytes())
+
+    def leftovers(self):
+        return [*self.processes.alive(), *self.shared_memory.iterdir(), *self.temporary.iterdir()]
+
+
+@pytest.fixture
+def abused(build, processes, scenario):
+    private = Path(tempfile.mkdtemp())  # A socket's path is too long under pytest's folders.
+    yield Abused(build, processes, scenario, private)
+    for pid in processes.alive():  # Only a test that fails leaves any.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    shutil.rmtree(private)

@@ -61,6 +61,12 @@ def test_without_evidence_there_is_no_verdict(run_with, misdeed, words):
     assert words in run.cases[0]["reason"]
 
 
+def test_an_error_of_any_length_leaves_short_results(run_with):
+    run = run_with("throw-at-length")
+    assert [finding["kind"] for finding in findings(run, "completion")] == ["crash"]
+    assert (run.out / "results.json").stat().st_size + len(run.output) < 2**20
+
+
 def test_the_probe_sees_who_writes_a_file(run_with):
     found = {
         finding["kind"]: finding for finding in findings(run_with("shared-file"), "checkpoint")

@@ -1,0 +1,110 @@
+#include "harness/launch/runaways.h"
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <limits>
+#include <vector>
+
+#include "harness/support/large_files.h"
+#include "harness/trace/excess.h"
+
+namespace rankcheck {
+namespace {
+
+constexpr std::int64_t kKiB = 1 << 10;
+constexpr std::int64_t kMiB = 1 << 20;
+constexpr std::int64_t kGiB = 1 << 30;
+
+constexpr Seconds kCheckPeriod{0.1};
+constexpr std::int64_t kTraceBytes = 64 * kMiB;
+constexpr std::int64_t kTraceBytesPerBatch = kMiB;
+constexpr std::int64_t kWrittenBytes = 4 * kGiB;  ///< Beside the trace.
+constexpr std::int64_t kMemoryBytes = 4 * kGiB;
+constexpr std::int64_t kLeastSpareBytes = kGiB;
+
+/// The number after `key` in a file of /proc, if both exist.
+std::optional<std::int64_t> proc_number(const std::string& file, std::string_view key) {
+  std::ifstream words("/proc/" + file);
+  std::int64_t number = 0;
+  for (std::string word; words >> word;) {
+    if (word == key && words >> number) return number;
+    words.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return std::nullopt;
+}
+
+std::int64_t memory_of(const std::string& process) {
+  return proc_number(process + "/status", "RssAnon:").value_or(0) * kKiB;
+}
+
+std::int64_t size_of(const fs::path& file) {
+  std::error_code absent;
+  const std::uintmax_t size = fs::file_size(file, absent);
+  return absent ? 0 : static_cast<std::int64_t>(size);
+}
+
+}  // namespace
+
+std::int64_t trace_allowance(const Job& job) {
+  const std::int64_t steps = job.total_steps();
+  const std::int64_t validation_batches = 1 + (job.validation_samples() / job.data.batch_size);
+  // A trainer validates at most twice for each step: within it, and for a checkpoint after it.
+  const std::int64_t batches = steps * job.accumulation * (job.ranks / job.processes());
+  const std::int64_t validations = job.validation ? 2 * steps * validation_batches : 0;
+  return kTraceBytes + (batches * kTraceBytesPerBatch) + (validations * 16 * kKiB);
+}
+
+std::optional<RankEnd> find_runaway(std::span<const Usage> ranks, std::int64_t trace_allowance,
+                                    std::int64_t spare_memory) {
+  std::int64_t all_memory = 0;
+  for (const Usage& each : ranks) {
+    if (each.trace > trace_allowance) return runaway_end(each.rank, Excess::trace);
+    if (each.written - each.trace > kWrittenBytes) return runaway_end(each.rank, Excess::writing);
+    if (each.memory > kMemoryBytes) return runaway_end(each.rank, Excess::memory);
+    all_memory += each.memory;
+  }
+  if (all_memory <= kMemoryBytes || spare_memory >= kLeastSpareBytes) return std::nullopt;
+  return runaway_end(std::ranges::max_element(ranks, {}, &Usage::memory)->rank,
+                     Excess::last_memory);
+}
+
+RunawayGuard::RunawayGuard(const Job& job, fs::path launch_folder)
+    : folder_(std::move(launch_folder)),
+      trace_allowance_(trace_allowance(job)),
+      next_check_(after(kCheckPeriod)) {}
+
+std::optional<RankEnd> RunawayGuard::check() {
+  if (pids_.empty() || Clock::now() < next_check_) return std::nullopt;
+  const std::int64_t server_memory = memory_of("self");
+  std::vector<Usage> usage;
+  for (const auto& [rank, pid] : pids_) {
+    const RankFiles files(folder_, rank);
+    const std::string process = std::to_string(pid);
+    // The log also has what the rank's own children print.
+    const auto printed = static_cast<std::int64_t>(hollow_log(files.log));
+    usage.push_back(
+        {.rank = rank,
+         .trace = size_of(files.events) + size_of(files.tensors),
+         .written = std::max(printed, proc_number(process + "/io", "wchar:").value_or(0)),
+         .memory = std::max<std::int64_t>(0, memory_of(process) - server_memory)});
+  }
+  next_check_ = after(kCheckPeriod);
+  const std::optional<std::int64_t> spare_kib = proc_number("meminfo", "MemAvailable:");
+  std::optional<RankEnd> end =
+      find_runaway(usage, trace_allowance_, spare_kib ? *spare_kib * kKiB : kLeastSpareBytes);
+  if (!end) return std::nullopt;
+
+  for (const auto& [rank, pid] : std::exchange(pids_, {})) {
+    ::kill(-pid, SIGSTOP);
+    // The judge reads each trace whole.
+    const RankFiles files(folder_, rank);
+    std::error_code ignored;
+    for (const fs::path& file : {files.events, files.tensors}) {
+      if (size_of(file) > trace_allowance_) fs::resize_file(file, trace_allowance_, ignored);
+    }
+  }
+  return end;
+}
+
+}  // namespace rankcheck
