@@ -33,3 +33,12 @@ target_link_libraries(example_tests PRIVATE harness_headers GTest::gtest)
 target_compile_definitions(example_tests PRIVATE MY_TRAINER="my_trainer")
 
 set_tests_properties(core_tests backend_tests torch_tests PROPERTIES TIMEOUT 600)
+
+# Only ci/sanitize links it, as that takes Clang. In any other build it gives the linters its flags.
+add_executable(trace_fuzzer EXCLUDE_FROM_ALL fuzz/trace_fuzzer.cpp)
+compile_without_torch(trace_fuzzer)
+target_link_libraries(trace_fuzzer PRIVATE rankcheck_commands)
+target_link_options(trace_fuzzer PRIVATE -fsanitize=fuzzer)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  include(../cmake/sanitize.cmake)
+endif()
