@@ -68,6 +68,7 @@ class TraceParser {
     } else if (type == "unsupported") {
       trace_.unsupported = event.at("what").get<std::string>();
     } else if (type == "finish") {
+      if (trace_.devices.empty()) throw HarnessError("it has an end, but no start");
       trace_.finished = true;
     } else {
       throw HarnessError(fmt::format("unexpected event \"{}\"", type));

@@ -69,6 +69,7 @@ TEST(Trace, SaysWhereItIsDamaged) {
   EXPECT_THAT(damage(written_out_trace(), kOneAndTwo.substr(0, 7)), HasSubstr("line 2"));
   EXPECT_THAT(damage(written_out_trace() + "garbage\n"), HasSubstr("line 8"));
   EXPECT_THAT(damage("{\"event\":\"start\",\"format\":2}\n"), HasSubstr("format is 2"));
+  EXPECT_THAT(damage("{\"event\":\"finish\"}\n"), HasSubstr("no start"));
   for (const std::string shape : {"[-1,-1]", "[4294967296,4294967296]"}) {
     const std::string value = R"({"dtype":"float32","device":"cpu","shape":)" + shape + "}";
     EXPECT_THAT(damage(R"({"event":"claim","name":"loss","value":)" + value + "}\n"),
