@@ -102,7 +102,7 @@ TEST(Links, ThatAreSlowAlikeForEveryDeviceAreTheHostsDesign) {
   EXPECT_THAT(assessment.notes, SizeIs(1));
 }
 
-TEST(Collectives, HaveTheBandwidthsOfNcclTests) {
+TEST(CollectiveStage, HaveTheBandwidthsOfNcclTests) {
   Records records = sound_inventory(1, 4);
   Hardware hardware;
   gather_inventory(hardware, records);
@@ -122,7 +122,7 @@ TEST(Collectives, HaveTheBandwidthsOfNcclTests) {
   EXPECT_THAT(busbw, ElementsAre(12, 6, 6, 8, 6, 8));
 }
 
-TEST(Collectives, NameADeviceOnlyIfNothingSaysMore) {
+TEST(CollectiveStage, NameADeviceOnlyIfNothingSaysMore) {
   Hardware hardware = sound_machine(1, 4);
   Records records = sound_inventory(1, 4);
   for (RankRecord& record : records.ranks) record.collectives = hardware.collectives;
@@ -142,7 +142,7 @@ TEST(Collectives, NameADeviceOnlyIfNothingSaysMore) {
   EXPECT_THAT(spread.suspects, IsEmpty());
 }
 
-TEST(Collectives, CannotPassUnchecked) {
+TEST(CollectiveStage, CannotPassUnchecked) {
   Assessment assessment;
   check_collectives(sound_machine(1, 2), sound_inventory(1, 2), assessment);
   EXPECT_THAT(assessment.gaps, SizeIs(2));
