@@ -4,12 +4,10 @@
 #include <iterator>
 #include <utility>
 
+#include "harness/support/has.h"
+
 namespace rankcheck::bisect {
 namespace {
-
-bool has(const auto& values, const auto& value) {
-  return std::ranges::find(values, value) != values.end();
-}
 
 class Search {
  public:

@@ -59,8 +59,7 @@ Finding thrown(const Trace& trace, int rank) {
 std::string describe_excess(Excess excess) {
   if (excess == Excess::trace) return "its trace grew beyond all that the job could need";
   if (excess == Excess::writing) return "it wrote gigabytes to its log or to other files";
-  return excess == Excess::memory ? "it took gigabytes of memory"
-                                  : "the ranks took the last of the machine's memory";
+  return "it took gigabytes of memory";
 }
 
 /// The whole launch was stopped for it, so how the others ended says nothing.
@@ -218,6 +217,10 @@ CheckResult never_struck(const Disruption& disruption) {
 
 CheckResult check_completion(const Subject& subject) {
   const Launch& launch = subject.launch;
+  // Another job may have taken it, so this is no finding against the trainer.
+  if (std::ranges::count(launch.outcome.ends, Excess::last_memory, excess_of) > 0) {
+    return CheckResult::no_evidence("the machine ran out of memory, so the ranks were stopped");
+  }
   if (const std::optional<Finding> finding = runaway(launch)) return {{*finding}};
   for (int rank = 0; rank < launch.processes(); ++rank) {
     const Trace& trace = launch.traces[rank];

@@ -8,6 +8,7 @@
 
 #include "harness/catalog/job_rules.h"
 #include "harness/cli/rerun.h"
+#include "harness/support/has.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
@@ -15,11 +16,6 @@ namespace {
 
 /// Each process holds a CUDA context of some hundred megabytes, and all cases start at GPU 0.
 constexpr int kProcessesPerGpu = 8;
-
-template <class Value>
-bool has(const std::vector<Value>& values, const Value& value) {
-  return std::ranges::find(values, value) != values.end();
-}
 
 /// One trainer on one backend, and the cases that it is to run.
 struct Server {

@@ -10,6 +10,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <fstream>
 #include <system_error>
 
 #include "harness/launch/channel.h"
@@ -96,6 +97,8 @@ ProcessTree::ProcessTree(const std::vector<std::string>& argv, const Variables& 
   const std::vector<int> kept = {output.get(), channel.get(), scratch_lease()};
   keeper_.emplace("keeper", kept, [&](const Descriptor& socket) {
     adopt_orphans();
+    // Where memory runs out, the kernel is to kill one of these and not somebody else's process.
+    std::ofstream("/proc/self/oom_score_adj") << 1000;
     const pid_t program = spawn(argv, environment, output, channel);
     tell(socket, program < 0 ? errno : 0);
     if (channel.is_open()) ::close(channel.get());

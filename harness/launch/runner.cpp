@@ -10,6 +10,7 @@
 
 #include "harness/launch/worker.h"
 #include "harness/support/interrupt.h"
+#include "harness/support/scratch.h"
 #include "harness/support/torch_build.h"
 
 namespace rankcheck {
@@ -58,7 +59,7 @@ class Schedule {
         lock.lock();
         guarded([&] { listener_.finished(index, result); });
         lock.unlock();
-        fs::remove_all(folder);
+        remove_tree(folder);
         lock.lock();
       } catch (const std::exception&) {
         if (!lock) lock.lock();

@@ -69,9 +69,6 @@ TemporaryFolder::TemporaryFolder() {
   throw_errno("cannot create " + path_.string());
 }
 
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
+TemporaryFolder::~TemporaryFolder() { remove_tree(path_); }
 
 }  // namespace rankcheck

@@ -56,8 +56,7 @@ void serve_as_janitor(const Descriptor& socket, std::string path) {
     is_closed = ::poll(&closing, 1, kSweepPeriodMs) > 0;
     remove_openmp_registrations(start);
   }
-  std::error_code ignored;
-  fs::remove_all(path, ignored);
+  remove_tree(path);
 }
 
 fs::path system_folder() {
@@ -98,6 +97,17 @@ const Scratch& scratch() {
 const fs::path& scratch_root() { return scratch().root; }
 
 int scratch_lease() { return scratch().janitor.socket().get(); }
+
+void remove_tree(const fs::path& folder) {
+  std::error_code error;
+  fs::remove_all(folder, error);
+  if (!error || !fs::is_directory(fs::symlink_status(folder, error))) return;
+  fs::permissions(folder, fs::perms::owner_all, fs::perm_options::add, error);
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    remove_tree(entry->path());
+  }
+  fs::remove(folder, error);
+}
 
 std::optional<std::string> find_full_disk(const fs::path& folder) {
   std::error_code unknown;

@@ -15,6 +15,9 @@ const fs::path& scratch_root();
 /// The janitor also waits for any other process that holds this descriptor.
 int scratch_lease();
 
+/// Removes all that it can, even folders that a trainer has made read-only. It follows no link.
+void remove_tree(const fs::path& folder);
+
 /// A message, if the disk under `folder` has so little room that a write may have failed for that.
 std::optional<std::string> find_full_disk(const fs::path& folder);
 

@@ -6,10 +6,10 @@
 #include <ranges>
 #include <tuple>
 
+#include "harness/support/has.h"
+
 namespace rankcheck::watch {
 namespace {
-
-bool has(const std::vector<int>& ranks, int rank) { return std::ranges::count(ranks, rank) > 0; }
 
 bool differs(const StepPair& steps, std::vector<Digest> Step::* digests, std::size_t index) {
   const std::vector<Digest>& first = (*steps.first).*digests;

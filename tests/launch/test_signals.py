@@ -108,7 +108,7 @@ def test_a_trainer_that_is_stuck_before_it_serves_goes_with_the_run(abused, tmp_
 
 
 def test_a_run_that_is_killed_does_not_disturb_the_others(abused, tmp_path):
-    victim = abused.start("cpp", "sleep")
+    victim = abused.start("cpp", "sleep", "--timeout=86400")
     abused.processes.wait_until(abused.asleep.exists)
     assert abused.start("cpp", "none").wait(timeout=120) == 2
     assert "another run is using it" in abused.processes.output()

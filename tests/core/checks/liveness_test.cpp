@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "harness/launch/supervise.h"
+#include "harness/trace/excess.h"
 #include "tests/core/checks/toy.h"
 
 namespace rankcheck {
@@ -159,6 +160,12 @@ TEST_F(Collectives, KeepsGroupsAndPointToPointMessagesApart) {
     end(rank, Ending::returned);
   }
   EXPECT_THAT(collectives(), Holds());
+}
+
+TEST_F(Completion, HoldsNoRankToAccountForTheMachinesLastMemory) {
+  run.launches[0].outcome.ends[1] = runaway_end(1, Excess::last_memory);
+  EXPECT_THAT(completion().findings, IsEmpty());
+  EXPECT_THAT(completion().gap.value(), HasSubstr("out of memory"));
 }
 
 TEST_F(Supervisor, NeverGivesUpOnARankThatIsMerelySlow) {
