@@ -41,8 +41,9 @@ struct Summary {
 /// As with a driver that is too old, or a CPU-only torch.
 bool has_unusable_gpus() {
   std::error_code unknown;
-  return std::getenv("CUDA_VISIBLE_DEVICES") == nullptr &&  // NOLINT(concurrency-mt-unsafe)
-         fs::exists("/dev/nvidiactl", unknown);
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe)
+  const std::set<std::string_view> none = {"", "-1", "NoDevFiles"};  // The last is Slurm's.
+  return (visible == nullptr || !none.contains(visible)) && fs::exists("/dev/nvidiactl", unknown);
 }
 
 class Validation {
@@ -213,6 +214,10 @@ class Validation {
     decide_verdict(result, stages_->run(stage, folder));
     result.seconds = Seconds(Clock::now() - start).count();
     result.shared_gpus = stages_->hardware().shared_gpus;
+    if (stage == Stage::links && result.shared_gpus && result.verdict == Verdict::pass) {
+      result.verdict = Verdict::skip;
+      result.reason = summary_.skipped[stage] = "ranks that share GPUs talk over sockets";
+    }
     // What a soak has found by the time that it is interrupted still stands.
     if (result.verdict != Verdict::fail) throw_if_interrupted();
     summary_.hardware = stages_->hardware();

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <csignal>
+
 #include "harness/support/text.h"
 #include "harness/validate/checks.h"
 
@@ -8,6 +10,12 @@ namespace {
 
 Finding completion_finding(const char* kind, int rank, std::string message) {
   return {.check = Check::completion, .kind = kind, .rank = rank, .message = std::move(message)};
+}
+
+/// NCCL's watchdog aborts each process that meets a network error or loses a peer.
+bool is_ended_by_nccl(const Hardware& hardware, const RankRecord& record) {
+  return hardware.has_real_gpus() && record.end.ending == Ending::signalled &&
+         record.end.code == SIGABRT && record.activity.on != Dependence::device;
 }
 
 /// A device that is dead, or a process that has gone, takes its peers with it.
@@ -24,7 +32,7 @@ void blame_first_causes(const Hardware& hardware, const Records& records, Assess
       finding = hardware_finding("dead-device", rank,
                                  fmt::format("its device gave no answer for {:g} s, while {}",
                                              *records.stalled_s, record.activity.what));
-    } else if (ending == Ending::signalled) {
+    } else if (ending == Ending::signalled && !is_ended_by_nccl(hardware, record)) {
       finding = completion_finding("crash", rank, "died of " + signal_name(code));
     } else if (ending == Ending::exited) {
       finding = completion_finding("crash", rank, fmt::format("exited with status {}", code));
@@ -38,12 +46,13 @@ void blame_first_causes(const Hardware& hardware, const Records& records, Assess
   }
 }
 
-void report_errors(const Records& records, Assessment& assessment) {
+void report_errors(const Hardware& hardware, const Records& records, Assessment& assessment) {
   for (const RankRecord& record : records.ranks) {
-    if (!record.error) continue;
+    if (!record.error && !is_ended_by_nccl(hardware, record)) continue;
     Finding finding =
         completion_finding("crash", record.end.rank, "failed while " + record.activity.what);
-    finding.detail = *record.error;
+    finding.detail =
+        record.error.value_or("it aborted, as NCCL does on an error; its log says more");
     assessment.findings.push_back(finding);
   }
 }
@@ -73,7 +82,7 @@ void check_endings(const Hardware& hardware, const Records& records, Assessment&
   const std::size_t before = assessment.findings.size();
   const auto is_unexplained = [&] { return assessment.findings.size() == before; };
   blame_first_causes(hardware, records, assessment);
-  if (is_unexplained()) report_errors(records, assessment);
+  if (is_unexplained()) report_errors(hardware, records, assessment);
   if (is_unexplained() && records.stalled_s) report_hang(hardware, records, assessment);
   if (is_unexplained()) assessment.gaps.emplace_back("the ranks did not finish their work");
 }

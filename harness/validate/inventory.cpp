@@ -34,6 +34,7 @@ void compare_hosts(const Hardware& hardware, const std::string& fact, Assessment
   std::erase_if(hosts, [&](const Host& host) { return !host.facts.contains(fact); });
   const auto value_of = [&](const Host& host) { return host.facts.at(fact); };
   const Host& typical = typical_host(hosts, value_of);
+  bool is_tied = false;
   for (const Host& host : hosts) {
     if (value_of(host) == value_of(typical)) continue;
     const std::string text = fmt::format("{} has {} {}, and {} has {}", host.name, fact,
@@ -43,7 +44,18 @@ void compare_hosts(const Hardware& hardware, const std::string& fact, Assessment
       assessment.notes.push_back(text);
     } else {
       assessment.blame(host_suspect(host), hardware_finding("hosts-differ", {}, text));
+      const auto sharing = [&](const Host& one) {
+        return std::pair(std::ranges::count(hosts, value_of(one), value_of), one.gpus);
+      };
+      if (sharing(host) == sharing(typical)) is_tied = true;
     }
+  }
+  // With no majority, nothing says which side is right.
+  for (const Host& host : hosts) {
+    if (!is_tied || value_of(host) != value_of(typical)) continue;
+    const auto text =
+        fmt::format("{} has {} {}, and as many hosts do not", host.name, fact, value_of(host));
+    assessment.blame(host_suspect(host), hardware_finding("hosts-differ", {}, text));
   }
 }
 
@@ -64,8 +76,9 @@ void count_gpus(const Hardware& hardware, std::optional<int> expected, Assessmen
       assessment.blame(host_suspect(host), hardware_finding("hosts-differ", {}, text));
     }
     if (host.gpus > std::ssize(host.ranks)) {
-      assessment.notes.push_back(
-          fmt::format("{}, and only the first {} had a rank", has, host.ranks.size()));
+      const bool were_asked_for = std::ssize(host.ranks) < expected.value_or(0);
+      (were_asked_for ? assessment.gaps : assessment.notes)
+          .push_back(fmt::format("{}, and only the first {} had a rank", has, host.ranks.size()));
     }
   }
 }

@@ -184,6 +184,12 @@ void require_comparable(const Accepted& accepted, Backend backend, int ranks,
 
 void compare_bandwidth(Stage stage, const Hardware& hardware, const Accepted& accepted, bool busy,
                        Assessment& assessment) {
+  if (hardware.hosts.size() != accepted.hardware.hosts.size()) {
+    assessment.gaps.push_back(fmt::format("--like has its ranks on {}, and this run on {}",
+                                          count_of(accepted.hardware.hosts.size(), "host"),
+                                          hardware.hosts.size()));
+    return;
+  }
   Assessment found;
   (stage == Stage::links ? compare_links : compare_collectives)(hardware, accepted.hardware, found);
   std::ranges::copy(found.gaps, std::back_inserter(assessment.gaps));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <span>
 
 #include "harness/catalog/rank_set.h"
 #include "harness/support/text.h"
@@ -22,36 +24,80 @@ class Yardstick {
  public:
   explicit Yardstick(const Hardware& hardware) : hardware_(hardware) {
     for (const bool crosses : {false, true}) {
-      std::vector<double> times;
-      for (const LinkFigures& link : hardware.links) {
-        if (hardware.crosses_hosts(link) == crosses) times.push_back(link.timing.median_s);
-      }
-      if (!times.empty()) usual_s_.at(crosses ? 1 : 0) = median(times);
+      std::vector<double>& usual_s = usual_s_.at(crosses ? 1 : 0);
+      usual_s.assign(hardware.ranks(), median_without(crosses, {}));
+      // Among three parts, the links of a bad one are the majority.
+      const auto hold_against_the_rest = [&](const std::vector<int>& part) {
+        const double rest_s = median_without(crosses, part);
+        for (const int rank : part) usual_s[rank] = std::min(usual_s[rank], rest_s);
+      };
+      for (const Host& host : hardware.hosts) hold_against_the_rest(host.ranks);
+      for (int rank = 0; rank < hardware.ranks() && !crosses; ++rank) hold_against_the_rest({rank});
     }
   }
 
   [[nodiscard]] double usual_s(const LinkFigures& link) const {
-    return usual_s_.at(hardware_.crosses_hosts(link) ? 1 : 0);
+    const std::vector<double>& by_rank = usual_s_.at(hardware_.crosses_hosts(link) ? 1 : 0);
+    return std::min(by_rank.at(link.from), by_rank.at(link.to));
   }
   [[nodiscard]] double slowness(const LinkFigures& link) const {
     return link.timing.best_s / usual_s(link);
   }
 
-  /// The slowest first.
+  /// The slowest first. It leaves out those that are slow by the hosts' design.
   [[nodiscard]] Links slow_links() const {
+    Links slow = slower_than(margins_for(hardware_).link);
+    for (const LinkFigures* link : slow_by_design()) std::erase(slow, link);
+    return slow;
+  }
+
+  /// Where every device of all like hosts has some slower links within its host, they are built
+  /// that way: some pairs have NVLink or a switch in common, and some do not. The margin here is
+  /// narrower, or noise would put only some of a tier beyond it.
+  [[nodiscard]] Links slow_by_design() const {
+    std::vector<Links> slower(hardware_.ranks());
+    for (const LinkFigures* link : slower_than(std::sqrt(margins_for(hardware_).link))) {
+      if (!hardware_.crosses_hosts(*link)) slower[link->to].push_back(link);
+    }
+    std::map<std::size_t, std::size_t> fewest;  // By a host's number of ranks.
+    for (int rank = 0; rank < hardware_.ranks(); ++rank) {
+      const std::size_t ranks = hardware_.host_of(rank).ranks.size();
+      const bool has_a_fast_one = slower[rank].size() + 1 < ranks;
+      std::size_t& count = fewest.try_emplace(ranks, ranks).first->second;
+      count = std::min(count, has_a_fast_one ? slower[rank].size() : 0);
+    }
+    Links designed;
+    for (int rank = 0; rank < hardware_.ranks(); ++rank) {
+      const std::size_t count = fewest.at(hardware_.host_of(rank).ranks.size());
+      std::ranges::copy(std::span(slower[rank]).last(count), std::back_inserter(designed));
+    }
+    return designed;
+  }
+
+ private:
+  /// Of the links of one sort that touch none of `ranks`. Infinite if there is none.
+  [[nodiscard]] double median_without(bool crosses, const std::vector<int>& ranks) const {
+    std::vector<double> times;
+    for (const LinkFigures& link : hardware_.links) {
+      const bool touches =
+          std::ranges::count(ranks, link.from) + std::ranges::count(ranks, link.to) > 0;
+      if (hardware_.crosses_hosts(link) == crosses && !touches)
+        times.push_back(link.timing.median_s);
+    }
+    return times.empty() ? HUGE_VAL : median(times);
+  }
+
+  [[nodiscard]] Links slower_than(double margin) const {
     Links slow;
     for (const LinkFigures& link : hardware_.links) {
-      if (!hardware_.shared_gpus && slowness(link) > margins_for(hardware_).link) {
-        slow.push_back(&link);
-      }
+      if (!hardware_.shared_gpus && slowness(link) > margin) slow.push_back(&link);
     }
     std::ranges::sort(slow, std::greater(), [&](const auto* link) { return slowness(*link); });
     return slow;
   }
 
- private:
   const Hardware& hardware_;
-  std::array<double, 2> usual_s_{};
+  std::array<std::vector<double>, 2> usual_s_;  ///< By sort, and by the rank at either end.
 };
 
 /// "copies from ranks 0, 1 to rank 3"
@@ -96,30 +142,14 @@ void check_copies(const Hardware& hardware, Assessment& assessment) {
   }
 }
 
-/// Where every device of the hosts concerned has equally many slow links within its host, they are
-/// built that way: some pairs have NVLink or a switch in common, and some do not.
-bool is_topology(const Hardware& hardware, const Links& slow) {
-  std::vector<int> counts(hardware.ranks());
-  for (const LinkFigures* link : slow) ++counts[link->to];
-  const auto is_even = [&](const LinkFigures* link) {
-    const std::vector<int>& ranks = hardware.host_of(link->to).ranks;
-    return !hardware.crosses_hosts(*link) && ranks.size() > 2 &&
-           std::ranges::all_of(ranks, [&](int rank) { return counts[rank] == counts[link->to]; });
-  };
-  return std::ranges::all_of(slow, is_even);
-}
-
 void check_speeds(const Hardware& hardware, Assessment& assessment) {
   const Yardstick yardstick(hardware);
   Links slow = yardstick.slow_links();
   std::erase_if(slow, [](const LinkFigures* link) { return !link->alone_s; });
-  Links within = slow;
-  std::erase_if(within, [&](const LinkFigures* link) { return hardware.crosses_hosts(*link); });
-  if (!within.empty() && is_topology(hardware, within)) {
+  if (!yardstick.slow_by_design().empty()) {
     assessment.notes.emplace_back(
-        "every device has equally many slow links, which is taken for the host's design; --like "
-        "can tell whether it is");
-    std::erase_if(slow, [&](const LinkFigures* link) { return !hardware.crosses_hosts(*link); });
+        "every device has some slower links, which is taken for the host's design; --like can tell "
+        "whether it is");
   }
   for (const auto& [suspect, links] : pin_links(hardware, slow)) {
     const LinkFigures& worst = *links.front();

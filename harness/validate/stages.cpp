@@ -79,7 +79,10 @@ void Stages::measure(Stage stage, const fs::path& folder, Assessment& assessment
   const Accepted* like = settings_.like && records.finished() ? &*settings_.like : nullptr;
   if (stage == Stage::inventory) {
     check_inventory(hardware_, records, settings_.expected_gpus, assessment);
-    has_all_devices_ = records.finished() && assessment.gaps.empty();
+    has_all_devices_ =
+        records.finished() && std::ranges::none_of(records.ranks, [](const RankRecord& rank) {
+          return rank.sighting && rank.sighting->absent;
+        });
   } else if (stage == Stage::arithmetic) {
     gather_arithmetic(hardware_, records);
     check_arithmetic(hardware_, records.finished(), assessment);

@@ -7,7 +7,13 @@ namespace rankcheck::validate {
 bool Bench::meet(bool vote) {
   recorder.begin({Dependence::ranks, "waiting for the other ranks"});
   const std::string key = fmt::format("meeting/{}", meetings_++);
-  if (store_->add(key + "/arrived", 1) == seat.processes) store_->set(key, vote ? "yes" : "no");
+  if (store_->add(key + "/arrived", 1) == seat.processes) {
+    // All have left the meeting before, and a soak has millions.
+    const std::string previous = fmt::format("meeting/{}", meetings_ - 2);
+    store_->deleteKey(previous);
+    store_->deleteKey(previous + "/arrived");
+    store_->set(key, vote ? "yes" : "no");
+  }
   return store_->get_to_str(key) == "yes";
 }
 

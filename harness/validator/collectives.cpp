@@ -123,11 +123,18 @@ class CollectiveSweep {
     transport_.call(figures.operation, buffers);
     transport_.finish();
     bench_.recorder.begin({Dependence::device, "checking " + what});
-    const bool went_wrong = compare(output, expected, before, figures.tally);
+    bool went_wrong = compare(output, expected, before, figures.tally);
 
+    // Some faults show only under load. All-reduce works in place, so its sums grow past knowing.
+    const bool checks_again = trial.calls > 0 && figures.operation != Operation::all_reduce;
+    if (checks_again) output.copy_(before);
     for (int tries = 0; trial.calls > 0 && tries < kTriesInSweep; ++tries) {
       bench_.recorder.begin({Dependence::transport, "timing " + what});
       trial.seconds.push_back(transport_.time(figures.operation, buffers, trial.calls));
+    }
+    if (checks_again) {
+      bench_.recorder.begin({Dependence::device, "checking " + what});
+      went_wrong = compare(output, expected, before, figures.tally) || went_wrong;
     }
     if (went_wrong) record(trial);  // The rank may not live to the end.
   }

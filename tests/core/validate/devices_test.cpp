@@ -43,6 +43,28 @@ TEST(Inventory, NamesTheHostThatDiffers) {
   EXPECT_THAT(assessment.notes, ElementsAre("node2 has kernel 6.9, and node0 has 6.8"));
 }
 
+TEST(Inventory, NamesBothOfTwoHostsThatDiffer) {
+  Records records = sound_inventory(2, 1);
+  records.ranks[0].sighting->host.facts["driver"] = "570";
+  EXPECT_THAT(inventory_of(records).suspects, SizeIs(2));
+}
+
+TEST(Inventory, CannotPassWithAnExpectedGpuUntried) {
+  Records records = sound_inventory(1, 4);
+  records.ranks.resize(2);
+  EXPECT_THAT(inventory_of(records).gaps, IsEmpty());
+  EXPECT_THAT(inventory_of(records, 4).gaps, ElementsAre(HasSubstr("only the first 2")));
+}
+
+TEST(Endings, NameNoDeviceForAnAbortInMidTransfer) {
+  Records records = sound_inventory(2, 1);
+  records.ranks[1].end = {1, Ending::signalled, SIGABRT};
+  records.ranks[1].activity = {Dependence::transport, "copying"};
+  records.ranks[1].core_wait.reset();
+  EXPECT_THAT(inventory_of(records).findings, SizeIs(1));
+  EXPECT_THAT(inventory_of(records).suspects, IsEmpty());
+}
+
 TEST(Inventory, ComparesPeerAccess) {
   Records records = sound_inventory(3, 2);
   records.ranks[5].sighting->device->peer_access.clear();

@@ -102,6 +102,32 @@ TEST(Links, ThatAreSlowAlikeForEveryDeviceAreTheHostsDesign) {
   EXPECT_THAT(assessment.notes, SizeIs(1));
 }
 
+TEST(Links, OfOneHostAreNoDesignIfAnotherHostLacksIt) {
+  const auto all = [](int from, int to) { return from >= 8 && to >= 8; };
+  const auto some = [](int from, int to) { return from >= 8 && from + to == 23; };
+  EXPECT_THAT(slow(sound_machine(2, 8), all).findings, testing::Not(IsEmpty()));
+  EXPECT_THAT(slow(sound_machine(2, 8), some).findings, SizeIs(4));
+}
+
+TEST(Links, BeyondTheDesignAreBlamedAlone) {
+  Hardware hardware = sound_machine(1, 8);
+  link(hardware, 0, 1).timing.best_s *= 3;
+  const auto is_slow = [](int from, int to) { return from + to == 7 || (from == 0 && to == 1); };
+  EXPECT_THAT(blamed(slow(hardware, is_slow).suspects),
+              ElementsAre("link 0 1: hardware/slow-link"));
+}
+
+TEST(Links, ShowOneSlowPartAmongThree) {
+  EXPECT_THAT(
+      blamed(slow(sound_machine(1, 3), [](int from, int to) { return from == 2 || to == 2; })
+                 .suspects),
+      ElementsAre("device 2: hardware/slow-link"));
+  EXPECT_THAT(blamed(slow(sound_machine(3, 2),
+                          [](int from, int to) { return (from / 2 == 1) != (to / 2 == 1); })
+                         .suspects),
+              ElementsAre("host node1: hardware/slow-link"));
+}
+
 TEST(CollectiveStage, HaveTheBandwidthsOfNcclTests) {
   Records records = sound_inventory(1, 4);
   Hardware hardware;
