@@ -55,9 +55,9 @@ void time_case(benchmark::State& state, const Task& task) {
   Runner runner(options);
   const auto require_pass = [&](std::size_t, const TaskResult& result) {
     const Judgement& judgement = result.judgement;
-    if (!judgement.findings.empty())
-      state.SkipWithError(judgement.findings.front().message.c_str());
-    if (!judgement.gaps.empty()) state.SkipWithError(judgement.gaps.front().c_str());
+    const char* problem = judgement.gaps.empty() ? nullptr : judgement.gaps.front().c_str();
+    if (!judgement.findings.empty()) problem = judgement.findings.front().message.c_str();
+    if (problem != nullptr) state.SkipWithError(problem);
   };
   const RunListener listener{.started = {}, .finished = require_pass, .tick = {}};
   runner.run({{task.trainer, make_job(task.job.ranks), {}}}, listener);

@@ -40,7 +40,8 @@ RATIOS = (
 
 def google_benchmark(build: Path, name: str) -> dict[str, Any]:
     """Runs one row of case_cost.cpp, and adds its `seconds`."""
-    command = [build / "libexec/case_cost", f"--benchmark_filter=^{name}/", "--benchmark_format=json"]
+    options = [f"--benchmark_filter=^{name}/", "--benchmark_format=json"]
+    command = [str(build / "libexec/case_cost"), *options]
     # The bare fork, too, is to bind its symbols once, and to stay away from the name server.
     shim = {"LD_PRELOAD": "librankcheck_shim.so", "LD_LIBRARY_PATH": str(build / "lib/rankcheck")}
     environment = os.environ | shim | {"LD_BIND_NOW": "1"}

@@ -27,7 +27,7 @@ def train() -> None:
     )
     model = nn.parallel.DistributedDataParallel(layers)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, weight_decay=0)
-    for batch in torch.randn(DATA["samples_per_rank"], FEATURES).split(DATA["batch_size"]):
+    for batch in torch.split(torch.randn(DATA["samples_per_rank"], FEATURES), DATA["batch_size"]):
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(batch), (batch[:, 0] > 0).long())
         torch.autograd.backward(loss)

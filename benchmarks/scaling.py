@@ -48,7 +48,7 @@ def show(what: str, seconds: Callable[[], float]) -> None:
 
 
 def write_scenarios(folder: Path, count: int) -> list[Path]:
-    """Each has 500 cases, about as many as the catalog. They are tiny, to show the cost around them."""
+    """Each has about as many cases as the catalog. They are tiny, to show the cost around them."""
     variants = "".join(f"[variants.v{index}]\n" for index in range(500))
     files = [folder / f"tiny-{index}.toml" for index in range(count)]
     for file in files:
@@ -85,7 +85,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             files = write_scenarios(Path(folder), count)
             show(f"{500 * count:,} cases", whole_run(*files, "--ranks", 1, "--backend", "gloo"))
-    show("64 virtual ranks", whole_run(SCENARIO, "--ranks", 64, "--backend", "virtual", "--timeout", 600))
+    widest = ["--ranks", 64, "--backend", "virtual", "--timeout", 600]
+    show("64 virtual ranks", whole_run(SCENARIO, *widest))
 
     print("From the start of a Python case to the verdict on its hang")
     for seed, hang in enumerate(("a mismatch", "groups in crossed order", "two receives")):

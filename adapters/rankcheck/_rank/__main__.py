@@ -35,7 +35,7 @@ def warm_up() -> None:
     """Does once what every rank would spend longer on than on its training."""
     importlib.import_module("torch._dynamo")  # A rank's first optimizer does.
     # For each process group, torch 2.14 reads the metadata of every installed package.
-    metadata.entry_points = cache(metadata.entry_points)
+    metadata.entry_points = cache(metadata.entry_points)  # type: ignore[assignment]
     metadata.entry_points(group="torch.distributed.backends")
 
 

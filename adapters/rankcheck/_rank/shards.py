@@ -1,4 +1,4 @@
-"""Captures tensors that may be DTensors. Of those, the trace gets this rank's shard and its place."""
+"""Captures a tensor for the trace. Of a DTensor, that is this rank's shard and its place."""
 
 import math
 from functools import cache
