@@ -6,6 +6,8 @@
 #include <iterator>
 #include <numeric>
 
+#include "harness/support/errors.h"
+
 namespace rankcheck::watch {
 namespace {
 
@@ -26,6 +28,10 @@ void CallLog::add(int rank, const Call& call) {
   sources_.at(rank).insert(call.source);
   has_subgroups_ = has_subgroups_ || (1 < call.group_size && call.group_size < ranks);
   std::vector<int> members = call.members;
+  for (const int member : members) {
+    if (member >= 0 && member < ranks) continue;
+    throw HarnessError(fmt::format("a group of its {} ranks has a rank {}", ranks, member));
+  }
   if (members.empty() && call.group_size == ranks) {
     members.resize(ranks);
     std::iota(members.begin(), members.end(), 0);

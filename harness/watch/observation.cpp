@@ -25,7 +25,7 @@ void Observation::add(int process_number, const Json& event) {
   if (type == "start") {
     if (event.at("format") != kWatchTraceFormat) throw HarnessError("it is of another format");
     process.copy = std::clamp(event.at("copy").get<int>(), 0, static_cast<int>(copies_.size()) - 1);
-    process.rank = event.at("rank");
+    if (process.world == nullptr) process.rank = event.at("rank");
   } else if (type == "surplus") {
     copies_[process.copy].is_surplus = true;
   } else if (type == "unwatchable") {
