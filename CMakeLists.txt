@@ -18,22 +18,23 @@ include(cmake/layout.cmake)
 
 # Without LibTorch: the command, and what it shares with the ranks and the judge.
 
+# What differs from one installation to the next is in one source, so that ccache has all the others.
+set(installation harness/support/torch_build.cpp)
 glob_sources(sources harness/support harness/catalog harness/inputs harness/trace harness/launch
-             harness/results harness/checks)
-add_library(rankcheck_core STATIC ${sources})
+             harness/results harness/checks EXCEPT ${installation})
+add_library(rankcheck_core STATIC ${sources} ${installation})
 compile_without_torch(rankcheck_core)
 target_link_libraries(rankcheck_core PUBLIC harness_headers PRIVATE toml_headers)
-set_property(SOURCE harness/support/torch_build.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE ${installation} PROPERTY COMPILE_DEFINITIONS
              RANKCHECK_TORCH_VERSION="${TORCH_VERSION}" RANKCHECK_TORCH_CUDA="${TORCH_CUDA}"
-             RANKCHECK_TORCH_PACKAGE="${INSTALLED_TORCH}")
+             RANKCHECK_TORCH_PACKAGE="${INSTALLED_TORCH}" RANKCHECK_PYTHON="${INSTALLED_PYTHON}")
 
 glob_sources(sources harness/cli harness/watch harness/bisect harness/validate
              EXCEPT harness/cli/main.cpp)
 add_library(rankcheck_commands STATIC ${sources})
 compile_without_torch(rankcheck_commands)
 target_link_libraries(rankcheck_commands PUBLIC rankcheck_core CLI11::CLI11)
-target_compile_definitions(rankcheck_commands PUBLIC RANKCHECK_VERSION="${PROJECT_VERSION}"
-                                                     RANKCHECK_PYTHON="${INSTALLED_PYTHON}")
+target_compile_definitions(rankcheck_commands PUBLIC RANKCHECK_VERSION="${PROJECT_VERSION}")
 
 add_executable(rankcheck_cli harness/cli/main.cpp)
 compile_without_torch(rankcheck_cli)

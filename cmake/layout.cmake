@@ -68,6 +68,6 @@ set(package "${PROJECT_BINARY_DIR}/package")
 configure_package_config_file(cmake/rankcheck-config.cmake.in "${package}/rankcheck-config.cmake"
   INSTALL_DESTINATION lib/cmake/rankcheck NO_SET_AND_CHECK_MACRO)
 write_basic_package_version_file("${package}/rankcheck-config-version.cmake"
-  COMPATIBILITY SameMinorVersion)
+  COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY "${package}/" DESTINATION lib/cmake/rankcheck)
 install(DIRECTORY harness/api/rankcheck DESTINATION include)

@@ -6,6 +6,7 @@
 
 #include "harness/bisect/process.h"
 #include "harness/support/layout.h"
+#include "harness/support/text.h"
 
 namespace rankcheck::bisect {
 namespace {

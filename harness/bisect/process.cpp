@@ -80,8 +80,8 @@ ProcessEnd run(const Process& process, const Streams& streams) {
 
   throw_if_interrupted();
   if (!exited) return {{}, fmt::format("was stopped after {:g} s", process.limit->count())};
-  if (WIFSIGNALED(status)) return {{}, "died of " + signal_name(WTERMSIG(status))};
-  return {WEXITSTATUS(status), fmt::format("exited with status {}", WEXITSTATUS(status))};
+  return {WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt,
+          describe_status(status)};
 }
 
 /// Unlike a pipe, it never makes its writer wait for its reader.
@@ -115,16 +115,6 @@ ProcessEnd capture(const Process& process, std::string_view input) {
 std::string failure(std::string_view what, const ProcessEnd& end, const fs::path& log) {
   constexpr int kLogLines = 10;
   return fmt::format("{} {}\n{}", what, end.account, last_lines(log, kLogLines));
-}
-
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> pieces;
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = std::min(text.find(separator, start), text.size());
-    if (end > start) pieces.emplace_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return pieces;
 }
 
 }  // namespace rankcheck::bisect

@@ -36,7 +36,4 @@ ProcessEnd capture(const Process& process, std::string_view input = "");
 /// Such as "the build exited with status 2", and on further lines the end of its log.
 std::string failure(std::string_view what, const ProcessEnd& end, const fs::path& log);
 
-/// The pieces that are not empty.
-std::vector<std::string> split(std::string_view text, char separator);
-
 }  // namespace rankcheck::bisect

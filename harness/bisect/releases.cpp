@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "harness/catalog/choices.h"
+#include "harness/support/text.h"
 
 namespace rankcheck::bisect {
 namespace {

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "harness/bisect/process.h"
+#include "harness/support/text.h"
 
 namespace rankcheck::bisect {
 namespace {

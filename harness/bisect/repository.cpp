@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "harness/support/text.h"
+
 namespace rankcheck::bisect {
 namespace {
 

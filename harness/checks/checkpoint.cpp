@@ -13,7 +13,7 @@
 namespace rankcheck {
 namespace {
 
-bool is_due(const Launch& launch, int steps_done) {
+bool is_save_due(const Launch& launch, int steps_done) {
   return steps_done > 0 && (launch.steps_before() + steps_done) % save_interval(launch.job) == 0;
 }
 
@@ -53,7 +53,7 @@ void judge_checkpoint(const Launch& launch, int steps_done, const std::map<int, 
          fmt::format("the checkpoint is {}, but on rank {} it is {}", own, owner, path),
          "the name holds a value that was not reduced over the ranks");
   }
-  if (launch.ran_to_plan() && !is_due(launch, steps_done)) {
+  if (launch.ran_to_plan() && !is_save_due(launch, steps_done)) {
     return note("unexpected", owner, fmt::format("saved {}, but no checkpoint is due", path));
   }
   const Files files = files_under(launch, path);
@@ -180,7 +180,7 @@ CheckResult check_checkpoint(const Subject& subject) {
   }
 
   for (int steps_done = 1; steps_done <= launch.common_steps(); ++steps_done) {
-    if (!is_due(launch, steps_done) || paths_by_step.contains(steps_done)) continue;
+    if (!is_save_due(launch, steps_done) || paths_by_step.contains(steps_done)) continue;
     result.note(Finding{.kind = "missing",
                         .step = steps_done,
                         .message = "a checkpoint is due, but no rank reported one"});

@@ -98,13 +98,13 @@ std::string describe(const Wait& wait) {
   awaited.insert(awaited.end(), wait.differing.begin(), wait.differing.end());
   std::ranges::sort(awaited);
   return fmt::format("in {} {}, {}, for {}",
-                     is_transfer(*wait.collective) ? "transfer" : "collective", wait.index,
-                     signature(*wait.collective), name_ranks(awaited));
+                     is_transfer(wait.collective->operation) ? "transfer" : "collective",
+                     wait.index, signature(*wait.collective), name_ranks(awaited));
 }
 
 /// One line for each thing that ranks were doing when the launch was stopped.
 std::string who_does_what(const Launch& launch, const std::vector<Wait>& waits) {
-  std::vector<std::pair<std::string, std::vector<int>>> activities;
+  std::vector<std::string> activities;
   for (int rank = 0; rank < launch.processes(); ++rank) {
     const Trace& trace = launch.traces[rank];
     const auto wait = std::ranges::find(waits, rank, &Wait::rank);
@@ -113,22 +113,13 @@ std::string who_does_what(const Launch& launch, const std::vector<Wait>& waits) 
     if (wait != waits.end()) activity = "waiting " + describe(*wait);
     if (trace.error || has_died(launch, rank)) activity = "gone";
     if (trace.finished) activity = "finished, after " + count_of(trace.steps.size(), "step");
-
-    auto same =
-        std::ranges::find(activities, activity, [](const auto& entry) { return entry.first; });
-    if (same == activities.end()) same = activities.insert(same, {activity, {}});
-    same->second.push_back(rank);
+    activities.push_back(std::move(activity));
   }
-  std::vector<std::string> lines;
-  lines.reserve(activities.size());
-  for (const auto& [activity, ranks] : activities) {
-    lines.push_back(fmt::format("{}: {}", name_ranks(ranks), activity));
-  }
-  return fmt::format("{}", fmt::join(lines, "\n"));
+  return describe_activities(activities);
 }
 
 const char* likely_cause_of_hang(const std::vector<Wait>& waits) {
-  if (is_transfer(*waits.front().collective)) {
+  if (is_transfer(waits.front().collective->operation)) {
     return "a send or a receive that lacks its other half, or two ranks that both send or both "
            "receive first";
   }

@@ -10,7 +10,7 @@ std::optional<Lineup> line_up(std::span<const Trace> traces) {
   constexpr int kRowsBefore = 6;
   constexpr int kRowsAfter = 3;
   const std::vector<Wait> waits = find_waits(traces);
-  if (waits.empty() || is_transfer(*waits.front().collective)) return std::nullopt;
+  if (waits.empty() || is_transfer(waits.front().collective->operation)) return std::nullopt;
   const Wait& wait = waits.front();
 
   Lineup lineup{std::max(wait.index - kRowsBefore, 0), wait.index, {}, {}};

@@ -152,7 +152,7 @@ std::optional<Finding> judge_claim(const Launch& launch, const Validation& valid
   return finding;
 }
 
-bool is_due(const Launch& launch, int steps_done) {
+bool is_validation_due(const Launch& launch, int steps_done) {
   if (steps_done == 0) return !launch.resumes();
   return (launch.steps_before() + steps_done) % launch.job.steps_per_epoch() == 0;
 }
@@ -186,7 +186,7 @@ CheckResult check_metrics(const Subject& subject) {
         result.note(judge_claim(launch, *validation, rank, claim));
       }
     }
-    if (launch.ran_to_plan() && is_due(launch, steps_done) && !unreported.empty()) {
+    if (launch.ran_to_plan() && is_validation_due(launch, steps_done) && !unreported.empty()) {
       result.note(Finding{.kind = "missing",
                           .step = steps_done,
                           .tensor = *unreported.begin(),

@@ -49,8 +49,8 @@ void adamw(const OptimizerSpec& spec, Real rate, ParameterState& parameter,
 }
 
 template <class Real>
-void update(const OptimizerSpec& spec, Real rate, ParameterState& parameter,
-            const Values& gradient) {
+void update_as(const OptimizerSpec& spec, Real rate, ParameterState& parameter,
+               const Values& gradient) {
   (spec.algorithm == Algorithm::sgd ? sgd<Real> : adamw<Real>)(spec, rate, parameter, gradient);
 }
 
@@ -67,9 +67,9 @@ double scheduled_learning_rate(const Job& job, int updates) {
 ParameterState apply_update(const OptimizerSpec& spec, double learning_rate, ParameterState before,
                             const Values& gradient, Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::exact) {
-    update<double>(spec, learning_rate, before, gradient);
+    update_as<double>(spec, learning_rate, before, gradient);
   } else {
-    update<float>(spec, static_cast<float>(learning_rate), before, gradient);
+    update_as<float>(spec, static_cast<float>(learning_rate), before, gradient);
   }
   return before;
 }

@@ -24,7 +24,7 @@ using Form = Argument::Form;
 constexpr const char* kDefaultOut = "rankcheck-bisect";
 constexpr Seconds kDefaultBuildLimit{3600};
 
-constexpr const char* kFooter = R"(Examples:
+constexpr const char* kBisectFooter = R"(Examples:
   rankcheck bisect --good v1.2 --bad HEAD -- run --trainer my_trainer.py
   rankcheck bisect --good v1.2 --bad HEAD -- watch --ranks 2 -- python train.py
   rankcheck bisect --versions accelerate --good 1.4.0 --bad 1.9.0 -- run --trainer accelerate
@@ -123,7 +123,7 @@ class BisectCommand final : public Command {
       return [&target](const std::string& text) { target = text; };
     };
     arguments.summary = "Find the commit that broke training";
-    arguments.footer = kFooter;
+    arguments.footer = kBisectFooter;
     arguments.value("--good", "REV", "A commit without the failure", into(good_)).required = true;
     arguments.value("--bad", "REV", "A later commit that has it", into(bad_)).required = true;
     arguments.value("--repo", "DIR",

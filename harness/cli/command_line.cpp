@@ -27,34 +27,6 @@ constexpr const char* kExamples = R"(Examples:
 
 `rankcheck COMMAND --help` lists a command's options.)";
 
-class ListCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override {
-    arguments.summary = "List the catalog's scenarios";
-    arguments.flag("--json", "Print an array of name, family, summary, source and faults", json_);
-  }
-  int run(const Invocation&) override {
-    return exit_status([&] { return list_command(json_); });
-  }
-
- private:
-  bool json_ = false;
-};
-
-class ExplainCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override {
-    arguments.summary = "Tell a scenario's story, its faults, and what catches them";
-    arguments.positional("SCENARIO", "A scenario, a family or a .toml file", scenario_);
-  }
-  int run(const Invocation&) override {
-    return exit_status([&] { return explain_command(scenario_); });
-  }
-
- private:
-  std::string scenario_;
-};
-
 void read_word(const Argument& argument, const std::string& word) {
   try {
     if (word.empty()) throw UsageError("the value is empty");
@@ -74,13 +46,15 @@ const Argument* rest_of(const Arguments& arguments) {
 class Parser {
  public:
   explicit Parser(const std::string& program) {
-    app_.set_version_flag("--version", "rankcheck " RANKCHECK_VERSION);
+    app_.get_help_ptr()->group(Argument().heading);
+    app_.set_version_flag("--version", "rankcheck " RANKCHECK_VERSION)->group(Argument().heading);
     app_.require_subcommand(1);
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     for (auto& [name, command] : all_commands()) {
       Entry& entry = entries_.emplace(name, Entry{command, Arguments(program)}).first->second;
       command->declare(entry.arguments);
       CLI::App& app = *app_.add_subcommand(name, entry.arguments.summary)->group("Commands");
+      app.get_help_ptr()->group(Argument().heading);
       for (const Argument& argument : entry.arguments.all()) add(app, argument);
     }
   }
@@ -200,14 +174,10 @@ class Parser {
 
 std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands() {
   return {
-      {"list", std::make_unique<ListCommand>()},
-      {"explain", std::make_unique<ExplainCommand>()},
-      {"run", make_run_command()},
-      {"reproduce", make_reproduce_command()},
-      {"watch", make_watch_command()},
-      {"bisect", make_bisect_command()},
-      {"validate", make_validate_command()},
-      {"report", make_report_command()},
+      {"list", make_list_command()},         {"explain", make_explain_command()},
+      {"run", make_run_command()},           {"reproduce", make_reproduce_command()},
+      {"watch", make_watch_command()},       {"bisect", make_bisect_command()},
+      {"validate", make_validate_command()}, {"report", make_report_command()},
   };
 }
 

@@ -11,12 +11,11 @@
 
 namespace rankcheck {
 
-Conclusion list_command(bool as_json);
-Conclusion explain_command(const std::string& scenario);
-
 /// By name, in the order of the help.
 std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands();
 
+std::unique_ptr<Command> make_list_command();
+std::unique_ptr<Command> make_explain_command();
 std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_reproduce_command();
 std::unique_ptr<Command> make_watch_command();

@@ -4,8 +4,8 @@
 #include <cctype>
 
 #include "harness/catalog/toml_fields.h"
+#include "harness/cli/failures.h"
 #include "harness/cli/options.h"
-#include "harness/cli/selection.h"
 #include "harness/results/text.h"
 
 namespace rankcheck {

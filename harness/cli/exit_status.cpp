@@ -1,5 +1,7 @@
 #include "harness/cli/exit_status.h"
 
+#include <fmt/format.h>
+
 #include <iostream>
 
 #include "harness/results/text.h"
@@ -40,6 +42,16 @@ int exit_status(const std::function<Conclusion()>& command) {
     if (interruption() == 0) print_error(error.what());
   }
   return interruption() == 0 ? status : kSignalBase + interruption();
+}
+
+std::string describe_exit_statuses(std::string_view passed, std::string_view failed) {
+  return fmt::format(R"(Exit status:
+  0      {}
+  1      {}
+  2      bad arguments or a bad file
+  125    no failure, but no full verdict
+  128+N  interrupted by signal N)",
+                     passed, failed);
 }
 
 void print_error(std::string_view message) {

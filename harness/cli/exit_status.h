@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <string_view>
 
 #include "harness/results/results.h"
@@ -15,6 +16,9 @@ Conclusion conclude(const Results& results);
 
 /// Runs the command, prints the error that ends it, if one does, and gives the exit code.
 int exit_status(const std::function<Conclusion()>& command);
+
+/// The table for a command's help.
+std::string describe_exit_statuses(std::string_view passed, std::string_view failed);
 
 /// To standard error.
 void print_error(std::string_view message);

@@ -164,9 +164,7 @@ std::string describe_scenario(const Scenario& scenario) {
   return fmt::to_string(fmt::join(sections, "\n"));
 }
 
-}  // namespace
-
-Conclusion explain_command(const std::string& scenario) {
+Conclusion explain_scenarios(const std::string& scenario) {
   std::vector<std::string> pages;
   for (const Scenario& each : select_scenarios({scenario}, catalog_folder())) {
     pages.push_back(describe_scenario(each));
@@ -174,5 +172,23 @@ Conclusion explain_command(const std::string& scenario) {
   std::cout << printable(fmt::to_string(fmt::join(pages, "\n\n")));
   return Conclusion::passed;
 }
+
+class ExplainCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.summary = "Tell a scenario's story, its faults, and what catches them";
+    arguments.positional("SCENARIO", "A scenario, a family or a .toml file", scenario_);
+  }
+  int run(const Invocation&) override {
+    return exit_status([&] { return explain_scenarios(scenario_); });
+  }
+
+ private:
+  std::string scenario_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_explain_command() { return std::make_unique<ExplainCommand>(); }
 
 }  // namespace rankcheck

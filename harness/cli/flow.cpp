@@ -9,6 +9,7 @@
 
 #include "harness/cli/machine.h"
 #include "harness/results/baseline.h"
+#include "harness/results/case_copies.h"
 #include "harness/results/console.h"
 #include "harness/results/log_tails.h"
 #include "harness/results/output_folder.h"
@@ -103,7 +104,9 @@ class OneRun final : public Flow {
     unsaved_ = true;
     // First, so that a failure to copy the logs does not cost the verdict.
     if (++runs_[index] == options_.repeat) finish(index);
-    if (is_worst && result.went_wrong() && fs::exists(folder)) {
+    if (!fs::exists(folder)) return;
+    keep_if_asked(result.id, folder);
+    if (is_worst && result.went_wrong()) {
       if (result.log_tails.empty()) result.log_tails = read_log_tails(folder);
       result.logs = out_.keep(result.id, folder);
     }

@@ -43,12 +43,28 @@ std::string as_table(const std::vector<Scenario>& catalog) {
   return printable(text);
 }
 
-}  // namespace
-
-Conclusion list_command(bool as_json) {
+Conclusion list_scenarios(bool as_json) {
   const std::vector<Scenario> catalog = read_catalog(catalog_folder());
   std::cout << (as_json ? as_array(catalog) : as_table(catalog));
   return Conclusion::passed;
 }
+
+class ListCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.summary = "List the catalog's scenarios";
+    arguments.flag("--json", "Print an array of name, family, summary, source and faults", json_);
+  }
+  int run(const Invocation&) override {
+    return exit_status([&] { return list_scenarios(json_); });
+  }
+
+ private:
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_list_command() { return std::make_unique<ListCommand>(); }
 
 }  // namespace rankcheck

@@ -1,3 +1,9 @@
+#include <csignal>
+
 #include "harness/cli/command_line.h"
 
-int main(int argc, char** argv) { return rankcheck::run_command_line(argc, argv); }
+int main(int argc, char** argv) {
+  // If it were inherited as ignored, no child would leave a status.
+  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+  return rankcheck::run_command_line(argc, argv);
+}

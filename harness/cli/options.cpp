@@ -9,6 +9,7 @@
 #include "harness/catalog/catalog.h"
 #include "harness/catalog/limits.h"
 #include "harness/cli/config.h"
+#include "harness/cli/exit_status.h"
 #include "harness/results/results_file.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"
@@ -24,13 +25,6 @@ constexpr int kMaxShards = 1024;
 
 constexpr const char* kMatrixHeading = "Matrix";
 constexpr const char* kGateHeading = "Gate";
-
-constexpr const char* kExitCodes = R"(Exit status:
-  0      something was judged, and nothing failed but what is known or in the baseline
-  1      a case failed
-  2      bad arguments or a bad file
-  125    no failure, but no full verdict
-  128+N  interrupted by signal N)";
 
 template <NamedEnum Enum>
 void declare_axis(Arguments& arguments, const char* option, std::set<Enum>& values,
@@ -92,7 +86,9 @@ void declare_flow_options(Arguments& arguments, SharedOptions& options, bool wit
   options.program = arguments.program;
   options.default_timeout = options.timeout;
   arguments.config_note = &options.config_note;
-  arguments.footer = kExitCodes;
+  arguments.footer = describe_exit_statuses(
+      "something was judged, and nothing failed but what is known or in the baseline",
+      "a case failed");
 
   arguments.value("--timeout", "SECONDS",
                   fmt::format("For each launch of a case (default: {})", options.timeout.count()),

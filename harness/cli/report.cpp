@@ -10,11 +10,12 @@
 #include "harness/cli/trainers.h"
 #include "harness/results/results_file.h"
 #include "harness/support/layout.h"
+#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
 
-constexpr const char* kFooter = R"(Examples:
+constexpr const char* kReportFooter = R"(Examples:
   rankcheck report rankcheck-results
   rankcheck report shard-1 shard-2 --out merged
   rankcheck report rankcheck-results --compare results-of-main
@@ -40,12 +41,12 @@ class ReportCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
     arguments.summary = "Render results as report.html, and as summary.md for a pull request";
-    arguments.footer = kFooter;
+    arguments.footer = kReportFooter;
     Argument& results = arguments.positionals(
         "DIR", "A run's folder, its results.json, or a folder of runs' folders; several are merged",
         results_);
     results.required = true;
-    arguments.values("--compare", "DIR",
+    arguments.values("--compare", "PATH",
                      "An earlier run: mark what is new, gone, still failing or fixed since",
                      [this](const std::string& path) { earlier_.push_back(path); });
     arguments.value("--out", "DIR", "Gets report.html and summary.md (default: the first DIR)",

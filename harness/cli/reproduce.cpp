@@ -5,7 +5,7 @@
 #include "harness/cli/cases.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/execute.h"
-#include "harness/cli/selection.h"
+#include "harness/cli/shards.h"
 #include "harness/support/layout.h"
 
 namespace rankcheck {
@@ -43,6 +43,8 @@ class ReproduceCommand final : public Command {
     declare_scenario_options(arguments, options_);
     declare_jobs_option(arguments, options_);
     declare_flow_options(arguments, options_);
+    arguments.footer = describe_exit_statuses(
+        "each fault did as its scenario says, and the sound trainer passed", "a case did not");
   }
 
   int run(const Invocation&) override {

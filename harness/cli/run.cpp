@@ -6,8 +6,9 @@
 #include "harness/cli/cases.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/execute.h"
+#include "harness/cli/failures.h"
 #include "harness/cli/rerun.h"
-#include "harness/cli/selection.h"
+#include "harness/cli/shards.h"
 #include "harness/support/layout.h"
 
 namespace rankcheck {
@@ -79,15 +80,16 @@ class RunCommand final : public Command {
     Argument& trainer = arguments.value("--trainer", "TRAINER", trainer_help(),
                                         [&](const std::string& text) { options_.trainer = text; });
     trainer.verify = [](const std::string& name) { choose_trainer(name, /*with_faults=*/false); };
-    Argument& python = arguments.value(
-        "--python", "PATH",
-        "Runs a Python trainer (default: the interpreter that rankcheck was built with)",
-        [&](const std::string& text) { options_.python = text; });
+    Argument& python = arguments.value("--python", "PATH",
+                                       "Runs a Python trainer (default: the interpreter that "
+                                       "rankcheck was built or installed with)",
+                                       [&](const std::string& text) { options_.python = text; });
     python.verify = [](const std::string& path) { choose_trainer("torch-ddp", false, path); };
     trainer.in_config = python.in_config = InConfig::name_or_path;
-    Argument& fault =
-        arguments.value("--fault", "NAME", "Put this fault in, and run the scenarios that list it",
-                        [&](const std::string& text) { options_.fault = text; });
+    Argument& fault = arguments.value(
+        "--fault", "NAME",
+        "Put this fault into the reference trainer, and run the scenarios that list it",
+        [&](const std::string& text) { options_.fault = text; });
     Argument& list = arguments.flag(
         "--list", "Run nothing; print each case's id, a tab and its command", options_.list);
     fault.in_config = list.in_config = InConfig::refused;
@@ -96,7 +98,7 @@ class RunCommand final : public Command {
     declare_flow_options(arguments, shared_);
     declare_gate_options(arguments, shared_);
     Argument& failed = arguments.values(
-        kFailedOption, "DIR",
+        kFailedOption, "PATH",
         "Run only the cases that went wrong in these results, with the trainer and seed they had",
         [&](const std::string& text) { options_.failed.emplace_back(text); });
     failed.heading = arguments.at("--baseline").heading;

@@ -10,6 +10,7 @@
 #include "harness/catalog/choices.h"
 #include "harness/support/errors.h"
 #include "harness/support/layout.h"
+#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -85,14 +86,8 @@ bool is_built_in_trainer(const std::string& name) {
   return std::ranges::find(kBuiltInTrainers, name) != kBuiltInTrainers.end();
 }
 
-std::string default_python() {
-  // A wheel may be installed for another interpreter than built it, which its launcher then names.
-  const char* launcher = std::getenv("_RANKCHECK_PYTHON");  // NOLINT(concurrency-mt-unsafe)
-  return launcher != nullptr ? launcher : RANKCHECK_PYTHON;
-}
-
 std::string python_path_with(const fs::path& folder) {
-  const char* inherited = std::getenv("PYTHONPATH");  // NOLINT(concurrency-mt-unsafe)
+  const char* inherited = std::getenv("PYTHONPATH");
   if (inherited == nullptr || *inherited == '\0') return folder;
   return fmt::format("{}:{}", folder.string(), inherited);
 }

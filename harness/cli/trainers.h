@@ -27,9 +27,6 @@ bool is_built_in_trainer(const std::string& name);
 
 std::string trainer_help();
 
-/// The interpreter that rankcheck was built or installed with.
-std::string default_python();
-
 /// PYTHONPATH with `folder` in front.
 std::string python_path_with(const fs::path& folder);
 

@@ -4,7 +4,7 @@
 #include "harness/cli/across_ranks.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/trainers.h"
-#include "harness/cli/validation.h"
+#include "harness/cli/validate_flow.h"
 #include "harness/support/text.h"
 #include "harness/validate/stages.h"
 
@@ -14,7 +14,7 @@ namespace {
 using validate::Level;
 using validate::Stage;
 
-constexpr const char* kFooter =
+constexpr const char* kValidateFooter =
     "Examples:\n"
     "  rankcheck validate --expect-gpus 8\n"
     "  rankcheck validate --level standard --like accepted/results.json\n"
@@ -35,9 +35,10 @@ class ValidateCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
     arguments.summary = "Accept or reject hardware: name the device, link or host that is bad";
-    arguments.value("--level", "LEVEL",
-                    "quick (about a minute; the default), standard (ten minutes) or soak",
-                    [&](const std::string& text) { level_ = parse_name<Level>(text); });
+    arguments.value(
+        "--level", "LEVEL",
+        "quick (the default; about a minute on GPUs), standard (ten times that) or soak",
+        [&](const std::string& text) { level_ = parse_name<Level>(text); });
     arguments.value("--duration", "TIME", "How long a soak lasts, such as 90s, 30m or 8h",
                     [&](const std::string& text) { options_.duration_s = parse_duration(text); });
     arguments.value("--expect-gpus", "N", "Fail a host that has fewer GPUs",
@@ -67,7 +68,7 @@ class ValidateCommand final : public Command {
     arguments.at("--timeout").help = fmt::format(
         "For a stage to make no progress, and for each launch of a training case (default: {})",
         shared_.timeout.count());
-    arguments.footer = kFooter + arguments.footer;
+    arguments.footer = kValidateFooter + describe_exit_statuses("accepted", "rejected");
   }
 
   int run(const Invocation& /*invocation*/) override {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <limits>
 
 #include "harness/cli/commands.h"
@@ -22,7 +21,7 @@ using watch::Order;
 constexpr int kRanksWhenNeeded = 2;
 constexpr int kLogLines = 20;
 
-constexpr const char* kFooter =
+constexpr const char* kWatchFooter =
     "The script really runs, once for each case, and writes its usual files.\n"
     "  rankcheck watch --ranks 2 -- python train.py --epochs 1\n"
     "  rankcheck watch --ranks 2,4 --backend virtual --steps 20 -- python train_on_gpus.py\n"
@@ -92,8 +91,9 @@ CaseResult plan_case(const Order& order, const WatchOptions& options, const Shar
   planned.backend = order.backend.value_or(Backend::gloo);
   planned.ranks = order.ranks.value_or(1);
   planned.strategy = planned.ranks > 1 ? Strategy::ddp : Strategy::single;
-  planned.id = fmt::format("{}.{}.{}{}", kWatchScenario, planned.trainer, planned.backend,
-                           order.ranks ? fmt::format(".{}", *order.ranks) : "");
+  planned.id = fmt::format("{}.{}", kWatchScenario, planned.trainer);
+  if (order.backend) planned.id += fmt::format(".{}", *order.backend);
+  if (order.ranks) planned.id += fmt::format(".{}", *order.ranks);
   // It names a folder.
   std::ranges::replace_if(
       planned.id, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '_'; },
@@ -146,12 +146,6 @@ void run_case(Flow& flow, std::size_t index, Order order, CaseResult result,
   for (int copy = 0; result.went_wrong() && copy < order.ranks.value_or(1); ++copy) {
     result.log_tails.push_back(last_lines(RankFiles(folder->path(), copy).log, kLogLines));
   }
-  const char* keep = std::getenv("RANKCHECK_KEEP");  // NOLINT(concurrency-mt-unsafe)
-  if (keep != nullptr && *keep != '\0') {
-    fs::create_directories(keep);
-    fs::copy(folder->path(), fs::path(keep) / result.id,
-             fs::copy_options::recursive | fs::copy_options::overwrite_existing);
-  }
   flow.record(index, std::move(result), folder->path());
 }
 
@@ -197,9 +191,12 @@ class WatchCommand final : public Command {
     arguments.at("--ranks").help =
         "Start this many copies, as torchrun would, such as 1,2,4 (default: start the command "
         "once, or on 2 ranks if it needs a launcher)";
+    arguments.at("--backend").help =
+        "virtual gives the script virtual GPUs, gloo hides real ones, and nccl and gloo-cuda "
+        "require them (default: the machine as it is)";
     arguments.at("--timeout").help =
         "For each case (default: none, but for 30 minutes without progress)";
-    arguments.footer = kFooter + arguments.footer;
+    arguments.footer = kWatchFooter + arguments.footer;
     arguments.rest("COMMAND", "What starts one rank, such as `python train.py`", options_.command);
   }
 

@@ -26,7 +26,7 @@ constexpr std::chrono::milliseconds kInterruptLatency{50};
 void wait_for_input(std::span<const int> descriptors, std::chrono::milliseconds limit) {
   std::vector<pollfd> watched;
   for (const int fd : descriptors) watched.push_back({.fd = fd, .events = POLLIN, .revents = 0});
-  ::poll(watched.data(), watched.size(), static_cast<int>(limit.count()));
+  ::poll(watched.data(), watched.size(), std::max(static_cast<int>(limit.count()), 0));
 }
 
 Channel::Channel(Descriptor socket, std::string peer)

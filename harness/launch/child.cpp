@@ -1,8 +1,6 @@
 #include "harness/launch/child.h"
 
-#include <fmt/format.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include <array>
 
@@ -14,11 +12,6 @@ namespace {
 /// From the closing of its channel. An interpreter takes a while to shut down.
 constexpr std::chrono::seconds kExitGrace{5};
 constexpr int kLogLines = 15;
-
-std::string describe_status(int status) {
-  return WIFSIGNALED(status) ? "died of " + signal_name(WTERMSIG(status))
-                             : fmt::format("exited with status {}", WEXITSTATUS(status));
-}
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,7 +21,9 @@ namespace rankcheck {
 namespace {
 
 // A rank's pipe usually wakes the server. This covers one whose own children keep the pipe open.
-constexpr std::chrono::milliseconds kPollPeriod{20};
+constexpr std::chrono::milliseconds kReapPeriod{20};
+// After this, a killed rank is left to the slower `kill_descendants`.
+constexpr Seconds kDeathLimit{5};
 
 constexpr char kReturned = 'r';
 constexpr char kThrew = 't';
@@ -44,6 +47,16 @@ struct RankProcess {
     }
     return RankEnd{rank, info.si_code == CLD_EXITED ? Ending::exited : Ending::signalled,
                    info.si_status};
+  }
+
+  /// SIGKILL does not end a rank that is stuck in a driver, and a debugger keeps one unreaped.
+  void reap(Clock::time_point deadline) const {
+    const Descriptor exited(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+    if (exited.is_open()) {
+      wait_for_input(std::array{exited.get()},
+                     std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()));
+    }
+    ::waitpid(pid, nullptr, WNOHANG);
   }
 };
 
@@ -103,7 +116,7 @@ class ForkServer {
     }
     static_cast<void>(std::fflush(nullptr));
     const pid_t server = ::getpid();
-    guard_.emplace(order.job, fs::path(order.case_folder) / order.launch);
+    if (order.stops_runaways) guard_.emplace(order.job, fs::path(order.case_folder) / order.launch);
     for (const Place& place : order.places) {
       std::array<int, 2> ends{};
       if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw_errno("cannot create a pipe");
@@ -120,7 +133,7 @@ class ForkServer {
       }
       ::setpgid(pid, pid);  // On both sides of the fork, since either may come first.
       ranks_.push_back({place.rank, pid, std::move(read_end)});
-      guard_->add(place.rank, pid);
+      if (guard_) guard_->add(place.rank, pid);
     }
     std::map<int, pid_t> pids;
     for (const RankProcess& process : ranks_) pids[process.rank] = process.pid;
@@ -144,14 +157,15 @@ class ForkServer {
     for (const RankProcess& process : ranks_) {
       if (!process.reported) descriptors.push_back(process.done_pipe.get());
     }
-    wait_for_input(descriptors, ranks_.empty() ? std::chrono::seconds(60) : kPollPeriod);
+    wait_for_input(descriptors, ranks_.empty() ? std::chrono::seconds(60) : kReapPeriod);
   }
 
   void kill_ranks() {
     // All are frozen before any dies, or the survivors' logs would end in errors about it.
     for (const RankProcess& process : ranks_) ::kill(-process.pid, SIGSTOP);
     for (const RankProcess& process : ranks_) ::kill(process.pid, SIGKILL);
-    for (const RankProcess& process : ranks_) ::waitpid(process.pid, nullptr, 0);
+    const Clock::time_point deadline = after(kDeathLimit);
+    for (const RankProcess& process : ranks_) process.reap(deadline);
     kill_descendants(own_children_);
     ranks_.clear();
     guard_.reset();

@@ -100,17 +100,18 @@ ProcessTree::ProcessTree(const std::vector<std::string>& argv, const Variables& 
     // Where memory runs out, the kernel is to kill one of these and not somebody else's process.
     std::ofstream("/proc/self/oom_score_adj") << 1000;
     const pid_t program = spawn(argv, environment, output, channel);
-    tell(socket, program < 0 ? errno : 0);
+    tell(socket, program < 0 ? -errno : program);
     if (channel.is_open()) ::close(channel.get());
     keep(socket, program, log);
     kill_descendants();
   });
-  int error = ECHILD;
-  while (::recv(descriptor(), &error, sizeof error, 0) < 0 && errno == EINTR) continue;
-  if (error != 0) {
+  int answer = -ECHILD;
+  while (::recv(descriptor(), &answer, sizeof answer, 0) < 0 && errno == EINTR) continue;
+  if (answer < 0) {
     throw CannotStart(
-        fmt::format("cannot start {}: {}", argv.front(), std::generic_category().message(error)));
+        fmt::format("cannot start {}: {}", argv.front(), std::generic_category().message(-answer)));
   }
+  program_ = answer;
 }
 
 std::optional<int> ProcessTree::take_status() {

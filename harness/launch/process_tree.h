@@ -29,6 +29,8 @@ class ProcessTree {
   ProcessTree(const std::vector<std::string>& argv, const Variables& environment,
               const fs::path& log, const Descriptor& channel = {});
 
+  [[nodiscard]] pid_t program() const { return program_; }
+
   /// Readable when `take_status` has something.
   [[nodiscard]] int descriptor() const { return keeper_->socket().get(); }
 
@@ -40,6 +42,7 @@ class ProcessTree {
 
  private:
   std::optional<Caretaker> keeper_;
+  pid_t program_ = 0;
   bool has_status_to_come_ = true;
 };
 

@@ -65,6 +65,7 @@ struct LaunchOrder {
   bool share_gpus = false;
   /// A rank that throws exits, as it would in real life, and its peers are to fail with it.
   bool errors_spread = false;
+  bool stops_runaways = true;
 };
 
 RANKCHECK_JSON_FIELDS(Greeting, protocol, trainer, strategies, precisions, features, faults, absent,
@@ -72,6 +73,6 @@ RANKCHECK_JSON_FIELDS(Greeting, protocol, trainer, strategies, precisions, featu
 RANKCHECK_JSON_FIELDS(Place, rank, local_rank, local_processes)
 RANKCHECK_JSON_FIELDS(LaunchOrder, job, fault, disruption, case_folder, launch, resume_from, places,
                       address, store_address, store_port, transport_timeout_s, share_gpus,
-                      errors_spread)
+                      errors_spread, stops_runaways)
 
 }  // namespace rankcheck

@@ -14,7 +14,7 @@ namespace {
 constexpr Seconds kAnswerLimit{60};
 
 std::string prepended(const std::string& entry, const char* variable) {
-  const char* rest = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing sets any.
+  const char* rest = std::getenv(variable);
   return rest == nullptr || *rest == '\0' ? entry : fmt::format("{}:{}", entry, rest);
 }
 

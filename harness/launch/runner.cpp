@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <cstdlib>
 #include <mutex>
 #include <thread>
 
@@ -17,15 +16,6 @@ namespace rankcheck {
 namespace {
 
 constexpr std::chrono::milliseconds kTickPeriod{100};
-
-/// A debugging aid: RANKCHECK_KEEP names a folder that gets a copy of every case's files.
-void keep_if_asked(const fs::path& case_folder) {
-  const char* keep = std::getenv("RANKCHECK_KEEP");  // NOLINT(concurrency-mt-unsafe)
-  if (keep == nullptr || *keep == '\0') return;
-  fs::create_directories(keep);
-  fs::copy(case_folder, keep / case_folder.filename(),
-           fs::copy_options::recursive | fs::copy_options::overwrite_existing);
-}
 
 /// Hands the tasks out to the workers' threads, and lets one thread at a time call the listener.
 class Schedule {
@@ -55,7 +45,6 @@ class Schedule {
       lock.unlock();
       try {
         const TaskResult result = worker.run(tasks_[index], folder, cores);
-        keep_if_asked(folder);
         lock.lock();
         guarded([&] { listener_.finished(index, result); });
         lock.unlock();

@@ -64,8 +64,11 @@ class Sequence {
       return;
 
     const bool resumes = job_.checkpoint && job_.checkpoint->resume_step;
+    std::vector<Disruption> disruptions;
     if (resumes || (task_.disruption && task_.disruption->is_fatal())) {
-      main_traces_ = read_traces(main_folder(), job_.processes());
+      const std::vector<Trace> traces = read_traces(main_folder(), job_.processes());
+      main_claims_ = claims_of(traces);
+      disruptions = fatal_disruptions(traces);
     }
     if (resumes) resume(*job_.checkpoint->resume_step);
     if (job_.data.compare_seeds) {
@@ -74,7 +77,7 @@ class Sequence {
       start(LaunchKind::reseeded, 0, reseeded, std::nullopt);
     }
     int number = 0;
-    for (const Disruption& disruption : fatal_disruptions()) disrupt(disruption, number++);
+    for (const Disruption& disruption : disruptions) disrupt(disruption, number++);
   }
 
  private:
@@ -91,7 +94,7 @@ class Sequence {
     return is_spared ? std::nullopt : asked;
   }
 
-  [[nodiscard]] std::vector<Disruption> fatal_disruptions() const {
+  [[nodiscard]] std::vector<Disruption> fatal_disruptions(std::span<const Trace> main) const {
     if (!task_.disruption || !task_.disruption->is_fatal()) return {};
     Disruption each = *task_.disruption;
     if (each.kind != DisruptionKind::kill_in_save) return {each};
@@ -102,7 +105,7 @@ class Sequence {
     };
     for (int rank = 0; rank < job_.processes(); ++rank) {
       const auto count =
-          static_cast<int>(std::ranges::count_if(main_traces_[rank].file_operations, is_in_save));
+          static_cast<int>(std::ranges::count_if(main[rank].file_operations, is_in_save));
       const int kills = std::min(count, kMostKillsOfARank);
       each.rank = rank;
       for (int kill = 0; kill < kills; ++kill) {
@@ -115,9 +118,8 @@ class Sequence {
   }
 
   void resume(int step) {
-    const Claims claims = claims_of(main_traces_);
-    const auto claim = claims.find(step);
-    if (claim == claims.end()) return;
+    const auto claim = main_claims_.find(step);
+    if (claim == main_claims_.end()) return;
     const fs::path checkpoint = checkpoints_folder(main_folder()) / claim->second;
     if (!fs::exists(checkpoint)) return;
     // An infinity is part of the run's history, so both launches meet it.
@@ -131,7 +133,7 @@ class Sequence {
     const fs::path folder = launch_folder(case_folder_, LaunchKind::disrupted, number);
     Outcome outcome = start(LaunchKind::disrupted, number, job_, disruption);
     Claims claims = claims_of(read_traces(folder, job_.processes()));
-    claims.merge(claims_of(main_traces_));
+    claims.insert(main_claims_.begin(), main_claims_.end());
     for (const auto& [step, path] : claims) {
       if (auto found = find_named_as(path, checkpoints_folder(folder)))
         outcome.latest = {*found, step};
@@ -174,7 +176,7 @@ class Sequence {
   const Job& job_;
   const fs::path& case_folder_;
   const RunLaunch& launch_;
-  std::vector<Trace> main_traces_;  ///< Read only if a later launch depends on them.
+  Claims main_claims_;  ///< Read only if a later launch depends on them.
   std::set<std::pair<int, std::map<fs::path, std::uintmax_t>>> recovered_from_;
 };
 

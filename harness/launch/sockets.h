@@ -11,7 +11,9 @@ namespace rankcheck {
 
 inline constexpr const char* kLoopback = "127.0.0.1";
 
-inline bool is_loopback(const std::string& address) { return address.starts_with("127."); }
+inline bool is_loopback(const std::string& address) {
+  return address.starts_with("127.") || address == "::1" || address == "localhost";
+}
 
 /// Listens on `address` alone. Port 0 picks a free one.
 Descriptor listen_on(const std::string& address, int port = 0);

@@ -22,20 +22,6 @@ constexpr Seconds kWhenBlocked{0.5};
 // The launch has failed for certain, but a rank that is at work may yet fail in its own way.
 constexpr Seconds kWhenSomeWork{10};
 
-bool is_running(const RankEnd& end) { return end.ending == Ending::stopped; }
-bool has_failed(const RankEnd& end) { return !is_running(end) && end.ending != Ending::returned; }
-
-/// By rank. One grows whenever its rank records anything.
-std::vector<std::uintmax_t> trace_sizes(const fs::path& launch_folder, int processes) {
-  std::vector<std::uintmax_t> sizes(processes);
-  for (int rank = 0; rank < processes; ++rank) {
-    std::error_code absent;
-    const std::uintmax_t size = fs::file_size(RankFiles(launch_folder, rank).events, absent);
-    if (!absent) sizes[rank] = size;
-  }
-  return sizes;
-}
-
 /// Ranks do not all die at one instant, and the later ones would record the earlier ones' deaths
 /// as errors of their own. So the traces are cut back to what they were when this was decided.
 void stop_ranks(std::span<RankHost* const> hosts, const fs::path& launch_folder,
@@ -107,6 +93,29 @@ class StallDetector {
 
 }  // namespace
 
+std::vector<std::uintmax_t> trace_sizes(const fs::path& launch_folder, int processes) {
+  std::vector<std::uintmax_t> sizes(processes);
+  for (int rank = 0; rank < processes; ++rank) {
+    std::error_code absent;
+    const std::uintmax_t size = fs::file_size(RankFiles(launch_folder, rank).events, absent);
+    if (!absent) sizes[rank] = size;
+  }
+  return sizes;
+}
+
+void collect_ends(std::span<RankHost* const> hosts, const fs::path& launch_folder,
+                  std::vector<RankEnd>& ends) {
+  for (RankHost* host : hosts) {
+    for (const RankEnd& end : host->collect()) {
+      // A rank that cannot write fails, through no fault of its trainer's.
+      const auto full = has_failed(end) ? find_full_disk(launch_folder) : std::nullopt;
+      if (full) throw HarnessError(*full);
+      RankEnd& known = ends.at(end.rank);
+      if (!has_run_away(known)) known = end;
+    }
+  }
+}
+
 std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const RankEnd> ends,
                                 const std::set<int>& blocked) {
   const auto has_ended = [&](int rank) { return !is_running(ends[rank]); };
@@ -116,7 +125,7 @@ std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const R
   std::set<int> idle;
   for (const Wait& wait : waits) {
     // A receive may be posted long before it is needed.
-    if (is_transfer(*wait.collective) && !blocked.contains(wait.rank)) continue;
+    if (is_transfer(wait.collective->operation) && !blocked.contains(wait.rank)) continue;
     idle.insert(wait.rank);
     doomed = doomed || !wait.differing.empty() || std::ranges::any_of(wait.absent, has_ended);
   }
@@ -140,14 +149,7 @@ Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folde
   const Clock::time_point deadline = after(timeout);
   StallDetector detector(hosts, launch_folder, errors_spread);
   while (true) {
-    for (RankHost* host : hosts) {
-      for (const RankEnd& end : host->collect()) {
-        // A rank that cannot write fails, through no fault of its trainer's.
-        const auto full = has_failed(end) ? find_full_disk(launch_folder) : std::nullopt;
-        if (full) throw HarnessError(*full);
-        if (!has_run_away(outcome.ends.at(end.rank))) outcome.ends[end.rank] = end;
-      }
-    }
+    collect_ends(hosts, launch_folder, outcome.ends);
     throw_if_interrupted();
     if (std::ranges::any_of(outcome.ends, has_run_away)) break;
     if (std::ranges::none_of(outcome.ends, is_running) || detector.has_stalled(outcome.ends)) break;

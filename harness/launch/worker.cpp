@@ -12,7 +12,6 @@ namespace {
 
 constexpr Seconds kJudgeLimit{600};
 constexpr int kMostJudgeThreads = 8;
-constexpr Seconds kTransportGrace{120};
 
 }  // namespace
 
@@ -47,10 +46,13 @@ TaskResult Worker::run(const Task& task, const fs::path& folder, int cores) {
 }
 
 Outcome Worker::launch(LaunchOrder order) {
-  order.transport_timeout_s = (options_.timeout + kTransportGrace).count();
+  // The time for which a disruption holds a rank up is not the trainer's.
+  const Seconds timeout =
+      options_.timeout + Seconds(order.disruption ? order.disruption->delay_s() : 0);
+  order.transport_timeout_s = (timeout + kTransportGrace).count();
   order.share_gpus = options_.share_gpus;
   return supervise(site_->start(order), fs::path(order.case_folder) / order.launch,
-                   order.job.processes(), options_.timeout, order.errors_spread);
+                   order.job.processes(), timeout, order.errors_spread);
 }
 
 Child& Worker::judge() {

@@ -114,7 +114,7 @@ extern "C" {
 /// Compares this build's torch with the one in `package`, which is yet to be imported.
 const char* rankcheck_require_torch(const char* package) {
   return answer([=] {
-    ::setenv("_RANKCHECK_TORCH_PACKAGE", package, 1);  // NOLINT(concurrency-mt-unsafe)
+    ::setenv("_RANKCHECK_TORCH_PACKAGE", package, 1);
     require_matching_torch();
     return Json();
   });

@@ -43,7 +43,7 @@ void greet(Channel& channel, Backend backend, Greeting greeting) {
 }  // namespace
 
 std::optional<Backend> requested_backend() {
-  const char* name = std::getenv(kBackendVariable);  // NOLINT(concurrency-mt-unsafe)
+  const char* name = std::getenv(kBackendVariable);
   return name == nullptr ? std::nullopt : from_name<Backend>(name);
 }
 

@@ -10,7 +10,7 @@
 namespace rankcheck {
 namespace {
 
-bool has(const auto& axis, const auto& value) {
+bool allows(const auto& axis, const auto& value) {
   return axis.empty() || std::ranges::find(axis, value) != axis.end();
 }
 
@@ -38,9 +38,9 @@ void settle_verdict(CaseResult& result) {
 }  // namespace
 
 bool admits(const Matrix& axes, const Point& point) {
-  return has(axes.variants, point.variant) && has(axes.strategies, point.strategy) &&
-         has(axes.backends, point.backend) && has(axes.ranks, point.ranks) &&
-         has(axes.precisions, point.precision);
+  return allows(axes.variants, point.variant) && allows(axes.strategies, point.strategy) &&
+         allows(axes.backends, point.backend) && allows(axes.ranks, point.ranks) &&
+         allows(axes.precisions, point.precision);
 }
 
 bool applies(const KnownDeviation& entry, const CaseResult& result) {

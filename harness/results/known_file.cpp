@@ -11,7 +11,7 @@
 namespace rankcheck {
 namespace {
 
-constexpr int kFormat = 1;
+constexpr int kKnownFormat = 1;
 constexpr std::size_t kMaxFileBytes = 1 << 20;
 constexpr std::size_t kMostCommentBytes = 200;
 constexpr std::string_view kPlaceholder = "TODO: say why this is acceptable";
@@ -55,7 +55,7 @@ std::string comment(std::string_view text) {
 std::vector<KnownDeviation> read_known(const fs::path& file,
                                        const std::vector<Scenario>& scenarios) {
   const TomlValue root = TomlValue::load(file, kMaxFileBytes);
-  check_format(root, "a file of known deviations", kFormat);
+  check_format(root, "a file of known deviations", kKnownFormat);
   std::vector<KnownDeviation> known;
   const auto read_entries = [&](const TomlValue& list) {
     for (const TomlValue& table : list.list("tables, each under [[known]]")) {
@@ -67,7 +67,7 @@ std::vector<KnownDeviation> read_known(const fs::path& file,
 }
 
 std::string draft_known(const std::vector<CaseResult>& cases) {
-  std::string text = fmt::format("format = {}\n", kFormat);
+  std::string text = fmt::format("format = {}\n", kKnownFormat);
   std::set<std::string> entries;
   for (const CaseResult& result : cases) {
     for (const Finding& finding : result.new_findings()) {

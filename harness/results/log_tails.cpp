@@ -8,7 +8,7 @@
 namespace rankcheck {
 namespace {
 
-constexpr int kMostLines = 20;
+constexpr int kTailLines = 20;
 constexpr std::size_t kMostBytes = 16'384;
 
 fs::path telling_launch(const fs::path& case_folder) {
@@ -29,7 +29,7 @@ std::vector<std::string> read_log_tails(const fs::path& case_folder) {
   const fs::path launch = telling_launch(case_folder);
   std::vector<std::string> tails;
   for (int rank = 0; fs::exists(RankFiles(launch, rank).log); ++rank) {
-    tails.push_back(last_lines(RankFiles(launch, rank).log, kMostLines));
+    tails.push_back(last_lines(RankFiles(launch, rank).log, kTailLines));
   }
   for (std::string& tail : tails) {
     tail.erase(0, tail.size() - std::min(tail.size(), kMostBytes / tails.size()));

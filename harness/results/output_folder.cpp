@@ -12,6 +12,7 @@
 #include <sstream>
 #include <vector>
 
+#include "harness/results/case_copies.h"
 #include "harness/results/junit.h"
 #include "harness/results/results_file.h"
 #include "harness/support/errors.h"
@@ -148,18 +149,9 @@ std::string OutputFolder::keep(const std::string& id, const fs::path& case_folde
         fmt::format("cannot copy the logs of {} to {}: {}", id, path_.string(), why));
   };
   try {
-    std::string name = id;
-    for (int number = 2; fs::exists(fs::symlink_status(path_ / name)); ++number) {
-      name = fmt::format("{}-{}", id, number);
-    }
+    std::string name = unused_name(path_, id);
     copy(fs::directory_entry(case_folder), name);
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(
-             case_folder, fs::directory_options::skip_permission_denied)) {
-      // A trainer may leave links, sockets or unreadable files, which tell a reader nothing.
-      if (entry.is_symlink() || !(entry.is_directory() || entry.is_regular_file()) ||
-          ::access(entry.path().c_str(), R_OK) != 0) {
-        continue;
-      }
+    for (const fs::directory_entry& entry : readable_entries(case_folder)) {
       copy(entry, name / entry.path().lexically_relative(case_folder));
     }
     return name;

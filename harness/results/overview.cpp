@@ -120,7 +120,7 @@ std::string describe_machine(const Environment& environment) {
                                  environment.host, environment.system,
                                  count_of(environment.cores, "core"), format_table(present, "  "));
   for (const auto& [reason, names] : absent) {
-    text += fmt::format("  left out: {} ({})\n", fmt::join(names, ", "), reason);
+    text += fmt::format("  absent: {} ({})\n", fmt::join(names, ", "), reason);
   }
   return text;
 }

@@ -44,7 +44,7 @@ RANKCHECK_JSON_FIELDS(Results, command, complete, shortfalls, unmatched_known, s
 
 namespace {
 
-constexpr int kFormat = 1;
+constexpr int kResultsFormat = 1;
 
 /// Without the library's "[json.exception.type_error.302] ".
 std::string_view problem_of(const std::exception& error) {
@@ -55,11 +55,11 @@ std::string_view problem_of(const std::exception& error) {
 void check_format(const Json& json) {
   const bool is_ours = json.is_object() && json.value("tool", Json("rankcheck")) == "rankcheck" &&
                        json.value("format", Json()).is_number_integer();
-  if (is_ours && json["format"] > kFormat) {
+  if (is_ours && json["format"] > kResultsFormat) {
     throw UsageError(fmt::format("format {} needs a newer rankcheck; this one reads format {}",
-                                 to_text(json["format"]), kFormat));
+                                 to_text(json["format"]), kResultsFormat));
   }
-  if (!is_ours || json["format"] != kFormat || !json.contains("cases") ||
+  if (!is_ours || json["format"] != kResultsFormat || !json.contains("cases") ||
       !json["cases"].is_array()) {
     throw UsageError("this is not a results.json of rankcheck");
   }
@@ -99,7 +99,7 @@ std::string line_for_each_key(const Json& object, std::string_view indent) {
 
 std::string results_json(const Results& results) {
   std::string text = fmt::format("{}\n  \"format\": {},{},\n  \"cases\": [", kResultsJsonStart,
-                                 kFormat, line_for_each_key(results, "  "));
+                                 kResultsFormat, line_for_each_key(results, "  "));
   for (const CaseResult& result : results.cases) {
     text += fmt::format("{}{{{}\n  }}", &result == results.cases.data() ? "" : ", ",
                         line_for_each_key(write_case(result), "    "));

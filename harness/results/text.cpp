@@ -57,6 +57,22 @@ std::string shell_command(const std::vector<std::string>& words) {
   return fmt::to_string(fmt::join(quoted, " "));
 }
 
+std::vector<std::string> shell_words(std::string_view command) {
+  std::vector<std::string> words(1);
+  bool quoted = false;
+  for (std::size_t i = 0; i < command.size(); ++i) {
+    if (command[i] == '\'') {
+      quoted = !quoted;
+    } else if (!quoted && command[i] == ' ') {
+      words.emplace_back();
+    } else {
+      if (!quoted && command[i] == '\\' && i + 1 < command.size()) ++i;
+      words.back() += command[i];
+    }
+  }
+  return words;
+}
+
 std::vector<std::string> split_lines(std::string_view text) {
   std::vector<std::string> lines;
   std::istringstream stream{std::string(text)};

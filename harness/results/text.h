@@ -15,6 +15,9 @@ std::string printable(std::string_view text);
 /// The words as a POSIX shell must be given them.
 std::string shell_command(const std::vector<std::string>& words);
 
+/// Its inverse.
+std::vector<std::string> shell_words(std::string_view command);
+
 /// Without their ends, whether LF or CRLF. Empty text has no lines.
 std::vector<std::string> split_lines(std::string_view text);
 

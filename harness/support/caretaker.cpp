@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <csignal>
 
 #include "harness/support/interrupt.h"
 #include "harness/support/text.h"
@@ -34,7 +33,6 @@ void close_private_descriptors(const std::vector<int>& kept) {
   ::setsid();
   ::prctl(PR_SET_NAME, name);
   catch_interruptions();  // A scheduler sends SIGTERM to every process of its job.
-  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
   close_private_descriptors(kept);
   work();
   ::_exit(0);

@@ -2,18 +2,22 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
-#include <vector>
 
 namespace rankcheck {
 
 std::string signal_name(int signal) {
   // Each thread has its own buffer in glibc, whatever POSIX allows.
-  return fmt::format("signal {} ({})", signal,
-                     ::strsignal(signal));  // NOLINT(concurrency-mt-unsafe)
+  return fmt::format("signal {} ({})", signal, ::strsignal(signal));
+}
+
+std::string describe_status(int status) {
+  return WIFSIGNALED(status) ? "died of " + signal_name(WTERMSIG(status))
+                             : fmt::format("exited with status {}", WEXITSTATUS(status));
 }
 
 std::string name_ranks(std::span<const int> ranks) {
@@ -29,9 +33,32 @@ std::string name_ranks(std::span<const int> ranks) {
   return fmt::format("{} {}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(runs, ", "));
 }
 
+std::string describe_activities(std::span<const std::string> activities) {
+  std::vector<std::string> lines;
+  for (auto first = activities.begin(); first != activities.end(); ++first) {
+    if (std::find(activities.begin(), first, *first) != first) continue;
+    std::vector<int> ranks;
+    for (int rank = 0; rank < std::ssize(activities); ++rank) {
+      if (activities[rank] == *first) ranks.push_back(rank);
+    }
+    lines.push_back(fmt::format("{}: {}", name_ranks(ranks), *first));
+  }
+  return fmt::to_string(fmt::join(lines, "\n"));
+}
+
 std::string count_of(std::size_t count, std::string_view noun) {
   if (count == 1) return fmt::format("1 {}", noun);
   return fmt::format("{} {}{}", count, noun, noun.ends_with("ch") ? "es" : "s");
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find(separator, start), text.size());
+    if (end > start) pieces.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return pieces;
 }
 
 std::string last_lines(const fs::path& log, int count) {

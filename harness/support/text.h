@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "harness/support/files.h"
 
@@ -15,8 +16,14 @@ namespace rankcheck {
 /// Such as "signal 11 (Segmentation fault)".
 std::string signal_name(int signal);
 
+/// Such as "exited with status 2" or "died of signal 9 (Killed)", from what `waitpid` gives.
+std::string describe_status(int status);
+
 /// Such as "rank 2" or "ranks 0, 2 to 5". `ranks` must be sorted.
 std::string name_ranks(std::span<const int> ranks);
+
+/// A line such as "ranks 0, 2: waiting" for each distinct activity. `activities` is by rank.
+std::string describe_activities(std::span<const std::string> activities);
 
 /// Such as "1 step" or "3 steps".
 std::string count_of(std::size_t count, std::string_view noun);
@@ -30,6 +37,9 @@ std::optional<Number> parse_number(std::string_view text) {
   if (error != std::errc() || stop != end) return std::nullopt;
   return value;
 }
+
+/// The pieces that are not empty.
+std::vector<std::string> split(std::string_view text, char separator);
 
 /// The end of a log, without the last newline. It reads a bounded amount, and is empty if the
 /// file is absent.

@@ -40,6 +40,12 @@ std::string describe_installed(const fs::path& package) {
 
 }  // namespace
 
+std::string default_python() {
+  // A wheel may be installed for another interpreter than built it, which its launcher then names.
+  const char* launcher = std::getenv("_RANKCHECK_PYTHON");
+  return launcher != nullptr ? launcher : RANKCHECK_PYTHON;
+}
+
 void require_matching_torch() {
   const fs::path package = torch_package();
   const std::string built_for = describe(RANKCHECK_TORCH_VERSION, RANKCHECK_TORCH_CUDA);

@@ -51,6 +51,12 @@ struct Disruption {
     return kind != slow_disk && kind != slow_rank && kind != infinity;
   }
 
+  /// The longest that it holds a launch up.
+  [[nodiscard]] double delay_s() const {
+    using enum DisruptionKind;
+    return kind == stop || kind == slow_disk || kind == slow_rank ? seconds : 0;
+  }
+
   /// A disk is every rank's. Anything else strikes the last rank, unless it names one that exists.
   [[nodiscard]] bool strikes(int candidate, int processes) const {
     if (!rank && strikes_a_save()) return true;

@@ -36,10 +36,7 @@ std::vector<Wait> waits_at(const Sequences& members, std::size_t index) {
 
 /// As a global rank. Nothing for a receive from any source, or if the members are not known.
 std::optional<int> peer_of(const Collective& transfer, int world) {
-  constexpr std::string_view kPrefix = "peer ";
-  if (!transfer.options.starts_with(kPrefix)) return std::nullopt;
-  const std::string number = transfer.options.substr(0, transfer.options.find(','));
-  int peer = parse_number<int>(number.substr(kPrefix.size())).value_or(-1);
+  int peer = named_peer(transfer).value_or(-1);
   if (!transfer.members.empty()) {
     peer = 0 <= peer && peer < std::ssize(transfer.members) ? transfer.members[peer] : -1;
   } else if (transfer.group_size != world) {
@@ -60,7 +57,7 @@ std::vector<Wait> unmatched_transfers(std::span<const Trace> traces) {
   const int world = static_cast<int>(traces.size());
   for (int rank = 0; rank < world; ++rank) {
     for (const Collective& call : traces[rank].collectives) {
-      if (call.refused || !is_transfer(call)) continue;
+      if (call.refused || !is_transfer(call.operation)) continue;
       const GroupKey group{call.group, call.members};
       const std::optional<int> peer = peer_of(call, world);
       const std::string tag =
@@ -93,8 +90,14 @@ std::vector<Wait> unmatched_transfers(std::span<const Trace> traces) {
 
 }  // namespace
 
-bool is_transfer(const Collective& collective) {
-  return collective.operation == "send" || collective.operation == "recv";
+bool is_transfer(std::string_view operation) { return operation == "send" || operation == "recv"; }
+
+std::optional<int> named_peer(const Collective& transfer) {
+  constexpr std::string_view kPrefix = "peer ";
+  std::string_view options = transfer.options;
+  if (!options.starts_with(kPrefix)) return std::nullopt;
+  options.remove_prefix(kPrefix.size());
+  return parse_number<int>(options.substr(0, options.find(',')));
 }
 
 std::map<GroupKey, Sequences> sequences_by_group(std::span<const Trace> traces) {
@@ -102,7 +105,7 @@ std::map<GroupKey, Sequences> sequences_by_group(std::span<const Trace> traces) 
   const int world = static_cast<int>(traces.size());
   for (int rank = 0; rank < world; ++rank) {
     for (const Collective& collective : traces[rank].collectives) {
-      if (collective.refused || is_transfer(collective)) continue;
+      if (collective.refused || is_transfer(collective.operation)) continue;
       Sequences& members = groups[{collective.group, collective.members}];
       for (const int member : collective.members) {
         if (0 <= member && member < world) members.try_emplace(member);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -16,7 +18,10 @@ namespace rankcheck {
 std::string signature(const Collective& collective);
 
 /// A send or a receive, which involves one peer and not the whole group.
-bool is_transfer(const Collective& collective);
+bool is_transfer(std::string_view operation);
+
+/// The peer that a transfer's options name, among its group's members. Nothing for any source.
+std::optional<int> named_peer(const Collective& transfer);
 
 /// A name and the members, since groups with no rank in common may have the same name.
 using GroupKey = std::pair<std::string, std::vector<int>>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "harness/launch/supervise.h"
 #include "harness/support/interrupt.h"
 
 namespace rankcheck::validate {
@@ -11,9 +12,6 @@ namespace {
 constexpr std::chrono::milliseconds kPollPeriod{100};
 constexpr double kLongestPulseSeconds = 0.5;
 constexpr double kBusyShare = 0.1;
-
-/// The transport must outlast the timeout, or its errors would hide who was stuck.
-constexpr Seconds kTransportGrace{120};
 
 auto work_of(const CollectiveFigures& figures) {
   return std::tuple(figures.operation, figures.dtype, figures.bytes, figures.timing.has_value());
@@ -40,35 +38,19 @@ void add_event(RankRecord& record, const std::string& key, const Json& value) {
   if (key == "finished") record.core_wait = value.get<double>();
 }
 
-std::uintmax_t recorded_bytes(const fs::path& folder, int ranks) {
-  std::uintmax_t total = 0;
-  for (int rank = 0; rank < ranks; ++rank) {
-    std::error_code absent;
-    const std::uintmax_t size = fs::file_size(RankFiles(folder, rank).events, absent);
-    if (!absent) total += size;
-  }
-  return total;
-}
-
 /// A stage may last for hours, so the deadline is on progress. Returns whether it passed.
 bool await_ends(const std::vector<RankHost*>& hosts, const fs::path& folder,
                 std::vector<RankEnd>& ends, Seconds timeout, Seconds after_failure,
                 const std::function<void()>& tick) {
-  const auto is_running = [](const RankEnd& end) { return end.ending == Ending::stopped; };
-  const auto has_failed = [&](const RankEnd& end) {
-    return !is_running(end) && end.ending != Ending::returned;
-  };
   std::vector<int> descriptors(hosts.size());
   std::ranges::transform(hosts, descriptors.begin(), &RankHost::descriptor);
-  std::uintmax_t bytes = 0;
+  std::vector<std::uintmax_t> sizes;
   Clock::time_point moved = Clock::now();
   while (interruption() == 0) {
-    for (RankHost* host : hosts) {
-      for (const RankEnd& end : host->collect()) ends.at(end.rank) = end;
-    }
+    collect_ends(hosts, folder, ends);
     if (std::ranges::none_of(ends, is_running)) break;
-    const std::uintmax_t now = recorded_bytes(folder, static_cast<int>(ends.size()));
-    if (std::exchange(bytes, now) != now) moved = Clock::now();
+    const auto now = trace_sizes(folder, static_cast<int>(ends.size()));
+    if (std::exchange(sizes, now) != now) moved = Clock::now();
     const Seconds quiet = Clock::now() - moved;
     if (quiet > timeout) return true;
     if (quiet > after_failure && std::ranges::any_of(ends, has_failed)) break;
@@ -108,6 +90,8 @@ Records run_ranks(Site& site, LaunchOrder launch, Order order, Seconds timeout,
   fs::create_directories(folder);
   replace_file(job_file(folder), to_text(order, 2));
   launch.transport_timeout_s = (timeout + kTransportGrace).count();
+  // The kernel counts what Gloo sends as written, and a soak has no bound on that or on its record.
+  launch.stops_runaways = false;
 
   std::vector<RankEnd> ends(launch.job.processes());
   for (int rank = 0; rank < std::ssize(ends); ++rank) ends[rank].rank = rank;

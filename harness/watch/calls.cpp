@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
+#include <utility>
 
 #include "harness/support/errors.h"
+#include "harness/trace/waits.h"
 
 namespace rankcheck::watch {
 namespace {
@@ -27,6 +29,37 @@ void CallLog::add(int rank, const Call& call) {
   const int ranks = static_cast<int>(sources_.size());
   sources_.at(rank).insert(call.source);
   has_subgroups_ = has_subgroups_ || (1 < call.group_size && call.group_size < ranks);
+  const std::vector<int> members = members_of(call);
+  if (is_transfer(call.operation) || members.size() < 2) return;
+
+  Group& group = groups_[{call.group, members}];
+  for (const int member : members) group.queues.try_emplace(member);
+  std::deque<Call>& queue = group.queues[rank];
+  if (!group.is_broken || queue.size() <= kShownAround) queue.push_back(call);
+  settle(group);
+}
+
+void CallLog::retract(int rank, const Call& call) {
+  const auto found = groups_.find({call.group, members_of(call)});
+  if (is_transfer(call.operation) || found == groups_.end()) return;
+  Group& group = found->second;
+  std::deque<Call>& queue = group.queues.at(rank);
+  if (!queue.empty()) {
+    if (group.is_broken && queue.size() > 1) return;  // An earlier call has broken it.
+    queue.pop_back();
+    group.is_broken = false;
+    return;
+  }
+  // It has been taken for the other half of its peers' calls, which are open again.
+  for (auto& [peer, own] : std::exchange(group.last_settled, {})) {
+    if (peer != rank) group.queues[peer].push_front(std::move(own));
+  }
+  --group.settled;
+  if (!group.last_signatures.empty()) group.last_signatures.pop_back();
+}
+
+std::vector<int> CallLog::members_of(const Call& call) const {
+  const int ranks = static_cast<int>(sources_.size());
   std::vector<int> members = call.members;
   for (const int member : members) {
     if (member >= 0 && member < ranks) continue;
@@ -36,13 +69,7 @@ void CallLog::add(int rank, const Call& call) {
     members.resize(ranks);
     std::iota(members.begin(), members.end(), 0);
   }
-  if (call.is_transfer() || members.size() < 2) return;
-
-  Group& group = groups_[{call.group, members}];
-  for (const int member : members) group.queues.try_emplace(member);
-  std::deque<Call>& queue = group.queues[rank];
-  if (!group.is_broken || queue.size() <= kShownAround) queue.push_back(call);
-  settle(group);
+  return members;
 }
 
 void CallLog::settle(Group& group) {
@@ -56,7 +83,10 @@ void CallLog::settle(Group& group) {
   if (group.is_broken) return;
 
   for (const auto& [rank, queue] : group.queues) check_order(group, first_rank, rank);
-  for (auto& [rank, queue] : group.queues) queue.pop_front();
+  for (auto& [rank, queue] : group.queues) {
+    group.last_settled[rank] = std::move(queue.front());
+    queue.pop_front();
+  }
   ++group.settled;
   group.last_signatures.push_back(signature);
   if (group.last_signatures.size() > kShownAround) group.last_signatures.pop_front();

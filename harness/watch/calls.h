@@ -30,6 +30,9 @@ class CallLog {
   /// Sends and receives are left out, as they do not involve the whole group.
   void add(int rank, const Call& call);
 
+  /// Takes back the rank's last call, which has thrown and so has sent nothing.
+  void retract(int rank, const Call& call);
+
   [[nodiscard]] std::vector<Knot> knots() const;
   [[nodiscard]] bool has_subgroups() const { return has_subgroups_; }
 
@@ -55,11 +58,13 @@ class CallLog {
   struct Group {
     std::map<int, std::deque<Call>> queues;  ///< By member.
     int settled = 0;
+    std::map<int, Call> last_settled;  ///< By member, for `retract`.
     std::deque<std::string> last_signatures;
     std::deque<Difference> differences;
     bool is_broken = false;
   };
 
+  [[nodiscard]] std::vector<int> members_of(const Call& call) const;
   void settle(Group& group);
   void check_order(Group& group, int first_rank, int rank);
 

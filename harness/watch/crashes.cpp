@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "harness/support/text.h"
+#include "harness/trace/waits.h"
 
 namespace rankcheck::watch {
 namespace {
@@ -40,7 +41,7 @@ constexpr auto kKnownErrors = std::to_array<KnownError>({
 });
 
 bool is_pending(std::span<const CallLog::Knot> knots, int rank, const RankState& state) {
-  return (state.ends_in_call && state.last_call->is_transfer()) ||
+  return (state.ends_in_call && is_transfer(state.last_call->operation)) ||
          std::ranges::any_of(knots, [&](const auto& knot) { return knot.issued.contains(rank); });
 }
 

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "harness/support/text.h"
+#include "harness/trace/waits.h"
 #include "harness/watch/crashes.h"
 
 namespace rankcheck::watch {
@@ -25,12 +26,13 @@ const Call* pending_call(Ranks ranks, std::span<const Knot> knots, int rank) {
     if (knot.issued.contains(rank)) return &knot.issued.at(rank);
   }
   const RankState& state = ranks[rank];
-  return state.ends_in_call && state.last_call->is_transfer() ? &*state.last_call : nullptr;
+  return state.ends_in_call && is_transfer(state.last_call->operation) ? &*state.last_call
+                                                                       : nullptr;
 }
 
 /// What each rank is doing, with its stack. Ranks that do the same share their lines.
 std::string who_does_what(Ranks ranks, std::span<const Knot> knots) {
-  std::vector<std::pair<std::string, std::vector<int>>> activities;
+  std::vector<std::string> activities;
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     const RankState& state = ranks[rank];
     const Call* call = pending_call(ranks, knots, rank);
@@ -47,16 +49,9 @@ std::string who_does_what(Ranks ranks, std::span<const Knot> knots) {
     for (const std::string& frame : place ? place->stack : std::vector<std::string>()) {
       activity += "\n  " + frame;
     }
-    auto same = std::ranges::find(activities, activity, [](const auto& e) { return e.first; });
-    if (same == activities.end()) same = activities.insert(same, {activity, {}});
-    same->second.push_back(rank);
+    activities.push_back(std::move(activity));
   }
-  std::vector<std::string> lines;
-  lines.reserve(activities.size());
-  for (const auto& [activity, members] : activities) {
-    lines.push_back(fmt::format("{}: {}", name_ranks(members), activity));
-  }
-  return fmt::to_string(fmt::join(lines, "\n"));
+  return describe_activities(activities);
 }
 
 Breakdown mismatch(Ranks ranks, const CallLog& calls, const Knot& knot) {
@@ -134,7 +129,7 @@ Breakdown hang(Ranks ranks, std::span<const Knot> knots) {
                   .likely = "all ranks must make groups, and use them, in the same order",
                   .source = ranks[rank].stall->source};
   if (ranks[rank].connecting) finding.likely = "every rank must call init_process_group";
-  if (call != nullptr && call->is_transfer()) {
+  if (call != nullptr && is_transfer(call->operation)) {
     finding.likely = "let one side receive first, or use batch_isend_irecv";
   }
   return {finding, knots.empty() ? std::nullopt : std::optional(knots.front().lineup)};
@@ -191,6 +186,15 @@ bool is_deadlocked(Ranks ranks, const CallLog& calls) {
     has_cause = has_cause || is_pending || some_have_ended;
   }
   return has_cause;
+}
+
+bool all_wait_in_knots(Ranks ranks, const CallLog& calls) {
+  const std::vector<Knot> knots = calls.knots();
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    const auto has_it = [&](const Knot& knot) { return knot.issued.contains(rank); };
+    if (ranks[rank].is_waiting() && std::ranges::none_of(knots, has_it)) return false;
+  }
+  return true;
 }
 
 std::optional<Breakdown> find_breakdown(Ranks ranks, const CallLog& calls,

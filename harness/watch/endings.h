@@ -41,6 +41,9 @@ struct RankState {
 /// Every live rank stands idle in a call that waits for another rank, and there is such a rank.
 bool is_deadlocked(std::span<const RankState> ranks, const CallLog& calls);
 
+/// Of a deadlock: no rank is in it by a send, a receive or a rendezvous, which may merely be slow.
+bool all_wait_in_knots(std::span<const RankState> ranks, const CallLog& calls);
+
 struct Breakdown {
   Finding finding;
   std::optional<Lineup> lineup = {};

@@ -56,10 +56,7 @@ static void from_json(const Json& event, Call& call) {
   event.at("source").get_to(call.source);
   if (event.contains("labels")) event.at("labels").get_to(call.labels);
   if (event.contains("handling")) event.at("handling").get_to(call.handling);
-  constexpr std::string_view kPeer = "peer ";
-  if (collective.options.starts_with(kPeer)) {
-    call.peer = std::stoi(collective.options.substr(kPeer.size()));
-  }
+  call.peer = named_peer(collective);
   for (const auto* side : {&collective.inputs, &collective.outputs}) {
     for (const TensorData& operand : *side) call.devices.push_back(operand.device);
   }

@@ -42,8 +42,6 @@ struct Call {
   std::optional<Place> handling = {};         ///< The exception that was in flight.
   int step = 0;
   bool refused = false;
-
-  [[nodiscard]] bool is_transfer() const { return operation == "send" || operation == "recv"; }
 };
 
 struct Parameter {

@@ -30,8 +30,10 @@ std::optional<Seconds> patience(Outlook outlook) {
       return Seconds(4);
     case Outlook::stopping:
       return Seconds(5);  // For the script's `finally` blocks.
+    case Outlook::stuck:
+      return Seconds(1.6);
     case Outlook::deadlocked:
-      return Seconds(1);
+      return Seconds(0.3);
     case Outlook::over:
       return Seconds(0);
   }
@@ -67,6 +69,7 @@ Watched launch(const Order& order, const fs::path& folder, const std::function<v
       trees.emplace_back(order.command,
                          environment_for(order, copy, port, folder, current_environment()),
                          RankFiles(folder, copy).log);
+      observation.copy_started(copy, trees.back().program());
     } catch (const CannotStart& error) {
       throw UsageError(error.what());
     }
@@ -75,6 +78,7 @@ Watched launch(const Order& order, const fs::path& folder, const std::function<v
   TraceReader reader(folder, observation);
   const Clock::time_point start = Clock::now();
   Clock::time_point last_event = start;
+  Clock::time_point last_progress = start;
   Clock::time_point outlook_since = start;
   Outlook outlook = Outlook::running;
   while (true) {
@@ -88,16 +92,18 @@ Watched launch(const Order& order, const fs::path& folder, const std::function<v
     const TraceReader::Progress progress = reader.read();
     const Clock::time_point now = Clock::now();
     if (progress.any_event) last_event = now;
+    if (progress.any_work) last_progress = now;
     if (!progress.is_behind) {
       if (const Outlook next = observation.outlook(); std::exchange(outlook, next) != next) {
         outlook_since = now;
       }
       const std::optional<Seconds> limit = patience(outlook);
+      const bool needs_quiet = outlook == Outlook::stuck || outlook == Outlook::deadlocked;
       const Clock::time_point since =
-          outlook == Outlook::deadlocked ? std::max(outlook_since, last_event) : outlook_since;
+          needs_quiet ? std::max(outlook_since, last_event) : outlook_since;
       if (limit && now - since >= *limit) break;
     }
-    if (order.timeout ? now - start > *order.timeout : now - last_event > kLongestSilence) {
+    if (order.timeout ? now - start > *order.timeout : now - last_progress > kLongestSilence) {
       if (outlook != Outlook::running) break;
       watched.timed_out =
           order.timeout ? fmt::format("was still running after {:g} s", order.timeout->count())

@@ -23,7 +23,10 @@ void Observation::add(int process_number, const Json& event) {
   Process& process = processes_[process_number];
   const auto type = event.at("event").get<std::string>();
   if (type == "start") {
-    if (event.at("format") != kWatchTraceFormat) throw HarnessError("it is of another format");
+    if (const int format = event.at("format"); format != kWatchTraceFormat) {
+      throw HarnessError(fmt::format("it is of format {}, not {}", format, kWatchTraceFormat));
+    }
+    process.pid = event.value("pid", 0);
     process.copy = std::clamp(event.at("copy").get<int>(), 0, static_cast<int>(copies_.size()) - 1);
     if (process.world == nullptr) process.rank = event.at("rank");
   } else if (type == "surplus") {
@@ -35,6 +38,7 @@ void Observation::add(int process_number, const Json& event) {
     replicas_ = std::max(replicas_, event.at("devices").get<int>());
   } else if (type != "python") {
     if (type == "step") process.error.reset();
+    process.has_finished = type == "finish";
     if (type == "exit" || type == "error") process.error = read_event<Place>(event);
     if (type == "rank" && process.world == nullptr)
       seat(process, event.at("rank"), event.at("size"));
@@ -62,7 +66,6 @@ void Observation::seat(Process& process, int rank, int size) {
 
 void Observation::process_gone(int process_number) {
   Process& process = processes_[process_number];
-  process.is_gone = true;
   process.backlog = {};
   if (process.world != nullptr) {
     RankState& state = process.world->ranks()[process.rank];
@@ -88,10 +91,7 @@ Place Observation::failure_of(int copy) const {
     if (!first || process.error->time < first->time) first = process.error;
   }
   if (first) return *first;
-  const int status = copies_[copy].status.value_or(0);
-  const std::string how = WIFSIGNALED(status)
-                              ? "died of " + signal_name(WTERMSIG(status))
-                              : fmt::format("exited with status {}", WEXITSTATUS(status));
+  const std::string how = describe_status(copies_[copy].status.value_or(0));
   const std::string& tail = copies_[copy].log_tail;
   return {.message = tail.empty() ? how : how + "\n" + tail};
 }
@@ -147,7 +147,9 @@ Outlook Observation::outlook() const {
     const bool is_still = std::ranges::all_of(
         states, [](const RankState& each) { return each.has_ended() || each.is_waiting(); });
     if (any_is(world, Life::stopped) && is_still) return Outlook::stopping;
-    if (is_deadlocked(states, world.calls())) return Outlook::deadlocked;
+    if (is_deadlocked(states, world.calls())) {
+      return all_wait_in_knots(states, world.calls()) ? Outlook::deadlocked : Outlook::stuck;
+    }
     const bool was_cut = any_is(world, Life::stopped);
     has_failed |= std::ranges::any_of(states, [&](const RankState& each) {
       return each.failure && !(was_cut && each.failure->communicating);
@@ -156,14 +158,21 @@ Outlook Observation::outlook() const {
   return has_failed ? Outlook::doomed : Outlook::running;
 }
 
+/// A crash as the interpreter shuts down, after all its work, is not the script's.
+bool Observation::died_in_teardown(int copy) const {
+  const auto is_its_own = [&](const auto& entry) { return entry.second.pid == copies_[copy].pid; };
+  // It has a second trace if it has trained twice, or has called `exec`.
+  const auto last = std::find_if(processes_.rbegin(), processes_.rend(), is_its_own);
+  return !worlds_.empty() && WIFSIGNALED(copies_[copy].status.value_or(0)) &&
+         last != processes_.rend() && last->second.has_finished;
+}
+
 /// In a launcher, or in a rank that had yet to connect.
 std::optional<Finding> Observation::failure_outside_ranks(
     const std::optional<std::string>& timed_out) const {
   std::vector<RankState> states(copies_.size());
   for (int copy = 0; copy < std::ssize(copies_); ++copy) {
-    // A crash as the interpreter shuts down, after all its work, is not the script's.
-    const bool is_teardown = !worlds_.empty() && WIFSIGNALED(copies_[copy].status.value_or(0));
-    if (!copies_[copy].has_failed() || is_teardown || was_stopped()) continue;
+    if (!copies_[copy].has_failed() || died_in_teardown(copy) || was_stopped()) continue;
     states[copy] = {.life = Life::failed, .failure = failure_of(copy)};
   }
   if (const std::optional<int> copy = first_to_fail(states, {})) {
@@ -196,11 +205,15 @@ std::optional<std::string> Observation::find_gap() const {
                              count_of(passes, "time"));
   }
   if (main->updates() == 0) return "no training step was seen but those that the scaler skipped";
-  for (int rank = 0; rank < std::ssize(main->ranks()); ++rank) {
-    const Life life = main->ranks()[rank].life;
-    if (life == Life::unseen) return fmt::format("rank {} neither connected nor trained", rank);
-    if (life != Life::finished && !was_stopped())
-      return fmt::format("rank {}'s trace is cut off", rank);
+  for (const World& world : worlds_) {
+    for (int rank = 0; world.steps() > 0 && rank < std::ssize(world.ranks()); ++rank) {
+      const Life life = world.ranks()[rank].life;
+      if (life == Life::unseen) {
+        if (&world == main) return fmt::format("rank {} neither connected nor trained", rank);
+      } else if (life != Life::finished && !was_stopped()) {
+        return fmt::format("rank {}'s trace is cut off", rank);
+      }
+    }
   }
   return std::nullopt;
 }

@@ -17,7 +17,8 @@ enum class Outlook : std::uint8_t {
   running,
   doomed,      ///< Something has failed. Ranks that are at work may yet fail in their own way.
   stopping,    ///< --steps has stopped every rank that can get that far.
-  deadlocked,  ///< Or it has failed, and no rank is at work.
+  stuck,       ///< Every live rank seems to wait for another, and some do so for a single peer.
+  deadlocked,  ///< They all wait in collectives that the traces show cannot complete.
   over,
 };
 
@@ -28,6 +29,7 @@ class Observation {
   /// `process` is any number that stands for one trace. Throws on an event that makes no sense.
   void add(int process, const Json& event);
   void process_gone(int process);
+  void copy_started(int copy, int pid) { copies_.at(copy).pid = pid; }
   /// `status` is as `waitpid` gives it.
   void copy_ended(int copy, int status, std::string log_tail);
   /// Nothing more can be known, for this reason.
@@ -50,6 +52,7 @@ class Observation {
 
  private:
   struct Copy {
+    int pid = 0;
     std::optional<int> status;
     std::string log_tail;
     bool is_surplus = false;
@@ -58,17 +61,19 @@ class Observation {
   };
 
   struct Process {
+    int pid = 0;
     int copy = 0;
     int rank = 0;  ///< Until it has a world, a guess.
     World* world = nullptr;
     std::vector<Json> backlog;   ///< What its world is to hear of, once it has one.
     std::optional<Place> error;  ///< An exception, or an exit that may yet be caught.
-    bool is_gone = false;
+    bool has_finished = false;   ///< Its interpreter has run the last `atexit` handler.
   };
 
   void seat(Process& process, int rank, int size);
   [[nodiscard]] std::vector<RankState> states_of(const World& world) const;
   [[nodiscard]] Place failure_of(int copy) const;
+  [[nodiscard]] bool died_in_teardown(int copy) const;
   [[nodiscard]] const World* main_world() const;
   [[nodiscard]] bool was_stopped() const;
   [[nodiscard]] std::optional<Finding> failure_outside_ranks(

@@ -33,7 +33,7 @@ TraceReader::Progress TraceReader::read() {
     const bool is_new = trace.pid == 0;
     int count = 0;
     try {
-      count = read_some(path, trace);
+      count = read_some(path, trace, progress);
     } catch (const std::exception& error) {
       observation_.abandon(
           fmt::format("{} is damaged: {:.200}", path.filename().string(), error.what()));
@@ -48,7 +48,7 @@ TraceReader::Progress TraceReader::read() {
 }
 
 /// A last line without its newline is still being written.
-int TraceReader::read_some(const fs::path& path, Trace& trace) {
+int TraceReader::read_some(const fs::path& path, Trace& trace, Progress& progress) {
   std::ifstream file(path, std::ios::ate);
   const std::streamoff unread = std::streamoff(file.tellg()) - trace.offset;
   if (unread < 0) throw HarnessError("it was cut off");
@@ -65,6 +65,7 @@ int TraceReader::read_some(const fs::path& path, Trace& trace) {
     const Json event = Json::parse(line_.data(), line_.data() + file.gcount() - 1);
     if (trace.pid == 0) trace.pid = event.at("pid");
     observation_.add(trace.number, event);
+    progress.any_work |= event.at("event") != "stall";
   }
   if (file.gcount() >= kLongestEventBytes) throw HarnessError("it has a line that does not end");
   if (count > 0 && trace.offset > 2 * kKeptBytes) {

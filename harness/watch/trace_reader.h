@@ -20,6 +20,7 @@ class TraceReader {
 
   struct Progress {
     bool any_event = false;
+    bool any_work = false;  ///< An event other than a report of where a silent rank is.
     bool is_behind = false;
   };
 
@@ -33,7 +34,7 @@ class TraceReader {
     bool is_closed = false;
   };
 
-  int read_some(const fs::path& path, Trace& trace);
+  int read_some(const fs::path& path, Trace& trace, Progress& progress);
 
   fs::path folder_;
   Observation& observation_;

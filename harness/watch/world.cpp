@@ -74,7 +74,7 @@ void World::add(int rank, const Json& event) {
     state.ends_in_call = true;
     calls_.add(rank, *state.last_call);
   } else if (type == "refused" && state.last_call) {
-    state.last_call->refused = true;
+    if (!std::exchange(state.last_call->refused, true)) calls_.retract(rank, *state.last_call);
   } else if (type == "stall") {
     state.stall = read_event<Place>(event);
   } else if (type == "rank" || type == "connected") {
@@ -214,7 +214,7 @@ Judgement World::judge(std::span<const RankState> ranks,
     };
     if (std::ranges::any_of(findings, is_cause)) effect = findings.erase(effect);
   }
-  // Whatever is ignored or known, a run that broke off is no pass.
+  // Whatever is ignored, a run that broke off is no pass.
   if (breakdown && std::ranges::count(findings, name(breakdown->finding), name) == 0) {
     judgement.gaps.push_back("the run broke off: " + breakdown->finding.message);
   }

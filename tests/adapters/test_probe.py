@@ -35,7 +35,7 @@ precision = ["{precision}"]
     )
     closure, fused, masters, halving, untied = run.cases
     assert [case["verdict"] for case in (closure, fused, masters)] == ["pass"] * 3, run.output
-    steps = read_events(tmp_path / "kept/case-1", event="step")
+    steps = read_events(tmp_path / "kept" / fused["id"], event="step")
     assert {step["skipped"] for step in steps} == {False, True}
     assert steps[0]["loss_scale"] == 2**20
     assert findings_of(halving) == {"gradient/scaled"}
@@ -73,8 +73,9 @@ checkpoint = {{}}
         env={"RANKCHECK_KEEP": tmp_path / "kept"},
     )
     assert run.status == 0, run.output
+    (kept,) = (tmp_path / "kept").iterdir()
     for rank, holders in enumerate([[0, 1], [0, 1], [2, 3], [2, 3]]):
-        lines = (tmp_path / f"kept/case-0/main/rank-{rank}.trace").read_text().splitlines()
+        lines = (kept / f"main/rank-{rank}.trace").read_text().splitlines()
         (step,) = (each for each in map(json.loads, lines) if each["event"] == "step")
         (bias,) = (each for each in step["parameters"] if each["name"] == "output.bias")
         assert bias["after"]["shard"] == {"whole": [2], "offsets": [rank % 2], "holders": holders}
@@ -90,13 +91,13 @@ def train(session):
     draws = [random.random(), numpy.random.random(), torch.rand(()).item()]
     session.report("draws", torch.tensor(draws))
 """)
-    rankcheck(
+    run = rankcheck(
         *("run", "plain.toml", "--trainer", "draws.py", "--backend", "gloo", "--ranks", "1,2"),
         *("--jobs", 1),
         env={"RANKCHECK_KEEP": tmp_path / "kept"},
     )
     alone, first, second = (
-        read_events(tmp_path / f"kept/case-{case}", rank, event="claim")[0]["value"]
+        read_events(tmp_path / "kept" / run.cases[case]["id"], rank, event="claim")[0]["value"]
         for case, rank in [(0, 0), (1, 0), (1, 1)]
     )
     assert torch.equal(alone, first)
@@ -119,7 +120,8 @@ model = {{ architecture = "language", rare_branch = true }}
             env={"RANKCHECK_KEEP": tmp_path / trainer},
         )
         assert run.status == 0, run.output
-    for case in ("case-0", "case-1"):
+    assert len(run.cases) == 2
+    for case in (each["id"] for each in run.cases):
         for event in ("forward", "step"):
             (cpp,) = read_events(tmp_path / "reference" / case, event=event)
             (python,) = read_events(tmp_path / "torch-ddp" / case, event=event)

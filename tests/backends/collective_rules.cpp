@@ -4,11 +4,11 @@
 namespace rankcheck::test {
 namespace {
 
-Rule holds(const char* name, void (*body)(const Rank&)) {
+Rule all_hold(const char* name, void (*body)(const Rank&)) {
   return {.name = name, .body = body, .processes = 2};
 }
 
-Rule refuses(const char* name, const char* refusal, void (*body)(const Rank&)) {
+Rule all_refuse(const char* name, const char* refusal, void (*body)(const Rank&)) {
   return {.name = name, .body = body, .refusal = refusal, .processes = 2};
 }
 
@@ -18,7 +18,7 @@ Rule on_ranks(int processes, Rule rule) {
 }
 
 /// Sharing a GPU works by hiding from NCCL that it is shared.
-Rule on_two_devices(Rule rule) {
+Rule on_own_devices(Rule rule) {
   rule.needs_two_devices = true;
   return rule;
 }
@@ -49,58 +49,58 @@ void expect(const Tensor& tensor, const Values& values) { EXPECT_EQ(values_of(te
 // clang-format off
 std::vector<Rule> operand_rules() {
   return {
-    refuses("HostTensor", "No backend type associated with device type cpu", [](const Rank& r) {
+    all_refuse("HostTensor", "No backend type associated with device type cpu", [](const Rank& r) {
       all_reduce(r, at::ones({2}));
     }),
-    refuses("HostOutput", "CUDA and dense", [](const Rank& r) {
+    all_refuse("HostOutput", "CUDA and dense", [](const Rank& r) {
       all_gather(r, at::zeros({4}), counting(r, 2));
     }),
-    refuses("SparseTensor", "does not support all_reduce with sparse tensors", [](const Rank& r) {
+    all_refuse("SparseTensor", "does not support all_reduce with sparse tensors", [](const Rank& r) {
       all_reduce(r, counting(r, 2).to_sparse());
     }),
-    refuses("TensorWithGaps", "must be contiguous", [](const Rank& r) {
+    all_refuse("TensorWithGaps", "must be contiguous", [](const Rank& r) {
       all_reduce(r, counting(r, 4).slice(0, 0, 4, 2));
     }),
-    refuses("TransposedTensor", "must be contiguous", [](const Rank& r) {
+    all_refuse("TransposedTensor", "must be contiguous", [](const Rank& r) {
       broadcast(r, counting(r, 4).view({2, 2}).t(), 0);
     }),
-    holds("ChannelsLastTensor", [](const Rank& r) {
+    all_hold("ChannelsLastTensor", [](const Rank& r) {
       const auto image = counting(r, 4).view({1, 2, 2, 1});
       expect(all_reduce(r, image.contiguous(at::MemoryFormat::ChannelsLast)), {10, 12, 14, 16});
     }),
-    holds("SliceLeavesItsNeighboursAlone", [](const Rank& r) {
+    all_hold("SliceLeavesItsNeighboursAlone", [](const Rank& r) {
       const Tensor whole = counting(r, 3);
       all_reduce(r, whole[1]);
       expect(whole, either(r, {0, 12, 2}, {10, 12, 12}));
     }),
-    holds("EmptyTensor", [](const Rank& r) {
+    all_hold("EmptyTensor", [](const Rank& r) {
       expect(all_reduce(r, zeros(r, {0})), {});
       expect(broadcast(r, zeros(r, {0}), 0), {});
       expect(all_gather(r, zeros(r, {0}), zeros(r, {0})), {});
       expect(all_reduce(r, counting(r, 1)), {10});
     }),
-    holds("InferenceTensor", [](const Rank& r) {
+    all_hold("InferenceTensor", [](const Rank& r) {
       const c10::InferenceMode inference;
       expect(all_reduce(r, counting(r, 1), ReduceOp::AVG), {5});
       expect(all_gather_list(r, {zeros(r, {1}), zeros(r, {1})}, counting(r, 1)), {0, 10});
     }),
-    refuses("TwoTensorsInOneCall", "Expecting one tensor only", [](const Rank& r) {
+    all_refuse("TwoTensorsInOneCall", "Expecting one tensor only", [](const Rank& r) {
       Tensors tensors{counting(r, 1), counting(r, 1)};
       r.group->allreduce(tensors);
     }),
-    refuses("Int16", "data type is not supported for NCCL", [](const Rank& r) {
+    all_refuse("Int16", "data type is not supported for NCCL", [](const Rank& r) {
       broadcast(r, r.tensor({1}, at::kShort), 0);
     }),
-    refuses("UInt32", "data type is not supported for NCCL", [](const Rank& r) {
+    all_refuse("UInt32", "data type is not supported for NCCL", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kUInt32));
     }),
-    on_two_devices(refuses("TwoRanksOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
+    on_own_devices(all_refuse("TwoRanksOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
       all_reduce(r, on_device_zero(r));
     })),
-    on_two_devices(refuses("TransferOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
+    on_own_devices(all_refuse("TransferOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
       transfer(r, on_device_zero(r));
     })),
-    on_two_devices(refuses("BarrierOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
+    on_own_devices(all_refuse("BarrierOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
       c10d::BarrierOptions options;
       options.device_ids = {0};
       r.group->barrier(options)->wait();
@@ -110,7 +110,7 @@ std::vector<Rule> operand_rules() {
 
 std::vector<Rule> reduction_rules() {
   return {
-    on_ranks(3, holds("SumProductMinMax", [](const Rank& r) {
+    on_ranks(3, all_hold("SumProductMinMax", [](const Rank& r) {
       for (const auto dtype : {at::kByte, at::kChar, at::kInt, at::kLong, at::kHalf, at::kBFloat16,
                                at::kFloat, at::kDouble}) {
         SCOPED_TRACE(dtype);
@@ -121,68 +121,68 @@ std::vector<Rule> reduction_rules() {
         expect(all_reduce(r, own.clone(), ReduceOp::MAX), {4});
       }
     })),
-    on_ranks(1, holds("OneRankKeepsItsValues", [](const Rank& r) {
+    on_ranks(1, all_hold("OneRankKeepsItsValues", [](const Rank& r) {
       expect(all_reduce(r, counting(r, 2), ReduceOp::AVG), {0, 1});
       expect(all_gather(r, zeros(r, {2}), counting(r, 2)), {0, 1});
       expect(all_to_all(r, zeros(r, {2}), counting(r, 2)), {0, 1});
     })),
-    holds("BoolSumIsOr", [](const Rank& r) {
+    all_hold("BoolSumIsOr", [](const Rank& r) {
       const Tensor flags = r.tensor(either(r, {1, 1, 0}, {1, 0, 0}), at::kBool);
       expect(all_reduce(r, flags).view(at::kByte), {1, 1, 0});
     }),
-    refuses("BoolAverage", "with boolean inputs", [](const Rank& r) {
+    all_refuse("BoolAverage", "with boolean inputs", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kBool), ReduceOp::AVG);
     }),
-    holds("FloatAverageScalesBeforeItSums", [](const Rank& r) {
+    all_hold("FloatAverageScalesBeforeItSums", [](const Rank& r) {
       expect(all_reduce(r, r.tensor({60000}, at::kHalf), ReduceOp::AVG), {60000});
     }),
-    holds("IntegerAverageSumsBeforeItDivides", [](const Rank& r) {
+    all_hold("IntegerAverageSumsBeforeItDivides", [](const Rank& r) {
       const Tensor own = r.tensor(either(r, {1, 3, -3}, {1, 4, -4}), at::kInt);
       expect(all_reduce(r, own, ReduceOp::AVG), {1, 3, -3});
     }),
-    holds("PremultipliedSum", [](const Rank& r) {
+    all_hold("PremultipliedSum", [](const Rank& r) {
       expect(all_reduce(r, counting(r, 2), premultiply_by(0.25)), {2.5, 3});
     }),
-    refuses("PremultipliedIntegers", "must be half, float, bfloat16 or double", [](const Rank& r) {
+    all_refuse("PremultipliedIntegers", "must be half, float, bfloat16 or double", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kInt), premultiply_by(2));
     }),
-    refuses("BitwiseAnd", "Cannot use ReduceOp.BAND with NCCL", [](const Rank& r) {
+    all_refuse("BitwiseAnd", "Cannot use ReduceOp.BAND with NCCL", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kInt), ReduceOp::BAND);
     }),
-    refuses("BitwiseOr", "Cannot use ReduceOp.BOR with NCCL", [](const Rank& r) {
+    all_refuse("BitwiseOr", "Cannot use ReduceOp.BOR with NCCL", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kInt), ReduceOp::BOR);
     }),
-    refuses("BitwiseXor", "Cannot use ReduceOp.BXOR with NCCL", [](const Rank& r) {
+    all_refuse("BitwiseXor", "Cannot use ReduceOp.BXOR with NCCL", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kInt), ReduceOp::BXOR);
     }),
-    holds("ComplexIsTwoReals", [](const Rank& r) {
+    all_hold("ComplexIsTwoReals", [](const Rank& r) {
       expect(at::view_as_real(all_reduce(r, at::view_as_complex(counting(r, 2)))), {10, 12});
       expect(at::view_as_real(broadcast(r, at::view_as_complex(counting(r, 2)), 1)), {10, 11});
     }),
-    refuses("ComplexMaximum", "on complex tensors", [](const Rank& r) {
+    all_refuse("ComplexMaximum", "on complex tensors", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kComplexFloat), ReduceOp::MAX);
     }),
-    holds("Float8Sum", [](const Rank& r) {  // NCCL needs sm90 for this.
+    all_hold("Float8Sum", [](const Rank& r) {  // NCCL needs sm90 for this.
       expect(all_reduce(r, r.tensor({r.index + 0.5}, at::kFloat8_e4m3fn)), {2});
       expect(all_reduce(r, r.tensor({r.index + 0.5}, at::kFloat8_e5m2)), {2});
     }),
-    holds("Float8FnuzBroadcast", [](const Rank& r) {
+    all_hold("Float8FnuzBroadcast", [](const Rank& r) {
       expect(broadcast(r, r.tensor({r.index + 0.5}, at::kFloat8_e4m3fnuz), 1), {1.5});
     }),
-    refuses("Float8FnuzSum", "Unsupported Float8 type", [](const Rank& r) {
+    all_refuse("Float8FnuzSum", "Unsupported Float8 type", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kFloat8_e4m3fnuz));
     }),
-    holds("ReduceWritesOnlyTheRoot", [](const Rank& r) {
+    all_hold("ReduceWritesOnlyTheRoot", [](const Rank& r) {
       Tensors tensors{counting(r, 4)};
       r.group->reduce(tensors, {.rootRank = 1})->wait();
       expect(tensors[0], either(r, {0, 1, 2, 3}, {10, 12, 14, 16}));
     }),
-    holds("CoalescedAllReduce", [](const Rank& r) {
+    all_hold("CoalescedAllReduce", [](const Rank& r) {
       Tensors tensors{counting(r, 1), counting(r, 2)};
       r.group->allreduce_coalesced(tensors)->wait();
       expect(at::cat(tensors), {10, 10, 12});
     }),
-    refuses("CoalescedMixedDtypes", "identical type", [](const Rank& r) {
+    all_refuse("CoalescedMixedDtypes", "identical type", [](const Rank& r) {
       Tensors tensors{r.tensor({1}), r.tensor({1}, at::kHalf)};
       r.group->allreduce_coalesced(tensors);
     }),
@@ -191,54 +191,54 @@ std::vector<Rule> reduction_rules() {
 
 std::vector<Rule> shape_rules() {
   return {
-    holds("AllGatherCountsElements", [](const Rank& r) {
+    all_hold("AllGatherCountsElements", [](const Rank& r) {
       expect(all_gather(r, zeros(r, {2, 3}), counting(r, 3)), {0, 1, 2, 10, 11, 12});
     }),
-    holds("AllGatherInPlace", [](const Rank& r) {
+    all_hold("AllGatherInPlace", [](const Rank& r) {
       const Tensor whole = counting(r, 2);
       expect(all_gather(r, whole, whole[r.index]), {0, 11});
     }),
-    refuses("AllGatherWrongCount", "world_size times input tensor size", [](const Rank& r) {
+    all_refuse("AllGatherWrongCount", "world_size times input tensor size", [](const Rank& r) {
       all_gather(r, zeros(r, {5}), counting(r, 2));
     }),
-    refuses("AllGatherWrongDtype", "same type as input", [](const Rank& r) {
+    all_refuse("AllGatherWrongDtype", "same type as input", [](const Rank& r) {
       all_gather(r, zeros(r, {4}).to(at::kInt), counting(r, 2));
     }),
-    holds("AllGatherListRespectsStrides", [](const Rank& r) {
+    all_hold("AllGatherListRespectsStrides", [](const Rank& r) {
       const Tensor columns = zeros(r, {2, 2});
       all_gather_list(r, columns.unbind(1), counting(r, 2));
       expect(columns, {0, 10, 1, 11});
     }),
-    holds("AllGatherListMayBeUneven", [](const Rank& r) {
+    all_hold("AllGatherListMayBeUneven", [](const Rank& r) {
       const Tensors outputs{zeros(r, {1}), zeros(r, {2})};
       expect(all_gather_list(r, outputs, counting(r, r.index + 1)), {0, 10, 11});
     }),
-    holds("AllGatherListMayBeTooLong", [](const Rank& r) {
+    all_hold("AllGatherListMayBeTooLong", [](const Rank& r) {
       expect(all_gather_list(r, zeros(r, {3}).split(1), counting(r, 1)).slice(0, 0, 2), {0, 10});
     }),
-    refuses("AllGatherCoalescedLists", "does not support allgather_coalesced", [](const Rank& r) {
+    all_refuse("AllGatherCoalescedLists", "does not support allgather_coalesced", [](const Rank& r) {
       std::vector<Tensors> outputs{{zeros(r, {1})}, {zeros(r, {1})}};
       Tensors inputs{counting(r, 1)};
       r.group->allgather_coalesced(outputs, inputs);
     }),
-    holds("ReduceScatterCountsElements", [](const Rank& r) {
+    all_hold("ReduceScatterCountsElements", [](const Rank& r) {
       const Tensor input = counting(r, 4).view({1, 4});
       expect(reduce_scatter(r, zeros(r, {2}), input, ReduceOp::AVG), either(r, {5, 6}, {7, 8}));
       expect(input, values_of(counting(r, 4)));
     }),
-    holds("ReduceScatterIgnoresStrides", [](const Rank& r) {
+    all_hold("ReduceScatterIgnoresStrides", [](const Rank& r) {
       const Tensor transposed = counting(r, 4).view({2, 2}).t();
       expect(reduce_scatter(r, zeros(r, {2}), transposed), either(r, {10, 12}, {14, 16}));
     }),
-    refuses("ReduceScatterWrongCount", "output size times world size", [](const Rank& r) {
+    all_refuse("ReduceScatterWrongCount", "output size times world size", [](const Rank& r) {
       reduce_scatter(r, zeros(r, {2}), counting(r, 5));
     }),
-    holds("ReduceScatterListMayBeUneven", [](const Rank& r) {
+    all_hold("ReduceScatterListMayBeUneven", [](const Rank& r) {
       expect(reduce_scatter_list(r, zeros(r, {1}), counting(r, 2).split(1)), either(r, {10}, {12}));
       const Tensors uneven = counting(r, 3).split_with_sizes({1, 2});
       expect(reduce_scatter_list(r, zeros(r, {r.index + 1}), uneven), either(r, {10}, {12, 14}));
     }),
-    holds("GatherAndScatter", [](const Rank& r) {
+    all_hold("GatherAndScatter", [](const Rank& r) {
       const Tensor rows = zeros(r, {2, 2});
       std::vector<Tensors> lists;
       if (r.index == 1) lists.push_back(rows.unbind());
@@ -248,28 +248,28 @@ std::vector<Rule> shape_rules() {
       r.group->scatter(outputs, lists, {.rootRank = 1})->wait();
       expect(outputs[0], values_of(counting(r, 2)));
     }),
-    refuses("GatherToAbsentRoot", "invalid root rank", [](const Rank& r) {
+    all_refuse("GatherToAbsentRoot", "invalid root rank", [](const Rank& r) {
       gather(r, {}, counting(r, 1), 2);
     }),
-    refuses("GatherIntoShortList", "list size should be 2", [](const Rank& r) {
+    all_refuse("GatherIntoShortList", "list size should be 2", [](const Rank& r) {
       gather(r, {{zeros(r, {1})}}, counting(r, 1), r.index);
     }),
-    refuses("GatherIntoWrongShape", "invalid tensor size", [](const Rank& r) {
+    all_refuse("GatherIntoWrongShape", "invalid tensor size", [](const Rank& r) {
       gather(r, {zeros(r, {2, 1, 2}).unbind()}, counting(r, 2), r.index);
     }),
-    holds("AllToAllDealsElementsNotRows", [](const Rank& r) {
+    all_hold("AllToAllDealsElementsNotRows", [](const Rank& r) {
       expect(all_to_all(r, zeros(r, {1, 2}), counting(r, 2).view({1, 2})),
              either(r, {0, 10}, {1, 11}));
     }),
-    holds("AllToAllWithSplits", [](const Rank& r) {
+    all_hold("AllToAllWithSplits", [](const Rank& r) {
       const Counts received(2, r.index + 1);
       expect(all_to_all(r, zeros(r, {2 * received[0]}), counting(r, 3), received, {1, 2}),
              either(r, {0, 10}, {1, 2, 11, 12}));
     }),
-    refuses("AllToAllWrongSplits", "doesn't match total dim 0 size", [](const Rank& r) {
+    all_refuse("AllToAllWrongSplits", "doesn't match total dim 0 size", [](const Rank& r) {
       all_to_all(r, zeros(r, {2}), counting(r, 2), {1, 1}, {1, 2});
     }),
-    holds("AllToAllLists", [](const Rank& r) {
+    all_hold("AllToAllLists", [](const Rank& r) {
       Tensors outputs = zeros(r, {2}).split(1);
       Tensors inputs = counting(r, 2).split(1);
       r.group->alltoall(outputs, inputs)->wait();
@@ -280,27 +280,27 @@ std::vector<Rule> shape_rules() {
 
 std::vector<Rule> ordering_rules() {
   return {
-    holds("BarrierNeedsNoOptions", [](const Rank& r) {
+    all_hold("BarrierNeedsNoOptions", [](const Rank& r) {
       EXPECT_TRUE(r.group->barrier()->wait());
       expect(all_reduce(r, counting(r, 1)), {10});
     }),
-    holds("CollectivesRunInOrder", [](const Rank& r) {
+    all_hold("CollectivesRunInOrder", [](const Rank& r) {
       Tensors tensors{at::ones({1 << 18}, r.devices[0])};
       for (int i = 0; i < 7; ++i) r.group->allreduce(tensors);
       EXPECT_TRUE(all_reduce(r, tensors[0]).eq(256).all().item<bool>());
     }),
-    holds("SynchronousCallHasNoWork", [](const Rank& r) {
+    all_hold("SynchronousCallHasNoWork", [](const Rank& r) {
       Tensors tensors{counting(r, 1)};
       EXPECT_FALSE(r.group->allreduce(tensors, {.asyncOp = false}));
       expect(tensors[0], {10});
     }),
-    holds("DeviceSynchronisationAwaitsCollectives", [](const Rank& r) {
+    all_hold("DeviceSynchronisationAwaitsCollectives", [](const Rank& r) {
       Tensors tensors{at::ones({1 << 20}, r.devices[0])};
       const auto work = r.group->allreduce(tensors);
       synchronize_devices(r.devices);
       EXPECT_EQ(tensors[0][-1].item<float>(), 2);
     }),
-    holds("FutureHoldsDeviceTensors", [](const Rank& r) {
+    all_hold("FutureHoldsDeviceTensors", [](const Rank& r) {
       Tensors tensors{counting(r, 1)};
       const auto future = r.group->allreduce(tensors)->getFuture();
       future->wait();
@@ -308,18 +308,18 @@ std::vector<Rule> ordering_rules() {
       EXPECT_EQ(result.device(), r.devices[0]);
       expect(result, {10});
     }),
-    holds("TransferIgnoresTags", [](const Rank& r) {
+    all_hold("TransferIgnoresTags", [](const Rank& r) {
       expect(transfer(r, counting(r, 2), /*tag=*/r.index + 5), {0, 1});
     }),
-    holds("TransferMovesMemoryOrder", [](const Rank& r) {
+    all_hold("TransferMovesMemoryOrder", [](const Rank& r) {
       const Tensor square = counting(r, 4).view({2, 2});
       transfer(r, r.index == 0 ? square.t() : square);
       expect(square, {0, 1, 2, 3});
     }),
-    refuses("TransferWithGaps", "non-overlapping and dense", [](const Rank& r) {
+    all_refuse("TransferWithGaps", "non-overlapping and dense", [](const Rank& r) {
       transfer(r, counting(r, 4).slice(0, 0, 4, 2));
     }),
-    refuses("ReceiveFromAnyRank", "does not support recvAnysource", [](const Rank& r) {
+    all_refuse("ReceiveFromAnyRank", "does not support recvAnysource", [](const Rank& r) {
       Tensors tensors{zeros(r, {1})};
       r.group->recvAnysource(tensors, 0);
     }),

@@ -167,6 +167,15 @@ dist.destroy_process_group()
 """
 
 
+def test_a_failed_build_is_seen_where_sigchld_is_inherited_as_ignored(build, project):
+    good = project.commit("Sound", {"trainer.py": TRAINER, "small.toml": SCENARIO})
+    bad = project.commit("Next", {})
+    command = ["env", "--ignore-signal=CHLD", build / "bin/rankcheck", "bisect", "--build=exit 3"]
+    command += ["--good", good, "--bad", bad, "--", "run", "small.toml"]
+    run = subprocess.run(command, cwd=project.path, capture_output=True, text=True, check=False)
+    assert "the build exited with status 3" in run.stdout + run.stderr
+
+
 def test_a_watched_script_is_bisected(rankcheck, build, project):
     wrapped = "from torch.nn.parallel import DistributedDataParallel as wrap\n"
     files = {"train.py": SCRIPT, "setup.cfg": "", "src/minitrain/__init__.py": wrapped}

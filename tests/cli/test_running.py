@@ -93,6 +93,19 @@ def test_a_failure_keeps_its_logs_and_its_rerun_command_works(rankcheck, scenari
     assert (run.out / "notes.txt").read_text() == "mine"
 
 
+def test_every_run_of_a_case_can_be_kept_apart(rankcheck, scenario, tmp_path):
+    run = rankcheck("run", scenario(), "--ranks=2", "--repeat=2", env={"RANKCHECK_KEEP": "kept"})
+    assert run.status == 0, run.output
+    kept = sorted(file.parts[-3] for file in tmp_path.glob("kept/*/main/rank-1.trace"))
+    assert kept == ["small.ddp.gloo.2.fp32", "small.ddp.gloo.2.fp32-2"]
+
+
+def test_the_time_that_a_disruption_takes_is_not_the_trainers(rankcheck, scenario):
+    slow = 'job = { disruption = { kind = "slow-rank", step = 0, seconds = 4 }, '
+    run = rankcheck("run", scenario(SMALL.replace("job = { ", slow)), "--ranks=2", "--timeout=3")
+    assert run.status == 0, run.output
+
+
 def test_reproduce_passes_a_fault_that_shows_and_hides_where_it_must(rankcheck, scenario):
     rules = f"""
         shows = [{{ where.ranks = "2..", on_ranks = "1..", {CRASH} }}]
@@ -134,7 +147,7 @@ def test_an_absent_backend_is_left_out_unless_asked_for(rankcheck, scenario):
     file = scenario(SMALL.replace('["gloo"]', '["gloo", "nccl"]'))
     run = rankcheck("run", file, "--ranks", 1, env=no_gpu)
     assert (run.status, list(verdicts(run).values())) == (0, ["pass"])
-    assert "left out: nccl" in run.stdout
+    assert "absent: nccl" in run.stdout
     assert run.results["environment"]["backends"]["nccl"]["absent"]
 
     run = rankcheck("run", file, "--ranks", 1, "--backend", "gloo,nccl", env=no_gpu)

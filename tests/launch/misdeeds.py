@@ -3,6 +3,7 @@
 Each "endless" misdeed stops at a size that a shared machine can bear.
 """
 
+import ctypes
 import multiprocessing
 import os
 import resource
@@ -16,6 +17,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 MIB = 2**20
+PR_SET_PTRACER, PTRACE_SEIZE = 0x59616D61, 0x4206
 MISDEED = os.environ["MISDEED"]
 held = []
 
@@ -37,6 +39,17 @@ def daemonize():
         if os.fork() == 0:
             time.sleep(600)
         os._exit(0)
+
+
+def attach_debugger():
+    """A process that is traced cannot be reaped until its tracer lets go."""
+    libc, attached = ctypes.CDLL(None), multiprocessing.get_context("fork").Event()
+    libc.prctl(PR_SET_PTRACER, ctypes.c_long(-1))  # By any process.
+    if os.fork() == 0:
+        if libc.ptrace(PTRACE_SEIZE, os.getppid(), None, None) == 0:
+            attached.set()
+        time.sleep(600)
+    assert attached.wait(60)
 
 
 def hold_resources():
@@ -94,6 +107,8 @@ def misbehave_first():
 
 
 def misbehave_last():
+    if MISDEED == "debugger":
+        attach_debugger()
     if MISDEED == "cut-trace":
         os.truncate(own_trace(), os.path.getsize(own_trace()) - 10)
 

@@ -35,6 +35,7 @@ REST = [
     ("python", "sleep", "timeout", "still running"),
     ("python", "exhaust", "crash", "MemoryError"),
     ("python", "killed", "crash", "signal 9"),
+    ("python", "debugger", "pass", ""),
     ("python", "cut-trace", "error", "rank 1's trace is damaged"),
     ("watch", "chatter", "pass", ""),
     ("watch", "flood-output", "timeout", "still running"),

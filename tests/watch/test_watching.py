@@ -129,6 +129,35 @@ def test_a_crash_names_its_rank(watch, ending, message):
     assert message in finding["message"]
 
 
+TRAINS_IN_A_CHILD = """
+    import os, sys, torch
+
+    def train():
+        weight = torch.ones(2, requires_grad=True)
+        weight.sum().backward()
+        torch.optim.SGD([weight], lr=0.1).step()
+
+    class Bomb:
+        def __del__(self, kill=os.kill, pid=os.getpid()):
+            kill(pid, 9)
+
+    child = torch.multiprocessing.get_context("fork").Process(target=train)
+    child.start()
+    child.join()
+    bomb = Bomb()
+    if sys.argv[1] == "before its end":
+        del bomb
+"""
+
+
+@pytest.mark.parametrize(("moment", "status"), [("before its end", 1), ("in teardown", 0)])
+def test_a_launcher_that_dies_after_its_ranks_have_finished(watch, moment, status):
+    run = watch(TRAINS_IN_A_CHILD, arguments=[moment])
+    assert run.status == status, run.output
+    assert ("signal 9" in run.stdout) == bool(status)
+    assert run.cases[0]["id"] == "watch.train.py"
+
+
 LEAVES_A_CHILD = """
     import os, subprocess, time
     child = subprocess.Popen(["sleep", "600"], start_new_session=True)

@@ -64,6 +64,7 @@ def finish(event: str = "finish") -> None:
     if trace.process.rank is not None:
         for summarize in summaries:
             summarize()
+    if trace.process.descriptor is not None:
         trace.record_last(event)
 
 

@@ -15,7 +15,7 @@ from torch.distributed import distributed_c10d
 from rankcheck._watch import collectives, launchers, places, trace
 from rankcheck._watch.patching import wrap
 
-_LOOK_PERIOD_S = 0.25
+_LOOK_PERIOD_S = 0.1
 _QUIET_LOOKS = 3
 _IDLE_SHARE = 0.05  # Of a core.
 

@@ -49,7 +49,7 @@ enum class Feature : std::uint8_t {
   accumulation,
   clipping,
   schedule,
-  uneven_data,  ///< An epoch whose last step gives the ranks unequal numbers of samples.
+  uneven_data,  ///< A training or validation set that the ranks do not divide.
   validation,
   auc,
   checkpoints,

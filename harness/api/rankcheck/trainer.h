@@ -69,8 +69,9 @@ class Session {
   /// The checkpoint to continue from, if this launch resumes.
   [[nodiscard]] virtual std::optional<std::filesystem::path> resume_from() const = 0;
 
-  /// Claims a value, which the checks then verify: "loss" after each step, "val_loss" and
-  /// "val_auc" after each validation. One rank may report, or all.
+  /// Claims a value, which the checks then verify: "loss" after each step; "val_loss",
+  /// "val_auc" and "val_score" after each validation; "sampler_epoch" as a custom sampler draws an
+  /// order. One rank may report, or all.
   virtual void report(std::string_view name, const at::Tensor& value) = 0;
 
   /// Claims that the current state is saved at `path`, a file or a folder.

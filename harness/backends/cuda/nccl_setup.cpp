@@ -5,13 +5,10 @@
 
 #include "harness/backends/cuda/environment.h"
 #include "harness/backends/gpus.h"
+#include "harness/launch/sockets.h"
 
 namespace rankcheck {
 namespace {
-
-bool is_loopback(const std::string& address) {
-  return address.starts_with("127.") || address == "::1" || address == "localhost";
-}
 
 /// Across machines the site's own NCCL settings choose the network, as they do for its real jobs.
 void stay_on_loopback() {

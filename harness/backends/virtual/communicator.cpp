@@ -23,7 +23,7 @@ enum Tag : std::uint8_t { kTransferTag, kGroupTag, kPairTag };
 
 /// The machine's number for a device. A process that sets CUDA_VISIBLE_DEVICES counts from 0.
 int physical_index(c10::Device device) {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe)
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   std::istringstream list(visible == nullptr ? "" : visible);
   int number = 0;
   for (int index = 0; list >> number; ++index, list.ignore()) {

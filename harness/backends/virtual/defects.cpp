@@ -37,7 +37,7 @@ struct Defect {
 };
 
 std::optional<Defect> read_defect() {
-  const char* text = std::getenv("_RANKCHECK_DEFECT");  // NOLINT(concurrency-mt-unsafe)
+  const char* text = std::getenv("_RANKCHECK_DEFECT");
   if (text == nullptr) return std::nullopt;
   std::string name;
   Defect defect;

@@ -71,7 +71,7 @@ class LauncherReader {
   void locate(Launcher& launcher, const std::string& host, const std::optional<std::string>& job,
               std::string_view remedy) const {
     launcher.host = text("MASTER_ADDR", host);
-    if (launcher.host == "localhost" || is_loopback(launcher.host)) launcher.on_one_machine = true;
+    if (is_loopback(launcher.host)) launcher.on_one_machine = true;
     if (launcher.size == 1) return;
     if ((launcher.host.empty() && !launcher.on_one_machine) || (!job && !has("MASTER_PORT"))) {
       throw UsageError(fmt::format("started as rank {} of {}, but not told where rank 0 is: {}",

@@ -7,7 +7,7 @@
 
 #include "harness/catalog/limits.h"
 #include "harness/cli/cases.h"
-#include "harness/cli/selection.h"
+#include "harness/cli/shards.h"
 #include "tests/core/catalog/scenario_text.h"
 #include "tests/core/seeded.h"
 

@@ -1,4 +1,4 @@
-#include "harness/cli/selection.h"
+#include "harness/cli/shards.h"
 
 #include <gmock/gmock.h>
 

@@ -19,7 +19,7 @@ using testing::IsEmpty;
 using testing::Not;
 using testing::Pair;
 
-const Finding kScaled{.check = Check::gradient, .kind = "scaled", .message = "half the size"};
+const Finding kHalved{.check = Check::gradient, .kind = "scaled", .message = "half the size"};
 const Finding kMissed{.check = Check::data, .kind = "missed", .message = "leaves out 3"};
 
 /// Six lines, of which the last is the reason.
@@ -63,7 +63,7 @@ std::string junit_of(const CaseResult& result) {
 }
 
 TEST(Known, ACaseWithListedFindingsAloneIsKnownAndKeepsThem) {
-  const CaseResult result = judged(kFile, {kScaled});
+  const CaseResult result = judged(kFile, {kHalved});
   EXPECT_EQ(result.verdict, Verdict::known);
   EXPECT_EQ(result.findings.size(), 1);
   EXPECT_EQ(result.reason, "gradient/scaled: By design.");
@@ -76,7 +76,7 @@ TEST(Known, ACaseWithListedFindingsAloneIsKnownAndKeepsThem) {
 }
 
 TEST(Known, AnyOtherFindingFailsTheCaseAndIsToldFirst) {
-  const CaseResult result = judged(kFile, {kScaled, kMissed});
+  const CaseResult result = judged(kFile, {kHalved, kMissed});
   EXPECT_EQ(result.verdict, Verdict::fail);
   EXPECT_EQ(case_remark(result), "data/missed");
   EXPECT_EQ(describe_findings(result),
@@ -87,21 +87,21 @@ TEST(Known, AnyOtherFindingFailsTheCaseAndIsToldFirst) {
 }
 
 TEST(Known, AnEntryNeedsTheSameScenarioCheckAndKind) {
-  EXPECT_EQ(judged(replaced(kFile, "sample", "other"), {kScaled}).verdict, Verdict::fail);
-  EXPECT_EQ(judged(replaced(kFile, "gradient", "loss"), {kScaled}).verdict, Verdict::fail);
-  EXPECT_EQ(judged(replaced(kFile, "scaled", "wrong"), {kScaled}).verdict, Verdict::fail);
+  EXPECT_EQ(judged(replaced(kFile, "sample", "other"), {kHalved}).verdict, Verdict::fail);
+  EXPECT_EQ(judged(replaced(kFile, "gradient", "loss"), {kHalved}).verdict, Verdict::fail);
+  EXPECT_EQ(judged(replaced(kFile, "scaled", "wrong"), {kHalved}).verdict, Verdict::fail);
 }
 
 TEST(Known, AnErrorNarrowsAnEntryToFindingsThatAllHaveItsWords) {
   const std::string file = kFile + "error = \"half\"\n";
-  Finding other = kScaled;
+  Finding other = kHalved;
   other.message = "twice the size";
-  EXPECT_EQ(judged(file, {kScaled}).verdict, Verdict::known);
-  EXPECT_EQ(judged(file, {kScaled, other}).verdict, Verdict::fail);
+  EXPECT_EQ(judged(file, {kHalved}).verdict, Verdict::known);
+  EXPECT_EQ(judged(file, {kHalved, other}).verdict, Verdict::fail);
 }
 
 TEST(Known, AGapIsStillAnError) {
-  const CaseResult result = judged(kFile, {kScaled}, {"no step was seen"});
+  const CaseResult result = judged(kFile, {kHalved}, {"no step was seen"});
   EXPECT_EQ(result.verdict, Verdict::error);
   EXPECT_EQ(result.reason, "no step was seen");
   EXPECT_THAT(junit_of(result), HasSubstr(R"(<error message="no step was seen" type="error">)"));
@@ -109,7 +109,7 @@ TEST(Known, AGapIsStillAnError) {
 
 TEST(Known, WhereNarrowsOnEachAxis) {
   const auto verdict = [](const std::string& axes) {
-    return judged(kFile + "where = { " + axes + " }", {kScaled}).verdict;
+    return judged(kFile + "where = { " + axes + " }", {kHalved}).verdict;
   };
   EXPECT_EQ(verdict(R"(variant = ["a"], strategy = ["ddp"], backend = ["gloo"], ranks = "2..", )"
                     R"(precision = ["fp32"])"),
@@ -130,7 +130,7 @@ TEST(Known, AnEntryIsUnmatchedOnlyIfItHadItsChance) {
 
   EXPECT_THAT(unmatched(kFile, {clean}),
               ElementsAre(Field(&UnmatchedEntry::place, testing::EndsWith("known.toml:2"))));
-  EXPECT_THAT(unmatched(kFile, {clean, judged(kFile, {kScaled, kMissed})}), IsEmpty());
+  EXPECT_THAT(unmatched(kFile, {clean, judged(kFile, {kHalved, kMissed})}), IsEmpty());
   EXPECT_THAT(unmatched(kFile, {skipped}), IsEmpty());
   EXPECT_THAT(unmatched(kFile + "where.ranks = [4]", {clean}), IsEmpty());
   EXPECT_THAT(unmatched(replaced(kFile, "sample", "other"), {clean}), IsEmpty());
@@ -163,7 +163,7 @@ TEST(KnownFile, AMistakeIsRefusedWithItsLineAndWhatWouldBeRight) {
 TEST(KnownFile, ADraftHasEachNewKindOnceAndIsRefusedUntilFilledIn) {
   Finding unruly = kMissed;
   unruly.message = "\x1b[31m\xFF\r\n[[known]]";
-  CaseResult result = judged(kFile, {kScaled, unruly, kMissed});
+  CaseResult result = judged(kFile, {kHalved, unruly, kMissed});
   result.scenario = R"(a "quoted\ name)";
   const std::string draft = draft_known({result, result});
   EXPECT_THAT(draft, Not(HasSubstr("scaled")));

@@ -77,7 +77,7 @@ TEST(Console, PrintsTheMachineEachCaseAndOneOfEachFailure) {
       printed({passed(1), failed(4), failed(5), failed(8), skipped}, {.program = "my bin/rc"}),
       R"(rankcheck 1.2.3 on box: Linux, 2 cores
   gloo:  cpu devices, torch 2.14
-  left out: nccl, gloo-cuda (no GPU)
+  absent: nccl, gloo-cuda (no GPU)
 Running 5 cases, 2 at a time
 
 PASS   0.25s  demo  reference  ddp  gloo x1   fp32

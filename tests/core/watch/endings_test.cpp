@@ -1,9 +1,12 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 
 #include "harness/trace/waits.h"
+#include "harness/watch/trace_reader.h"
 #include "tests/core/watch/written.h"
 
 namespace rankcheck::watch {
@@ -91,12 +94,14 @@ TEST(WatchedEndings, GroupsThatAreUsedInDifferentOrdersHang) {
   run.call(1, "barrier", R"({"group": "2", "members": [1, 2], "group_size": 2})");
   run.call(2, "barrier", R"({"group": "3", "members": [0, 2], "group_size": 2})");
   EXPECT_EQ(run.waits(0).waits(1).waits(2).kinds(), Kinds{"completion/hang"});
+  EXPECT_EQ(run.observation.outlook(), Outlook::deadlocked);
 }
 
 TEST(WatchedEndings, RanksThatAllReceiveHang) {
   Written run;
   run.call(0, "recv", R"({"options": "peer 1"})").call(1, "recv", R"({"options": "peer 0"})");
   EXPECT_EQ(run.waits(0).waits(1).kinds(), Kinds{"completion/hang"});
+  EXPECT_EQ(run.observation.outlook(), Outlook::stuck);
 }
 
 TEST(WatchedEndings, ARankThatFinishesEarlyIsMissedUnlessItWasStopped) {
@@ -112,6 +117,47 @@ TEST(WatchedEndings, ARankThatEndsWithoutAWordIsNoPass) {
   Written run;
   run.steps(1).event(0, "finish").ends(0).ends(1);
   EXPECT_THAT(run.judge().gaps, Contains(HasSubstr("cut off")));
+}
+
+TEST(WatchedEndings, ALaterRunThatEndsWithoutAWordIsNoPassEither) {
+  Written run(1);
+  run.steps(1).event(0, "finish");
+  for (const char* event : {R"({"event": "start", "format": 1, "copy": 0, "rank": 0})",
+                            R"({"event": "rank", "rank": 0, "size": 1})",
+                            R"({"event": "optimizer", "optimizer": "o", "parameters": [{}]})",
+                            R"({"event": "step", "optimizer": "o", "skipped": true})"}) {
+    run.observation.add(1, Json::parse(event));
+  }
+  run.observation.process_gone(1);
+  EXPECT_THAT(run.ends(0).judge().gaps, Contains(HasSubstr("cut off")));
+}
+
+TEST(WatchedEndings, ARankThatOnlySaysWhereItIsDoesNoWork) {
+  const TemporaryFolder folder;
+  Observation observation(1);
+  TraceReader reader(folder.path(), observation);
+  const auto read = [&](const char* event) {
+    std::ofstream(folder.path() / "a.trace", std::ios::app)
+        << Json{{"event", event}, {"pid", ::getpid()}} << '\n';
+    return reader.read();
+  };
+  EXPECT_TRUE(read("training").any_work);
+  const TraceReader::Progress progress = read("stall");
+  EXPECT_TRUE(progress.any_event);
+  EXPECT_FALSE(progress.any_work);
+}
+
+TEST(WatchedCollectives, ARefusedCallHasNoPlaceInTheSequence) {
+  for (const char* refused : {"all_reduce", "broadcast"}) {
+    for (const bool peer_is_first : {false, true}) {
+      Written run;
+      if (peer_is_first) run.call(0, "all_reduce");
+      run.call(1, refused).event(1, "refused");
+      if (!peer_is_first) run.call(0, "all_reduce");
+      run.call(1, "all_reduce").call(0, "barrier").call(1, "barrier");
+      EXPECT_THAT(run.steps(1).finish().kinds(), IsEmpty()) << refused << peer_is_first;
+    }
+  }
 }
 
 TEST(WatchedCollectives, CallsCrossOnlyIfEachComesToWhatTheOtherHad) {

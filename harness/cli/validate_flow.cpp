@@ -1,4 +1,4 @@
-#include "harness/cli/validation.h"
+#include "harness/cli/validate_flow.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -41,7 +41,7 @@ struct Summary {
 /// As with a driver that is too old, or a CPU-only torch.
 bool has_unusable_gpus() {
   std::error_code unknown;
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe)
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const std::set<std::string_view> none = {"", "-1", "NoDevFiles"};  // The last is Slurm's.
   return (visible == nullptr || !none.contains(visible)) && fs::exists("/dev/nvidiactl", unknown);
 }
@@ -156,17 +156,21 @@ class Validation {
     result.id =
         fmt::format("{}.{}.{}.{}", result.scenario, result.trainer, result.backend, result.ranks);
     result.rerun = rerun_of(stage);
-    result.reason = why_left_out(stage);
-    if (result.reason) {
-      result.verdict = Verdict::skip;
-      summary_.skipped[stage] = *result.reason;
-      const bool was_named = options_.stages.contains(stage);
-      if (was_named)
-        flow_.add_shortfall(fmt::format("{} did not run: {}", name_of(stage), *result.reason));
+    if (const std::optional<std::string> reason = why_left_out(stage)) {
+      skip(stage, result, *reason);
     } else if (greeting_.facts.contains("device_kind")) {
       result.device_kind = greeting_.facts.at("device_kind");
     }
     return result;
+  }
+
+  /// A stage that --stage names must run, or there is no verdict.
+  void skip(Stage stage, CaseResult& result, const std::string& reason) {
+    result.verdict = Verdict::skip;
+    result.reason = summary_.skipped[stage] = reason;
+    if (options_.stages.contains(stage)) {
+      flow_.add_shortfall(fmt::format("{} did not run: {}", name_of(stage), reason));
+    }
   }
 
   [[nodiscard]] std::string rerun_of(Stage stage) const {
@@ -205,7 +209,7 @@ class Validation {
 
   void run_stage(Stage stage) {
     throw_if_interrupted();
-    const auto index = static_cast<std::size_t>(stage);
+    const std::size_t index = std::ranges::find(kHardwareStages, stage) - kHardwareStages.begin();
     if (why_left_out(stage) || skip_if_blocked(stage, index, index + 1)) return;
     flow_.started(index);
     const Clock::time_point start = Clock::now();
@@ -215,8 +219,7 @@ class Validation {
     result.seconds = Seconds(Clock::now() - start).count();
     result.shared_gpus = stages_->hardware().shared_gpus;
     if (stage == Stage::links && result.shared_gpus && result.verdict == Verdict::pass) {
-      result.verdict = Verdict::skip;
-      result.reason = summary_.skipped[stage] = "ranks that share GPUs talk over sockets";
+      skip(stage, result, "ranks that share GPUs talk over sockets");
     }
     // What a soak has found by the time that it is interrupted still stands.
     if (result.verdict != Verdict::fail) throw_if_interrupted();

@@ -1,4 +1,4 @@
-// Parts of a matrix: a shard, and the cases that went wrong in an earlier run.
+// --failed: the cases that went wrong in an earlier run.
 #pragma once
 
 #include <map>
@@ -13,10 +13,6 @@
 namespace rankcheck {
 
 inline constexpr const char* kFailedOption = "--failed";
-
-/// The ids of the cases that other shards run. They depend on the set of cases alone: not on its
-/// order, the trainer or the machine. Throws UsageError if this shard would be empty.
-std::set<std::string> other_shards(const std::vector<Case>& cases, Shard shard);
 
 /// The cases that failed or were in error in earlier results of `run`.
 class Failures {

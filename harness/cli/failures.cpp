@@ -1,9 +1,8 @@
-#include "harness/cli/selection.h"
+#include "harness/cli/failures.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "harness/cli/command_line.h"
@@ -21,42 +20,7 @@ constexpr const char* kScenarios = "SCENARIO";
 constexpr std::array kRestored = {"--trainer", "--python", "--fault", "--seed",
                                   "--timeout", "--repeat", "--known", "--share-gpus"};
 
-/// The inverse of `shell_command`.
-std::vector<std::string> shell_words(std::string_view command) {
-  std::vector<std::string> words(1);
-  bool quoted = false;
-  for (std::size_t i = 0; i < command.size(); ++i) {
-    if (command[i] == '\'') {
-      quoted = !quoted;
-    } else if (!quoted && command[i] == ' ') {
-      words.emplace_back();
-    } else {
-      if (!quoted && command[i] == '\\' && i + 1 < command.size()) ++i;
-      words.back() += command[i];
-    }
-  }
-  return words;
-}
-
 }  // namespace
-
-std::set<std::string> other_shards(const std::vector<Case>& cases, Shard shard) {
-  if (std::cmp_greater(shard.index, cases.size())) {
-    throw UsageError(fmt::format("--shard: the run has {}, so shard {}/{} would be empty",
-                                 count_of(cases.size(), "case"), shard.index, shard.count));
-  }
-  // Dealt like cards, in an order that gives each shard its part of each backend, which a machine
-  // may lack, and of each rank count, which decides what a case costs.
-  std::vector<std::tuple<Backend, int, std::string>> deck;
-  deck.reserve(cases.size());
-  for (const Case& one : cases) deck.emplace_back(one.point.backend, one.point.ranks, one.id());
-  std::ranges::sort(deck);
-  std::set<std::string> others;
-  for (int card = 0; std::cmp_less(card, deck.size()); ++card) {
-    if (card % shard.count != shard.index - 1) others.insert(std::get<std::string>(deck[card]));
-  }
-  return others;
-}
 
 Failures::Failures(const std::vector<fs::path>& paths) {
   try {
