@@ -14,6 +14,7 @@ set_property(CACHE RANKCHECK_NCCL PROPERTY STRINGS AUTO ON OFF)
 include(cmake/torch.cmake)
 include(cmake/libraries.cmake)
 include(cmake/compiler.cmake)
+include(cmake/sources.cmake)
 include(cmake/layout.cmake)
 
 # Without LibTorch: the command, and what it shares with the ranks and the judge.

@@ -49,6 +49,14 @@ def toolchain_flags(compiler: str) -> list[str]:
     return flags
 
 
+def sources_in(compiled: Path) -> list[Path]:
+    """Each is checked alone, which also shows that it does not lean on the rest of its folder."""
+    if compiled.parent.name != "units":
+        return [compiled]
+    names = re.findall(r'#include "(.*)"', compiled.read_text())
+    return [(compiled.parent / name).resolve() for name in names]
+
+
 def read_units(build: Path) -> dict[Path, Unit]:
     units = {}
     for entry in json.loads((build / "compile_commands.json").read_bytes()):
@@ -61,8 +69,8 @@ def read_units(build: Path) -> dict[Path, Unit]:
                 flags += [word, following]
             elif word == "-include":
                 prefix_header = Path(following).resolve()
-        source = Path(entry["file"]).resolve()
-        units[source] = Unit(source, tuple(flags), prefix_header)
+        for source in sources_in(Path(entry["file"]).resolve()):
+            units[source] = Unit(source, tuple(flags), prefix_header)
     return units
 
 

@@ -16,9 +16,8 @@ target_link_libraries(core_pch_code INTERFACE GTest::gmock fmt_library)
 target_link_options(core_pch_code INTERFACE LINKER:--gc-sections)
 target_link_libraries(rankcheck_core PUBLIC core_pch_code)
 
-# libFuzzer follows its coverage in the readers of traces alone, since counting slows the rest.
-set(followed trace/*.cpp watch/*.cpp support/tensor_data.cpp checks/shards.cpp checks/exhibits.cpp)
-list(TRANSFORM followed PREPEND "${PROJECT_SOURCE_DIR}/harness/")
-file(GLOB followed ${followed})
+# libFuzzer follows its coverage only in the folders that read traces, since counting slows the rest.
+set(followed trace watch support checks)
+list(TRANSFORM followed REPLACE ".+" "${units_folder}/harness-\\0.cpp")
 set_property(SOURCE ${followed} DIRECTORY "${PROJECT_SOURCE_DIR}" APPEND PROPERTY COMPILE_OPTIONS
              -fsanitize-coverage=inline-8bit-counters,pc-table)
