@@ -121,11 +121,13 @@ void bare_fork(benchmark::State& state) {
   warm_up_kernels();
   while (state.KeepRunning()) {
     const Descriptor listener = listen_on(kLoopback);
+    std::vector<pid_t> ranks;
     for (int rank = 0; rank < job.ranks; ++rank) {
-      if (::fork() == 0) train_bare(job, inputs, rank, listener);
+      if (ranks.emplace_back(::fork()) == 0) train_bare(job, inputs, rank, listener);
     }
-    for (int status = 0; ::wait(&status) > 0;) {
-      if (status != 0) state.SkipWithError("a rank failed");
+    for (const pid_t rank : ranks) {
+      int status = 0;
+      if (::waitpid(rank, &status, 0) != rank || status != 0) state.SkipWithError("a rank failed");
     }
   }
 }

@@ -17,6 +17,9 @@ target_link_options(core_pch_code INTERFACE LINKER:--gc-sections)
 target_link_libraries(rankcheck_core PUBLIC core_pch_code)
 
 # libFuzzer follows its coverage only in the folders that read traces, since counting slows the rest.
+if(NOT RANKCHECK_UNITS)
+  message(FATAL_ERROR "A sanitized build needs RANKCHECK_UNITS")
+endif()
 set(followed trace watch support checks)
 list(TRANSFORM followed REPLACE ".+" "${units_folder}/harness-\\0.cpp")
 set_property(SOURCE ${followed} DIRECTORY "${PROJECT_SOURCE_DIR}" APPEND PROPERTY COMPILE_OPTIONS

@@ -105,11 +105,11 @@ class OneRun final : public Flow {
     // First, so that a failure to copy the logs does not cost the verdict.
     if (++runs_[index] == options_.repeat) finish(index);
     if (!fs::exists(folder)) return;
-    keep_if_asked(result.id, folder);
     if (is_worst && result.went_wrong()) {
       if (result.log_tails.empty()) result.log_tails = read_log_tails(folder);
       result.logs = out_.keep(result.id, folder);
     }
+    keep_if_asked(result.id, folder);
   }
 
   /// Also saves the results so far, for a run that is killed outright, as a launcher does on losing

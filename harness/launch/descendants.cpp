@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "harness/launch/channel.h"
-#include "harness/launch/leftovers.h"
+#include "harness/support/files.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
@@ -60,14 +60,27 @@ bool has_children() {
   return ::waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
+/// A batch that torch is just putting into shared memory has a name for a moment, and no cleaner.
+std::set<fs::path> find_named_batches(pid_t pid) {
+  const std::string prefix = fmt::format("/dev/shm/torch_{}_", pid);
+  std::set<fs::path> batches;
+  std::error_code gone;
+  for (fs::directory_iterator entry(fmt::format("/proc/{}/fd", pid), gone), end; entry != end;
+       entry.increment(gone)) {
+    const fs::path target = fs::read_symlink(*entry, gone);
+    if (target.native().starts_with(prefix)) batches.insert(target);
+  }
+  return batches;
+}
+
 /// With its group, this gets one that forks and exits faster than it can be found.
 void kill_child(pid_t pid, bool with_group) {
   ::kill(pid, SIGSTOP);
-  const std::set<fs::path> leftovers = find_leftovers(pid);
+  const std::set<fs::path> batches = find_named_batches(pid);
   const pid_t group = with_group ? status_of(pid).group : 0;
   if (group > 1 && group != ::getpgrp()) ::kill(-group, SIGKILL);
   ::kill(pid, SIGKILL);
-  remove_leftovers(leftovers);
+  for (const fs::path& batch : batches) ::unlink(batch.c_str());
 }
 
 }  // namespace

@@ -116,7 +116,7 @@ class ForkServer {
     }
     static_cast<void>(std::fflush(nullptr));
     const pid_t server = ::getpid();
-    if (order.stops_runaways) guard_.emplace(order.job, fs::path(order.case_folder) / order.launch);
+    guard_.emplace(order);
     for (const Place& place : order.places) {
       std::array<int, 2> ends{};
       if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw_errno("cannot create a pipe");
@@ -133,7 +133,7 @@ class ForkServer {
       }
       ::setpgid(pid, pid);  // On both sides of the fork, since either may come first.
       ranks_.push_back({place.rank, pid, std::move(read_end)});
-      if (guard_) guard_->add(place.rank, pid);
+      guard_->add(place.rank, pid);
     }
     std::map<int, pid_t> pids;
     for (const RankProcess& process : ranks_) pids[process.rank] = process.pid;
@@ -166,7 +166,8 @@ class ForkServer {
     for (const RankProcess& process : ranks_) ::kill(process.pid, SIGKILL);
     const Clock::time_point deadline = after(kDeathLimit);
     for (const RankProcess& process : ranks_) process.reap(deadline);
-    kill_descendants(own_children_);
+    kill_descendants(spared_);
+    spared_ = find_children();
     ranks_.clear();
     guard_.reset();
   }
@@ -175,8 +176,8 @@ class ForkServer {
   std::function<pid_t()> fork_;
   std::vector<RankProcess> ranks_;
   std::optional<RunawayGuard> guard_;
-  std::set<pid_t> own_children_ =
-      find_children();  ///< Those that the trainer started as it loaded.
+  /// Those that the trainer started as it loaded, and any that nothing could end.
+  std::set<pid_t> spared_ = find_children();
 };
 
 }  // namespace

@@ -69,9 +69,10 @@ std::optional<RankEnd> find_runaway(std::span<const Usage> ranks, std::int64_t t
                      Excess::last_memory);
 }
 
-RunawayGuard::RunawayGuard(const Job& job, fs::path launch_folder)
-    : folder_(std::move(launch_folder)),
-      trace_allowance_(trace_allowance(job)),
+RunawayGuard::RunawayGuard(const LaunchOrder& order)
+    : folder_(fs::path(order.case_folder) / order.launch),
+      trace_allowance_(trace_allowance(order.job)),
+      stops_runaways_(order.stops_runaways),
       next_check_(after(kCheckPeriod)) {}
 
 std::optional<RankEnd> RunawayGuard::check() {
@@ -93,7 +94,7 @@ std::optional<RankEnd> RunawayGuard::check() {
   const std::optional<std::int64_t> spare_kib = proc_number("meminfo", "MemAvailable:");
   std::optional<RankEnd> end =
       find_runaway(usage, trace_allowance_, spare_kib ? *spare_kib * kKiB : kLeastSpareBytes);
-  if (!end) return std::nullopt;
+  if (!end || !stops_runaways_) return std::nullopt;
 
   for (const auto& [rank, pid] : std::exchange(pids_, {})) {
     ::kill(-pid, SIGSTOP);

@@ -11,6 +11,7 @@
 #include <span>
 
 #include "harness/launch/channel.h"
+#include "harness/launch/protocol.h"
 #include "harness/trace/case_folder.h"
 
 namespace rankcheck {
@@ -33,7 +34,7 @@ std::optional<RankEnd> find_runaway(std::span<const Usage> ranks, std::int64_t t
 /// Keeps an eye on one launch, from its rank server.
 class RunawayGuard {
  public:
-  RunawayGuard(const Job& job, fs::path launch_folder);
+  explicit RunawayGuard(const LaunchOrder& order);
 
   void add(int rank, pid_t pid) { pids_[rank] = pid; }
 
@@ -44,6 +45,7 @@ class RunawayGuard {
  private:
   fs::path folder_;
   std::int64_t trace_allowance_;
+  bool stops_runaways_;
   std::map<int, pid_t> pids_;  ///< By rank.
   Clock::time_point next_check_;
 };

@@ -113,8 +113,14 @@ void observe(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit
   if (fields) sink("collective", *fields);
   try {
     op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), stack);
+  } catch (const c10::Error& error) {
+    // torch checks the arguments before it sends anything. The other errors come of waiting.
+    const bool has_waited = dynamic_cast<const c10::DistError*>(&error) != nullptr ||
+                            op.schema().name().ends_with("monitored_barrier_");
+    if (fields) sink("refused", {{"unsent", !has_waited}});
+    throw;
   } catch (...) {
-    if (fields) sink("refused", Json::object());
+    if (fields) sink("refused", {{"unsent", false}});
     throw;
   }
 }

@@ -15,6 +15,8 @@ namespace {
 
 constexpr std::size_t kShownAround = 3;
 constexpr std::size_t kMostDifferences = 64;
+/// A mismatch may yet be retracted, so the calls after it are kept for many of the reader's turns.
+constexpr std::size_t kMostAfterMismatch = 1024;
 
 template <class Set>
 Set only_in(const Set& first, const Set& second) {
@@ -35,7 +37,7 @@ void CallLog::add(int rank, const Call& call) {
   Group& group = groups_[{call.group, members}];
   for (const int member : members) group.queues.try_emplace(member);
   std::deque<Call>& queue = group.queues[rank];
-  if (!group.is_broken || queue.size() <= kShownAround) queue.push_back(call);
+  if (!group.is_broken || queue.size() < kMostAfterMismatch) queue.push_back(call);
   settle(group);
 }
 
@@ -45,9 +47,10 @@ void CallLog::retract(int rank, const Call& call) {
   Group& group = found->second;
   std::deque<Call>& queue = group.queues.at(rank);
   if (!queue.empty()) {
-    if (group.is_broken && queue.size() > 1) return;  // An earlier call has broken it.
+    if (group.is_broken && queue.size() >= kMostAfterMismatch) return;
     queue.pop_back();
     group.is_broken = false;
+    settle(group);  // It breaks again, if an earlier call was the cause.
     return;
   }
   // It has been taken for the other half of its peers' calls, which are open again.

@@ -30,7 +30,7 @@ class CallLog {
   /// Sends and receives are left out, as they do not involve the whole group.
   void add(int rank, const Call& call);
 
-  /// Takes back the rank's last call, which has thrown and so has sent nothing.
+  /// Takes back the rank's last call, which was refused before it sent anything.
   void retract(int rank, const Call& call);
 
   [[nodiscard]] std::vector<Knot> knots() const;

@@ -2,6 +2,7 @@
 
 #include "harness/launch/sockets.h"
 #include "harness/support/layout.h"
+#include "harness/support/scratch.h"
 #include "harness/watch/launch.h"
 
 namespace rankcheck::watch {
@@ -51,6 +52,7 @@ Variables environment_for(const Order& order, int copy, int port, const fs::path
   const fs::path site = prefix() / "share/rankcheck/python/rankcheck/_watch/site";
   path = path.empty() ? site.string() : fmt::format("{}:{}", site.string(), path);
   variables["_RANKCHECK_WATCH"] = to_text({{"folder", folder.string()},
+                                           {"sockets", scratch_root().string()},
                                            {"library", (prefix() / "lib/librankcheck.so").string()},
                                            {"backend", order.backend},
                                            {"gpus", ranks > 1 ? ranks : kDefaultVirtualGpus},

@@ -38,7 +38,7 @@ void Observation::add(int process_number, const Json& event) {
     replicas_ = std::max(replicas_, event.at("devices").get<int>());
   } else if (type != "python") {
     if (type == "step") process.error.reset();
-    process.has_finished = type == "finish";
+    process.has_finished |= type == "finish";
     if (type == "exit" || type == "error") process.error = read_event<Place>(event);
     if (type == "rank" && process.world == nullptr)
       seat(process, event.at("rank"), event.at("size"));
@@ -66,6 +66,7 @@ void Observation::seat(Process& process, int rank, int size) {
 
 void Observation::process_gone(int process_number) {
   Process& process = processes_[process_number];
+  process.is_gone = true;
   process.backlog = {};
   if (process.world != nullptr) {
     RankState& state = process.world->ranks()[process.rank];
@@ -148,7 +149,12 @@ Outlook Observation::outlook() const {
         states, [](const RankState& each) { return each.has_ended() || each.is_waiting(); });
     if (any_is(world, Life::stopped) && is_still) return Outlook::stopping;
     if (is_deadlocked(states, world.calls())) {
-      return all_wait_in_knots(states, world.calls()) ? Outlook::deadlocked : Outlook::stuck;
+      // The exit status of a rank that is just leaving may yet show that it failed.
+      const bool is_certain = all_wait_in_knots(states, world.calls()) &&
+                              std::ranges::none_of(processes_, [](const auto& entry) {
+                                return entry.second.has_finished && !entry.second.is_gone;
+                              });
+      return is_certain ? Outlook::deadlocked : Outlook::stuck;
     }
     const bool was_cut = any_is(world, Life::stopped);
     has_failed |= std::ranges::any_of(states, [&](const RankState& each) {

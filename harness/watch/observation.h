@@ -68,6 +68,7 @@ class Observation {
     std::vector<Json> backlog;   ///< What its world is to hear of, once it has one.
     std::optional<Place> error;  ///< An exception, or an exit that may yet be caught.
     bool has_finished = false;   ///< Its interpreter has run the last `atexit` handler.
+    bool is_gone = false;
   };
 
   void seat(Process& process, int rank, int size);

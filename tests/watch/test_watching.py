@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -188,6 +189,18 @@ def test_a_signal_leaves_no_process(build, python, tmp_path, number):
         process.communicate(timeout=60)  # The keeper holds the pipe until it has done its work.
     assert process.returncode in (128 + number, -number)
     assert not any(map(is_alive, (tmp_path / "pids").read_text().split()))
+
+
+@pytest.mark.parametrize("padding", [0, 60])
+def test_a_script_that_is_killed_leaves_no_socket(rankcheck, python, padding):
+    script = (
+        "import multiprocessing.connection as c, os; l = c.Listener(); os.kill(os.getpid(), 9)"
+    )
+    with tempfile.TemporaryDirectory(prefix="t" * padding, dir="/tmp") as folder:
+        run = rankcheck("watch", "--", python, "-c", script, env={"TMPDIR": folder})
+        assert "SIGKILL" in run.cases[0]["findings"][0]["message"], run.output
+        # In a folder with a long path the script must still get its socket, wherever that is.
+        assert padding or os.listdir(folder) == []
 
 
 @pytest.mark.parametrize(

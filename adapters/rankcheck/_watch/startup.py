@@ -11,6 +11,8 @@ from types import ModuleType
 from rankcheck._watch import endings, launchers, trace
 from rankcheck._watch.patching import when_imported
 
+_LONGEST_SOCKET_PATH = 107
+
 
 def _before_torch(spec: ModuleSpec | None) -> None:
     try:
@@ -28,6 +30,13 @@ def _after_torch(_torch: ModuleType) -> None:
         trace.give_up(f"{sys.executable} cannot be watched: {error!r}")
 
 
+def _move_sockets(util: ModuleType) -> None:
+    """`multiprocessing` removes its own folder only at an orderly exit, and ours goes in any case."""
+    folder = trace.settings["sockets"]
+    if len(os.fsencode(f"{folder}/listener-XXXXXXXX")) <= _LONGEST_SOCKET_PATH:
+        vars(util)["get_temp_dir"] = lambda: folder
+
+
 def start() -> None:
     if not trace.settings:
         return
@@ -39,6 +48,7 @@ def start() -> None:
         trace.record("python")
     endings.install()
     launchers.install()
+    when_imported("multiprocessing.util", _move_sockets)
     if "torch" in sys.modules:
         trace.give_up(f"{sys.executable} imports torch as it starts, before the probe can load")
     when_imported("torch", _after_torch, before=_before_torch)

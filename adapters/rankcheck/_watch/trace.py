@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 FORMAT = 1
 _SETTINGS = "_RANKCHECK_WATCH"
 
-# As harness/watch/launch.cpp sets them.
+# As harness/watch/environment.cpp sets them.
 settings: dict[str, Any] = json.loads(os.environ.get(_SETTINGS, "{}"))
 _write = os.write  # Whatever the script patches.
 

@@ -9,6 +9,8 @@ namespace rankcheck {
 namespace {
 
 constexpr Seconds kAnswerLimit{30};
+/// Longer than a server tries to kill a rank that is stuck in a driver.
+constexpr Seconds kStopLimit{60};
 // An agent gives up on a leader that is silent for an hour, and a soak's launch may last longer.
 constexpr Seconds kReassurancePeriod{60};
 
@@ -84,7 +86,7 @@ std::vector<RankEnd> RemoteHost::collect() {
 void RemoteHost::stop() {
   unless_lost([&] {
     agent_.send({{"stop", true}});
-    await("stopped", kAnswerLimit);
+    await("stopped", kStopLimit);
   });
 }
 

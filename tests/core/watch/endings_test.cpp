@@ -152,12 +152,27 @@ TEST(WatchedCollectives, ARefusedCallHasNoPlaceInTheSequence) {
     for (const bool peer_is_first : {false, true}) {
       Written run;
       if (peer_is_first) run.call(0, "all_reduce");
-      run.call(1, refused).event(1, "refused");
+      run.call(1, refused).event(1, "refused", R"({"unsent": true})");
       if (!peer_is_first) run.call(0, "all_reduce");
       run.call(1, "all_reduce").call(0, "barrier").call(1, "barrier");
       EXPECT_THAT(run.steps(1).finish().kinds(), IsEmpty()) << refused << peer_is_first;
     }
   }
+}
+
+TEST(WatchedCollectives, APeersCallsMayComeBetweenACallAndItsRefusal) {
+  Written run;
+  run.call(1, "broadcast");
+  for (int i = 0; i < 20; ++i) run.call(0, "all_reduce");
+  run.event(1, "refused", R"({"unsent": true})");
+  for (int i = 0; i < 20; ++i) run.call(1, "all_reduce");
+  EXPECT_THAT(run.steps(1).finish().kinds(), IsEmpty());
+}
+
+TEST(WatchedCollectives, ACallThatFailsForLackOfAPeerStillCounts) {
+  Written run;
+  run.steps(1).call(0, "all_reduce").event(0, "refused", R"({"unsent": false})");
+  EXPECT_EQ(run.finish().kinds(), Kinds{"collectives/missing"});
 }
 
 TEST(WatchedCollectives, CallsCrossOnlyIfEachComesToWhatTheOtherHad) {
