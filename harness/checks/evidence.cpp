@@ -26,7 +26,7 @@ std::map<std::string, std::string> read_files(const fs::path& folder) {
   return files;
 }
 
-Launch read_launch(const fs::path& folder, LaunchKind kind, int number) {
+Launch read_launch(const fs::path& folder, LaunchKind kind, int number, const ForEach& for_each) {
   Launch launch;
   launch.kind = kind;
   launch.number = number;
@@ -35,7 +35,8 @@ Launch read_launch(const fs::path& folder, LaunchKind kind, int number) {
   if (fs::exists(disruption_file(folder))) {
     Json::parse(read_file(disruption_file(folder))).get_to(launch.disruption);
   }
-  launch.traces = read_traces(folder, launch.job.processes());
+  launch.traces.resize(launch.job.processes());
+  for_each(launch.processes(), [&](int rank) { launch.traces[rank] = read_trace(folder, rank); });
   for (int rank = 0; rank < launch.job.processes(); ++rank) {
     launch.log_tails.push_back(last_lines(RankFiles(folder, rank).log, kLogLines));
   }
@@ -82,12 +83,12 @@ const Launch& Evidence::origin_of(const Launch& launch) const {
                                               : main();
 }
 
-Evidence read_evidence(const fs::path& case_folder) {
+Evidence read_evidence(const fs::path& case_folder, const ForEach& for_each) {
   Evidence evidence{.inputs = read_inputs(inputs_file(case_folder)), .launches = {}};
   const auto read = [&](LaunchKind kind, int number = 0) {
     const fs::path folder = launch_folder(case_folder, kind, number);
     if (kind != LaunchKind::main && !fs::exists(folder)) return false;
-    evidence.launches.push_back(read_launch(folder, kind, number));
+    evidence.launches.push_back(read_launch(folder, kind, number, for_each));
     return true;
   };
   for (const LaunchKind kind : {LaunchKind::main, LaunchKind::resumed, LaunchKind::reseeded}) {

@@ -3,6 +3,7 @@
 
 #include <rankcheck/job.h>
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -70,6 +71,9 @@ struct Evidence {
   [[nodiscard]] const Launch& origin_of(const Launch& launch) const;
 };
 
-Evidence read_evidence(const fs::path& case_folder);
+/// Calls a task with each index below a count, perhaps side by side.
+using ForEach = std::function<void(int, const std::function<void(int)>&)>;
+
+Evidence read_evidence(const fs::path& case_folder, const ForEach& for_each);
 
 }  // namespace rankcheck

@@ -50,7 +50,8 @@ class Oracle {
   [[nodiscard]] virtual Pass evaluate(const NamedValues& weights, const Ids& ids,
                                       Arithmetic arithmetic) const = 0;
 
-  /// Calls `task` with each index below `count`, perhaps side by side. A task may use the oracle.
+  /// Calls `task` with each index below `count`, perhaps side by side. A task may use all
+  /// the rest of the oracle.
   virtual void for_each(int count, const std::function<void(int)>& task) const {
     for (int index = 0; index < count; ++index) task(index);
   }

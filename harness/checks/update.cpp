@@ -195,47 +195,60 @@ std::optional<Finding> judge_skip(const Subject& subject, int index) {
                     : "the overflow is not in the backward pass, but in what follows it"};
 }
 
-/// For each of the job's steps before this launch, whether it was skipped.
-std::vector<bool> skips_before(const Subject& subject) {
+/// For each of the job's steps before this one, in this launch or an earlier, whether it was
+/// skipped.
+std::vector<bool> skips_before(const Subject& subject, int rank, int index) {
   std::vector<bool> skips;
   for (const Step& step : subject.evidence.origin_of(subject.launch).traces[0].steps) {
-    if (std::ssize(skips) < subject.launch.steps_before()) skips.push_back(step.skipped);
+    if (std::ssize(skips) == subject.launch.steps_before()) break;
+    skips.push_back(step.skipped);
+  }
+  for (const Step& step : std::span(subject.launch.traces[rank].steps).first(index)) {
+    skips.push_back(step.skipped);
   }
   return skips;
+}
+
+/// The findings of one step, on all ranks.
+CheckResult judge_step(const Subject& subject, int index) {
+  const Launch& launch = subject.launch;
+  CheckResult result;
+  result.note(judge_skip(subject, index));
+  for (int rank = 0; rank < launch.processes(); ++rank) {
+    const auto note = [&](std::optional<Finding> finding) {
+      if (!finding) return;
+      finding->rank = rank;
+      finding->step = index;
+      result.note(finding);
+    };
+    const std::vector<Step>& steps = launch.traces[rank].steps;
+    const Step& step = steps[index];
+    if (index > 0) note(judge_continuity(steps[index - 1], step));
+    if (index == 0 && !launch.resumes()) note(judge_start(subject, step));
+    const std::vector<bool> skips = skips_before(subject, rank, index);
+    note(judge_learning_rate(launch.job, step, static_cast<int>(std::ranges::count(skips, false))));
+    note(judge_loss_scale(launch.job, step, skips));
+    for (const ParameterStep& parameter : step.parameters) {
+      note(judge_parameter(launch.job, step, parameter));
+    }
+    for (const ParameterStep& buffer : step.buffers) {
+      if (index >= std::ssize(subject.replay.steps())) break;
+      note(judge_buffer(launch.job, subject.replay.steps()[index], buffer));
+    }
+  }
+  return result;
 }
 
 }  // namespace
 
 CheckResult check_update(const Subject& subject) {
-  const Launch& launch = subject.launch;
-  if (launch.common_steps() == 0) return CheckResult::no_evidence("no step was taken by all ranks");
+  const int count = subject.launch.common_steps();
+  if (count == 0) return CheckResult::no_evidence("no step was taken by all ranks");
+  std::vector<CheckResult> steps(count);
+  subject.oracle.for_each(count, [&](int index) { steps[index] = judge_step(subject, index); });
   CheckResult result;
-  std::vector<std::vector<bool>> skips(launch.processes(), skips_before(subject));
-  for (int index = 0; index < launch.common_steps(); ++index) {
-    result.note(judge_skip(subject, index));
-    for (int rank = 0; rank < launch.processes(); ++rank) {
-      const auto note = [&](std::optional<Finding> finding) {
-        if (!finding) return;
-        finding->rank = rank;
-        finding->step = index;
-        result.note(finding);
-      };
-      const std::vector<Step>& steps = launch.traces[rank].steps;
-      const Step& step = steps[index];
-      if (index > 0) note(judge_continuity(steps[index - 1], step));
-      if (index == 0 && !launch.resumes()) note(judge_start(subject, step));
-      const auto updates = static_cast<int>(std::ranges::count(skips[rank], false));
-      note(judge_learning_rate(launch.job, step, updates));
-      note(judge_loss_scale(launch.job, step, skips[rank]));
-      for (const ParameterStep& parameter : step.parameters) {
-        note(judge_parameter(launch.job, step, parameter));
-      }
-      for (const ParameterStep& buffer : step.buffers) {
-        if (index >= std::ssize(subject.replay.steps())) break;
-        note(judge_buffer(launch.job, subject.replay.steps()[index], buffer));
-      }
-      skips[rank].push_back(step.skipped);
-    }
+  for (CheckResult& step : steps) {
+    for (Finding& finding : step.findings) result.note(std::move(finding));
   }
   return result;
 }

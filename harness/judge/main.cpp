@@ -5,7 +5,7 @@
 
 #include <array>
 #include <cstdlib>
-#include <utility>
+#include <functional>
 
 #include "harness/checks/checks.h"
 #include "harness/judge/torch_oracle.h"
@@ -14,10 +14,10 @@
 namespace rankcheck {
 namespace {
 
-Judgement judge_folder(const fs::path& case_folder, c10::ThreadPool& helpers) {
+Judgement judge_folder(const fs::path& case_folder, Crew& crew) {
   try {
-    const Evidence evidence = read_evidence(case_folder);
-    return judge(evidence, TorchOracle(evidence.job(), evidence.inputs, &helpers));
+    const Evidence evidence = read_evidence(case_folder, std::bind_front(&Crew::for_each, &crew));
+    return judge(evidence, TorchOracle(evidence.job(), evidence.inputs, crew));
   } catch (const std::exception& error) {
     Judgement none;
     none.gaps.push_back(fmt::format("the case's files cannot be judged: {}", error.what()));
@@ -27,12 +27,12 @@ Judgement judge_folder(const fs::path& case_folder, c10::ThreadPool& helpers) {
 
 void serve_command() {
   Channel channel(Descriptor(Channel::kInherited), "the command");
-  std::optional<c10::ThreadPool> helpers;
+  std::optional<Crew> crew;
   while (true) {
     while (const std::optional<Json> request = channel.try_receive()) {
-      const int wanted = request->at("threads").get<int>() - 1;
-      if (!helpers || std::cmp_not_equal(helpers->size(), wanted)) helpers.emplace(wanted);
-      channel.send(judge_folder(request->at("judge").get<std::string>(), *helpers));
+      const int threads = request->at("threads");
+      if (!crew || crew->threads() != threads) crew.emplace(threads);
+      channel.send(judge_folder(request->at("judge").get<std::string>(), *crew));
     }
     wait_for_input(std::array{channel.descriptor()}, std::chrono::seconds(60));
   }

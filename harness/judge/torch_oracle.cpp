@@ -4,9 +4,6 @@
 #include <ATen/autocast_mode.h>
 #include <c10/util/ScopeExit.h>
 
-#include <atomic>
-#include <exception>
-
 #include "harness/workload/models.h"
 #include "harness/workload/samples.h"
 
@@ -31,11 +28,11 @@ at::ScalarType weight_type(Precision precision) {
 
 }  // namespace
 
-TorchOracle::TorchOracle(const Job& job, const Inputs& inputs, c10::ThreadPool* helpers)
+TorchOracle::TorchOracle(const Job& job, const Inputs& inputs, Crew& crew)
     : architecture_(job.model.architecture),
       precision_(job.precision),
       samples_(samples_of(inputs, 0, inputs.targets.shape.at(0))),
-      helpers_(helpers) {
+      crew_(crew) {
   for (const auto& [name, weight] : inputs.weights) shapes_[name] = weight.shape;
 }
 
@@ -108,23 +105,7 @@ Pass TorchOracle::evaluate(const NamedValues& weights, const Ids& ids,
 }
 
 void TorchOracle::for_each(int count, const std::function<void(int)>& task) const {
-  std::atomic<int> next = 0;
-  std::vector<std::exception_ptr> errors(count);
-  const auto work = [&] {
-    for (int index = next++; index < count; index = next++) {
-      try {
-        task(index);
-      } catch (...) {
-        errors[index] = std::current_exception();
-      }
-    }
-  };
-  for (std::size_t i = 0; helpers_ != nullptr && i < helpers_->size(); ++i) helpers_->run(work);
-  work();
-  if (helpers_ != nullptr) helpers_->waitWorkComplete();
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  crew_.for_each(count, task);
 }
 
 }  // namespace rankcheck

@@ -1,19 +1,18 @@
 // The oracle: one process on the CPU, with no trainer's code in it.
 #pragma once
 
-#include <c10/core/thread_pool.h>
 #include <rankcheck/job.h>
 #include <rankcheck/workload.h>
 
 #include "harness/checks/oracle.h"
 #include "harness/inputs/inputs.h"
+#include "harness/judge/crew.h"
 
 namespace rankcheck {
 
 class TorchOracle final : public Oracle {
  public:
-  /// `helpers` are threads that work beside the calling one.
-  TorchOracle(const Job& job, const Inputs& inputs, c10::ThreadPool* helpers = nullptr);
+  TorchOracle(const Job& job, const Inputs& inputs, Crew& crew);
 
   [[nodiscard]] Pass train(const NamedValues& weights, const std::vector<Share>& shares,
                            Arithmetic arithmetic) const override;
@@ -33,7 +32,7 @@ class TorchOracle final : public Oracle {
   Precision precision_;
   std::map<std::string, Shape> shapes_;
   Samples samples_;
-  c10::ThreadPool* helpers_;
+  Crew& crew_;
 };
 
 }  // namespace rankcheck
