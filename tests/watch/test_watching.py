@@ -198,7 +198,7 @@ def test_a_script_that_is_killed_leaves_no_socket(rankcheck, python, padding):
     )
     with tempfile.TemporaryDirectory(prefix="t" * padding, dir="/tmp") as folder:
         run = rankcheck("watch", "--", python, "-c", script, env={"TMPDIR": folder})
-        assert "SIGKILL" in run.cases[0]["findings"][0]["message"], run.output
+        assert "signal 9" in run.cases[0]["findings"][0]["message"], run.output
         # In a folder with a long path the script must still get its socket, wherever that is.
         assert padding or os.listdir(folder) == []
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "harness/support/layout.h"
 #include "reference_trainer/checkpointer.h"
 #include "reference_trainer/loss_scaler.h"
 #include "reference_trainer/metrics.h"
@@ -209,6 +210,22 @@ TEST(ReferenceSnapshot, ComesBackAsItWasSaved) {
       loaded.optimizer.moments.at("layer.weight")["momentum_buffer"].equal(at::ones({2, 3})));
   EXPECT_EQ(loaded.scaler.scale, 512);
   EXPECT_EQ(loaded.scaler.clean_steps, 3);
+}
+
+TEST(ReferenceSnapshot, OfFormatOneStillOpens) {
+  // In a build tree, the catalog is a link into the checkout.
+  const std::string bytes =
+      rankcheck::read_file(std::filesystem::canonical(rankcheck::catalog_folder()) /
+                           "../tests/released/format-1/checkpoint.pt");
+  const Snapshot loaded = deserialize({bytes.begin(), bytes.end()});
+
+  EXPECT_EQ(loaded.progress.steps, 4);
+  EXPECT_NEAR(loaded.progress.val_loss.value_or(0), 0.5037, 1e-4);
+  EXPECT_EQ(loaded.weights.size(), 6);
+  EXPECT_THAT(loaded.optimizer.moments.at("hidden.weight")["exp_avg"].sizes(), ElementsAre(32, 32));
+  EXPECT_EQ(loaded.optimizer.updates, 4);
+  EXPECT_EQ(loaded.scaler.scale, 512);
+  EXPECT_EQ(loaded.scaler.clean_steps, 1);
 }
 
 TEST(ReferenceSnapshot, IsRefusedWhenCutOff) {
