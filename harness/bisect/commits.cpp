@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "harness/support/text.h"
+
 namespace rankcheck::bisect {
 namespace {
 

@@ -13,6 +13,11 @@ namespace {
 constexpr std::chrono::seconds kExitGrace{5};
 constexpr int kLogLines = 15;
 
+/// With these, OpenMP binds a server to one core, and so all the ranks that it forks. LLVM's aborts
+/// after a fork if KMP_AFFINITY is "disabled".
+constexpr std::array kPinningVariables = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY",
+                                          "KMP_AFFINITY"};
+
 }  // namespace
 
 Child::Child(std::string role, const std::vector<std::string>& argv, const Variables& variables,
@@ -27,6 +32,7 @@ Child::Child(std::string role, const std::vector<std::string>& argv, const Varia
   Variables environment = variables;
   environment.emplace("TMPDIR", temporary_.path());
   environment.merge(current_environment());
+  for (const char* name : kPinningVariables) environment.erase(name);
   tree_.emplace(argv, environment, log_, theirs);
 }
 

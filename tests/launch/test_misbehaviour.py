@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -129,3 +130,22 @@ def test_a_killed_run_has_saved_its_finished_cases(
     results = json.loads(file.read_text())
     assert not results["complete"]
     assert [case["verdict"] for case in results["cases"]] == ["pass"]
+
+
+def test_openmps_binding_is_not_passed_on(build, processes, misbehaving, scenario, tmp_path):
+    asleep = tmp_path / "asleep"
+    processes.start(
+        *(build / "bin/rankcheck", "run", scenario, "--trainer", misbehaving),
+        *("--backend=gloo", "--ranks=2"),
+        MISDEED="sleep",
+        ASLEEP_FILE=asleep,
+        TMPDIR=tmp_path,
+        OMP_PROC_BIND="true",
+    )
+    processes.wait_until(asleep.exists)
+    assert all(os.sched_getaffinity(pid) == os.sched_getaffinity(0) for pid in processes.alive())
+
+
+def test_a_setting_under_which_openmp_cannot_fork_fails_no_trainer(rankcheck, scenario):
+    run = rankcheck("run", scenario, "--backend=gloo", env={"KMP_AFFINITY": "disabled"})
+    assert run.status == 0, run.output
