@@ -1,9 +1,10 @@
 # `make build` runs this with the right environment; docs/install.md covers running it by hand.
 cmake_minimum_required(VERSION 3.25)
 
-file(STRINGS pyproject.toml version REGEX "^version = ")
+set(version_header harness/api/rankcheck/version.h)
+file(STRINGS ${version_header} version REGEX "kVersion = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
-set_property(DIRECTORY PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+set_property(DIRECTORY PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_header})
 project(rankcheck VERSION ${version} LANGUAGES CXX)
 
 option(RANKCHECK_TESTS "Build the tests" OFF)
@@ -35,7 +36,6 @@ glob_sources(sources harness/cli harness/watch harness/bisect harness/validate
 add_library(rankcheck_commands STATIC ${sources})
 compile_without_torch(rankcheck_commands)
 target_link_libraries(rankcheck_commands PUBLIC rankcheck_core CLI11::CLI11)
-target_compile_definitions(rankcheck_commands PUBLIC RANKCHECK_VERSION="${PROJECT_VERSION}")
 
 add_executable(rankcheck_cli harness/cli/main.cpp)
 compile_without_torch(rankcheck_cli)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <rankcheck/version.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
@@ -47,7 +48,8 @@ class Parser {
  public:
   explicit Parser(const std::string& program) {
     app_.get_help_ptr()->group(Argument().heading);
-    app_.set_version_flag("--version", "rankcheck " RANKCHECK_VERSION)->group(Argument().heading);
+    app_.set_version_flag("--version", std::string("rankcheck ") + kVersion)
+        ->group(Argument().heading);
     app_.require_subcommand(1);
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     for (auto& [name, command] : all_commands()) {

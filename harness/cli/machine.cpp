@@ -1,6 +1,7 @@
 #include "harness/cli/machine.h"
 
 #include <fmt/format.h>
+#include <rankcheck/version.h>
 #include <sched.h>
 #include <sys/utsname.h>
 
@@ -32,7 +33,7 @@ int usable_cores() {
 Environment inspect_machine() {
   utsname system = {};
   ::uname(&system);
-  return {.rankcheck = RANKCHECK_VERSION,
+  return {.rankcheck = kVersion,
           .host = system.nodename,
           .system = fmt::format("{} {} {}", system.sysname, system.release, system.machine),
           .cores = usable_cores(),

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <rankcheck/version.h>
 
 #include <algorithm>
 #include <array>
@@ -56,7 +57,7 @@ class Validation {
                  .share_gpus = shared_.share_gpus,
                  .expected_gpus = options.expected_gpus,
                  .like = std::move(like),
-                 .rankcheck = RANKCHECK_VERSION};
+                 .rankcheck = kVersion};
     site_ = shared_.site;
     if (!site_)
       site_ = std::make_shared<LocalSite>(scratch_.path() / "server.log", shared_.timeout);

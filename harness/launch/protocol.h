@@ -9,6 +9,7 @@
 #pragma once
 
 #include <rankcheck/job.h>
+#include <rankcheck/version.h>
 
 #include <map>
 #include <optional>
@@ -21,14 +22,12 @@
 
 namespace rankcheck {
 
-inline constexpr int kProtocol = 1;
-
 /// Tells a server which backend it serves. Its absence means that a person started it.
 inline constexpr const char* kBackendVariable = "RANKCHECK_BACKEND";
 
 /// What a rank server says of its trainer, and of its backend on this machine.
 struct Greeting {
-  int protocol = kProtocol;
+  std::string version = kVersion;  ///< The messages may differ between any two.
   std::string trainer;
   std::vector<Strategy> strategies;
   std::vector<Precision> precisions;
@@ -68,7 +67,7 @@ struct LaunchOrder {
   bool stops_runaways = true;
 };
 
-RANKCHECK_JSON_FIELDS(Greeting, protocol, trainer, strategies, precisions, features, faults, absent,
+RANKCHECK_JSON_FIELDS(Greeting, version, trainer, strategies, precisions, features, faults, absent,
                       gpus, facts)
 RANKCHECK_JSON_FIELDS(Place, rank, local_rank, local_processes)
 RANKCHECK_JSON_FIELDS(LaunchOrder, job, fault, disruption, case_folder, launch, resume_from, places,

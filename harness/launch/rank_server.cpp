@@ -64,8 +64,9 @@ const Greeting& RankServer::greeting() {
   } catch (const ChannelClosed& gone) {
     throw HarnessError(fmt::format("before it could serve any case, {}", gone.what()));
   }
-  if (message.value("protocol", 0) != kProtocol) {
-    throw HarnessError(name_ + " was built with another rankcheck: rebuild it with this one");
+  if (const std::string version = message.value("version", "?"); version != kVersion) {
+    throw HarnessError(fmt::format("{} was built with rankcheck {}: rebuild it with {}", name_,
+                                   version, kVersion));
   }
   return greeting_.emplace(message.get<Greeting>());
 }

@@ -63,7 +63,12 @@ int serve(int argc, char** argv, const Trainer& trainer, const FaultyTrainers& f
   return 0;
 }
 
-int serve(int argc, char** argv, const Trainer& trainer) { return serve(argc, argv, trainer, {}); }
+int detail::serve(const char* version, int argc, char** argv, const Trainer& trainer) {
+  if (std::string_view(version) == kVersion) return rankcheck::serve(argc, argv, trainer, {});
+  fmt::print(stderr, "This trainer was built with rankcheck {}: rebuild it with {}\n", version,
+             kVersion);
+  return 2;
+}
 
 const Seat& seat_of(const Session& session) {
   return dynamic_cast<const RankSession&>(session).seat();

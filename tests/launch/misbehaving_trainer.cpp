@@ -123,5 +123,8 @@ int main(int argc, char** argv) {
   rankcheck::Trainer trainer = reference::description();
   trainer.name = "misbehaving";
   trainer.train = [](rankcheck::Session& session) { train(session, std::getenv("MISDEED")); };
+  if (const char* version = std::getenv("BUILT_WITH")) {
+    return rankcheck::detail::serve(version, argc, argv, trainer);
+  }
   return rankcheck::serve(argc, argv, trainer);
 }

@@ -20,6 +20,10 @@ def stored(tmp_path):
     shutil.copytree(HERE / "format-1", tmp_path, dirs_exist_ok=True)
 
 
+def slowed(time):
+    return f"{time[1]}{float(time[2]) * 1e4}"
+
+
 def verdicts(run):
     return [case["verdict"] for case in run.cases]
 
@@ -60,10 +64,16 @@ def test_results_to_report(rankcheck, tmp_path, command, words):
             "--known known.toml --baseline run --ranks 2 --backend gloo --strategy ddp --precision"
             " fp32 --variant saved,streamed --seed 3 --jobs 2 --timeout 90 --repeat 2 --out out",
         ),
-        (["validate"], "--level quick --stage collectives --backend gloo --ranks 2 --like validate"),
+        (
+            ["validate"],
+            "--level quick --stage collectives --backend gloo --ranks 2 --like validate",
+        ),
     ],
 )
-def test_settings(rankcheck, arguments, taken):
+def test_settings(rankcheck, tmp_path, arguments, taken):
+    # So that no machine is slower than the one that was stored.
+    like = tmp_path / "validate/results.json"
+    like.write_text(re.sub(r'("(?:best|median)_s":)([^,}]+)', slowed, like.read_text()))
     run = rankcheck(*arguments)
     assert taken in run.stdout
     assert run.status == 0, run.output

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rankcheck/job.h>
+#include <rankcheck/version.h>
 #include <rankcheck/workload.h>
 #include <torch/optim/optimizer.h>
 
@@ -93,9 +94,19 @@ struct Trainer {
   std::vector<Feature> features = {};
 };
 
+namespace detail {
+
+/// Refuses headers of another `version` before it reads `trainer`, whose layout may differ. So this
+/// signature never changes.
+int serve(const char* version, int argc, char** argv, const Trainer& trainer);
+
+}  // namespace detail
+
 /// Serves `rankcheck run --trainer`: forks a fresh process for each rank of each case, and calls
 /// `trainer.train` in it. Returns the exit status for `main`. Call it first: a process that has
 /// run a backward pass or used CUDA cannot fork working ranks.
-int serve(int argc, char** argv, const Trainer& trainer);
+inline int serve(int argc, char** argv, const Trainer& trainer) {
+  return detail::serve(kVersion, argc, argv, trainer);
+}
 
 }  // namespace rankcheck

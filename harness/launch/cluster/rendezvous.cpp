@@ -90,7 +90,7 @@ Gathering gather_agents(const Launcher& launcher, Seconds limit) {
     if (!agent) continue;
 
     const int rank = agent->at("rank");
-    if (agent->at("protocol") != kProtocol || agent->at("size") != launcher.size || rank < 1 ||
+    if (agent->at("version") != kVersion || agent->at("size") != launcher.size || rank < 1 ||
         rank >= launcher.size || joined.contains(rank)) {
       throw HarnessError(fmt::format(
           "a rank {} of another run or another rankcheck joined; give each run its own MASTER_PORT",
@@ -124,7 +124,7 @@ Channel join_leader(const Launcher& launcher, Seconds limit) {
   const Member member = this_member();
   Channel channel(std::move(connection->socket), "rank 0 on " + host);
   channel.send({{"agent",
-                 {{"protocol", kProtocol},
+                 {{"version", kVersion},
                   {"rank", launcher.rank},
                   {"size", launcher.size},
                   {"host", member.host},
