@@ -3,15 +3,14 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <thread>
 
 #include "harness/support/interrupt.h"
 #include "harness/support/text.h"
@@ -21,7 +20,7 @@ namespace {
 
 /// Time for a run to stop its ranks, or a build its compilers.
 constexpr Seconds kExitGrace{5};
-constexpr Seconds kLongestPause{0.05};
+constexpr std::chrono::milliseconds kLongestPause{50};
 constexpr int kCannotStart = 127;
 
 struct Streams {
@@ -33,7 +32,6 @@ struct Streams {
 /// In the child. The command has one thread, so all of libc is safe here.
 [[noreturn]] void become(Process process, const Streams& streams) {
   ::setsid();
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   ::dup2(streams.input.get(), STDIN_FILENO);
   ::dup2(streams.output.get(), STDOUT_FILENO);
   ::dup2(streams.errors.get(), STDERR_FILENO);
@@ -49,39 +47,38 @@ struct Streams {
   ::_exit(kCannotStart);
 }
 
-/// Whether it exited before `give_up` held. It stays unreaped, so that its id is not used again.
-bool await_exit(pid_t pid, const auto& give_up) {
-  for (Seconds pause{0.001};; pause = std::min(pause * 1.25, kLongestPause)) {
-    siginfo_t info = {};
-    if (::waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0) {
-      return true;
-    }
-    if (give_up()) return false;
-    std::this_thread::sleep_for(pause);
+/// The wait status, unless `give_up` holds first.
+std::optional<int> await_exit(ProcessTree& tree, const auto& give_up) {
+  while (true) {
+    const std::optional<int> status = tree.take_status();
+    if (status || give_up()) return status;
+    wait_for_input(std::array{tree.descriptor()}, kLongestPause);
   }
 }
 
 ProcessEnd run(const Process& process, const Streams& streams) {
   throw_if_interrupted();
-  const pid_t pid = ::fork();
-  if (pid < 0) throw_errno("cannot start " + process.argv.front());
-  if (pid == 0) become(process, streams);
+  const auto start = [&] {
+    const pid_t pid = ::fork();
+    if (pid == 0) become(process, streams);
+    return pid;
+  };
+  ProcessTree tree(process.argv.front(), start,
+                   {streams.input.get(), streams.output.get(), streams.errors.get()});
 
   const auto deadline = process.limit ? after(*process.limit) : Clock::time_point::max();
-  const bool exited =
-      await_exit(pid, [&] { return interruption() != 0 || Clock::now() > deadline; });
-  if (!exited) {
-    ::kill(-pid, SIGTERM);
-    await_exit(pid, [end = after(kExitGrace)] { return Clock::now() > end; });
+  const std::optional<int> status =
+      await_exit(tree, [&] { return interruption() != 0 || Clock::now() > deadline; });
+  if (!status) {
+    ::kill(-tree.program(), SIGTERM);
+    await_exit(tree, [end = after(kExitGrace)] { return Clock::now() > end; });
   }
-  ::kill(-pid, SIGKILL);
-  int status = 0;
-  ::waitpid(pid, &status, 0);
+  tree.kill();
 
   throw_if_interrupted();
-  if (!exited) return {{}, fmt::format("was stopped after {:g} s", process.limit->count())};
-  return {WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt,
-          describe_status(status)};
+  if (!status) return {{}, fmt::format("was stopped after {:g} s", process.limit->count())};
+  return {WIFEXITED(*status) ? std::optional(WEXITSTATUS(*status)) : std::nullopt,
+          describe_status(*status)};
 }
 
 /// Unlike a pipe, it never makes its writer wait for its reader.

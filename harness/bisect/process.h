@@ -10,8 +10,8 @@
 
 namespace rankcheck::bisect {
 
-/// It runs in a session of its own, so that it can ask the terminal nothing, and its process group
-/// ends with it.
+/// It runs in a session of its own, so that it can ask the terminal nothing, and all that it
+/// starts ends with it.
 struct Process {
   std::vector<std::string> argv;
   fs::path folder;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,7 +14,6 @@
 #include <thread>
 
 #include "harness/launch/channel.h"
-#include "harness/support/files.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
@@ -47,12 +47,11 @@ Status status_of(pid_t pid) {
 }
 
 /// Python and torch each start a process that removes their shared memory once its users are gone,
-/// and then exits.
+/// and then exits. So does a rankcheck that this one has started, for its temporary folder.
 bool is_cleaner(pid_t pid) {
-  const std::string command = read_proc(pid, "cmdline");
-  return std::ranges::any_of(
-      std::array{"resource_tracker import main", "/torch_shm_manager"},
-      [&](const char* mark) { return command.find(mark) != std::string::npos; });
+  const std::string name = read_proc(pid, "comm");  // Cut to 15 bytes.
+  return name == "torch_shm_manag\n" || name == "janitor\n" ||
+         read_proc(pid, "cmdline").find("resource_tracker import main") != std::string::npos;
 }
 
 bool has_children() {
@@ -123,6 +122,10 @@ void kill_descendants(const std::set<pid_t>& spared) {
 bool is_alive(pid_t pid) {
   const char state = status_of(pid).state;
   return state != 'X' && state != 'Z';
+}
+
+Descriptor exit_notice(pid_t pid) {
+  return Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
 }
 
 }  // namespace rankcheck

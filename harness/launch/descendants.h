@@ -6,6 +6,8 @@
 
 #include <set>
 
+#include "harness/support/files.h"
+
 namespace rankcheck {
 
 /// From now on, a descendant whose parent dies becomes a child of this process.
@@ -19,5 +21,8 @@ void kill_descendants(const std::set<pid_t>& spared = {});
 
 /// A zombie is not.
 bool is_alive(pid_t pid);
+
+/// Readable once the process has exited. It is not open if the process has been reaped.
+Descriptor exit_notice(pid_t pid);
 
 }  // namespace rankcheck

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -51,7 +50,7 @@ struct RankProcess {
 
   /// SIGKILL does not end a rank that is stuck in a driver, and a debugger keeps one unreaped.
   void reap(Clock::time_point deadline) const {
-    const Descriptor exited(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+    const Descriptor exited = exit_notice(pid);
     if (exited.is_open()) {
       wait_for_input(std::array{exited.get()},
                      std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()));

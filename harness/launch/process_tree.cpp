@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <fstream>
@@ -64,15 +65,18 @@ void tell(const Descriptor& socket, int number) {
 }
 
 /// Tells `socket` the program's wait status, and returns when `socket` closes.
-void keep(const Descriptor& socket, pid_t program, const fs::path& log) {
-  pollfd closing = {.fd = socket.get(), .events = POLLIN, .revents = 0};
-  while (::poll(&closing, 1, kKeeperPeriodMs) <= 0) {
-    hollow_log(log);
+void keep(const Descriptor& socket, pid_t program, const std::optional<fs::path>& log) {
+  const Descriptor exited = exit_notice(program);
+  std::array<pollfd, 2> events = {{{.fd = socket.get(), .events = POLLIN, .revents = 0},
+                                   {.fd = exited.get(), .events = POLLIN, .revents = 0}}};
+  while (::poll(events.data(), events.size(), kKeeperPeriodMs) <= 0 || events[0].revents == 0) {
+    if (log) hollow_log(*log);
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
       if (pid != program) continue;
       tell(socket, status);
       program = 0;
+      events[1].fd = -1;
     }
   }
 }
@@ -93,15 +97,29 @@ Variables current_environment() {
 ProcessTree::ProcessTree(const std::vector<std::string>& argv, const Variables& environment,
                          const fs::path& log, const Descriptor& channel) {
   const Descriptor output = open_file(log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND);
+  const auto start = [&] {
+    const pid_t program = spawn(argv, environment, output, channel);
+    if (program > 0 && channel.is_open()) ::close(channel.get());
+    return program;
+  };
+  start_keeper(argv.front(), start, {output.get(), channel.get()}, log);
+}
+
+ProcessTree::ProcessTree(const std::string& name, const std::function<pid_t()>& start,
+                         const std::vector<int>& kept) {
+  start_keeper(name, start, kept, std::nullopt);
+}
+
+void ProcessTree::start_keeper(const std::string& name, const std::function<pid_t()>& start,
+                               std::vector<int> kept, const std::optional<fs::path>& log) {
   // With the lease, the scratch folder goes only after the last process that could write to it.
-  const std::vector<int> kept = {output.get(), channel.get(), scratch_lease()};
+  kept.push_back(scratch_lease());
   keeper_.emplace("keeper", kept, [&](const Descriptor& socket) {
     adopt_orphans();
     // Where memory runs out, the kernel is to kill one of these and not somebody else's process.
     std::ofstream("/proc/self/oom_score_adj") << 1000;
-    const pid_t program = spawn(argv, environment, output, channel);
+    const pid_t program = start();
     tell(socket, program < 0 ? -errno : program);
-    if (channel.is_open()) ::close(channel.get());
     keep(socket, program, log);
     kill_descendants();
   });
@@ -109,7 +127,7 @@ ProcessTree::ProcessTree(const std::vector<std::string>& argv, const Variables& 
   while (::recv(descriptor(), &answer, sizeof answer, 0) < 0 && errno == EINTR) continue;
   if (answer < 0) {
     throw CannotStart(
-        fmt::format("cannot start {}: {}", argv.front(), std::generic_category().message(-answer)));
+        fmt::format("cannot start {}: {}", name, std::generic_category().message(-answer)));
   }
   program_ = answer;
 }

@@ -1,6 +1,8 @@
-// A program with every process that it starts: a rank server, a judge or a watched command.
+// A program with every process that it starts: a rank server, a judge, a watched command or a
+// build.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -29,6 +31,11 @@ class ProcessTree {
   ProcessTree(const std::vector<std::string>& argv, const Variables& environment,
               const fs::path& log, const Descriptor& channel = {});
 
+  /// For a program that is started in another way. The keeper has the descriptors `kept` and calls
+  /// `start`, which returns the program's id, or -1 with `errno` set.
+  ProcessTree(const std::string& name, const std::function<pid_t()>& start,
+              const std::vector<int>& kept);
+
   [[nodiscard]] pid_t program() const { return program_; }
 
   /// Readable when `take_status` has something.
@@ -41,6 +48,9 @@ class ProcessTree {
   void kill();
 
  private:
+  void start_keeper(const std::string& name, const std::function<pid_t()>& start,
+                    std::vector<int> kept, const std::optional<fs::path>& log);
+
   std::optional<Caretaker> keeper_;
   pid_t program_ = 0;
   bool has_status_to_come_ = true;

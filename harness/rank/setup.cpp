@@ -49,6 +49,7 @@ std::optional<Backend> requested_backend() {
 
 std::optional<ForkedRank> greet_and_serve(Backend backend, Greeting greeting,
                                           const std::function<pid_t()>& fork) {
+  ::unsetenv("LD_BIND_NOW");  // It has done its work, and some programs crash under it.
   ::fcntl(Channel::kInherited, F_SETFD, FD_CLOEXEC);
   Channel channel(Descriptor(Channel::kInherited), "the command");
   greet(channel, backend, std::move(greeting));

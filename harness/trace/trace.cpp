@@ -62,7 +62,7 @@ class TraceParser {
     } else if (type == "collective") {
       collective(event);
     } else if (type == "refused" && !trace_.collectives.empty()) {
-      trace_.collectives.back().refused = true;
+      trace_.collectives.back().refused = event.value("unsent", true);
     } else if (type == "error") {
       trace_.error = event.at("message").get<std::string>().substr(0, kLongestErrorBytes);
     } else if (type == "unsupported") {

@@ -75,7 +75,7 @@ void World::add(int rank, const Json& event) {
     calls_.add(rank, *state.last_call);
   } else if (type == "refused" && state.last_call) {
     const bool is_news = !std::exchange(state.last_call->refused, true);
-    if (is_news && event.value("unsent", false)) calls_.retract(rank, *state.last_call);
+    if (is_news && event.value("unsent", true)) calls_.retract(rank, *state.last_call);
   } else if (type == "stall") {
     state.stall = read_event<Place>(event);
   } else if (type == "rank" || type == "connected") {

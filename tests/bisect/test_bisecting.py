@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import subprocess
+import time
 import zipfile
 
 import pytest
@@ -212,14 +213,14 @@ def test_an_installed_copy_that_stands_in_is_refused(rankcheck, project, tmp_pat
     assert "put python on PYTHONPATH" in run.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_ends_the_build_and_leaves_nothing(build, project, scratch, tmp_path, number):
     project.commit("One", {"file": "1"})
     project.commit("Two", {"file": "2"})
     before = project.snapshot()
     os.mkfifo(tmp_path / "alive")
     alive = os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)
-    script = f"echo compiling; exec 3>'{tmp_path}/alive'; sleep 600 & echo >&3; wait"
+    script = f"echo compiling; exec 3>'{tmp_path}/alive'; setsid sleep 600 & echo >&3; wait"
     command = [build / "bin/rankcheck", "bisect", "--good", "HEAD~", "--bad", "HEAD"]
     command += ["--repo", project.path, "--build", script, "--", "run"]
 
@@ -231,15 +232,19 @@ def test_a_signal_ends_the_build_and_leaves_nothing(build, project, scratch, tmp
         try:
             assert next_bytes() == b"\n"
             process.send_signal(number)
-            assert process.wait(60) == 128 + number
+            assert process.wait(60) == (-number if number == signal.SIGKILL else 128 + number)
         finally:
             process.kill()
 
     assert next_bytes() == b"", "the pipe closes once no process of the build is left"
     os.close(alive)
     assert project.snapshot() == before
+    deadline = time.monotonic() + 60
+    while number == signal.SIGKILL and any(scratch.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.05)  # The janitor outlives the command.
     assert not list(scratch.iterdir())
-    assert next(tmp_path.glob("rankcheck-bisect/01-*/build.log")).read_text() == "compiling\n"
+    logs = [log.read_text() for log in tmp_path.glob("rankcheck-bisect/01-*/build.log")]
+    assert logs == ["compiling\n"] or number == signal.SIGKILL
 
 
 @pytest.mark.parametrize(

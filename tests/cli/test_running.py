@@ -210,3 +210,12 @@ def test_reproduce_gives_no_verdict_where_no_fault_would_run(rankcheck):
     run = rankcheck("reproduce", "non-scalar-dp-loss", "--precision=bf16-weights")
     assert run.status == 125
     assert "nothing to reproduce" in run.stderr
+
+
+def test_another_seed_on_an_overloaded_machine_gives_no_false_alarm_and_no_escape(rankcheck):
+    """A sample of ci/seeds."""
+    jobs = min(4 * len(os.sched_getaffinity(0)), 16)
+    axes = ["--backend=gloo,virtual", "--ranks=3"]
+    run = rankcheck("reproduce", "founding", *axes, "--seed=2", "--jobs", jobs)
+    assert run.status == 0, run.output
+    assert {case["fault_must"] for case in run.cases} == {None, "show", "hide"}

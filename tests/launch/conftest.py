@@ -108,6 +108,7 @@ class Abused:
             arguments = ["run", self.scenario, "--trainer", trainers.get(kind, kind), *options]
         return self.processes.start(
             *with_mounts('mount --bind "$1" /dev/shm && shift && exec "$@"', self.shared_memory),
+            *("env", "--default-signal"),  # The tests may run under nohup.
             *(self.build / "bin/rankcheck", *arguments),
             MISDEED=misdeed,
             ASLEEP_FILE=self.asleep,

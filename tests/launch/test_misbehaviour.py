@@ -11,9 +11,9 @@ import pytest
 
 @pytest.fixture
 def run_with(rankcheck, misbehaving, scenario, tmp_path):
-    def run(misdeed, *options):
+    def run(misdeed, *options, backend="gloo"):
         return rankcheck(
-            *("run", scenario, "--trainer", misbehaving, "--backend", "gloo", "--ranks", "3"),
+            *("run", scenario, "--trainer", misbehaving, "--backend", backend, "--ranks", "3"),
             *options,
             env={"MISDEED": misdeed, "ASLEEP_FILE": tmp_path / "asleep"},
         )
@@ -25,12 +25,13 @@ def findings(run, check):
     return [finding for finding in run.cases[0]["findings"] if finding["check"] == check]
 
 
+@pytest.mark.parametrize("backend", ["gloo", "virtual"])
 @pytest.mark.parametrize(
     ("misdeed", "kind", "words"),
     [("segfault", "crash", "signal 11"), ("exit", "early-exit", "status 0")],
 )
-def test_a_rank_that_dies_is_blamed_alone(run_with, misdeed, kind, words):
-    run = run_with(misdeed)
+def test_a_rank_that_dies_is_blamed_alone(run_with, misdeed, kind, words, backend):
+    run = run_with(misdeed, backend=backend)
     assert run.status == 1
     [finding] = findings(run, "completion")
     assert (finding["kind"], finding["rank"]) == (kind, 1)
@@ -149,3 +150,15 @@ def test_openmps_binding_is_not_passed_on(build, processes, misbehaving, scenari
 def test_a_setting_under_which_openmp_cannot_fork_fails_no_trainer(rankcheck, scenario):
     run = rankcheck("run", scenario, "--backend=gloo", env={"KMP_AFFINITY": "disabled"})
     assert run.status == 0, run.output
+
+
+def test_a_trainer_of_another_release_is_refused(rankcheck, misbehaving, scenario, tmp_path):
+    """It loads either this release's library, or its own."""
+    apart = tmp_path / "apart"
+    greeting = r"\017\0\0\0\241gversione0.0.1"  # Its length, and {"version": "0.0.1"} in CBOR.
+    apart.write_text(f"#!/bin/sh\nprintf '{greeting}' >&3\nsleep 600\n")
+    apart.chmod(0o755)
+    for trainer in (misbehaving, apart):
+        run = rankcheck("run", scenario, "--trainer", trainer, env={"BUILT_WITH": "0.0.1"})
+        assert run.status == 125
+        assert "built with rankcheck 0.0.1: rebuild it with" in run.stderr

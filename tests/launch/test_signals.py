@@ -76,10 +76,10 @@ def test_a_signal_at_any_moment(abused, kind, misdeed, options, moments):
         ("cpp", "sleep", signal.SIGKILL),
         ("python", "resources-asleep", signal.SIGTERM),
         ("watch", "resources-asleep", signal.SIGKILL),
+        ("python", "named-tensors-asleep", signal.SIGKILL),
         rest=[
             ("cpp", "sleep", signal.SIGHUP),
             ("python", "resources-asleep", signal.SIGKILL),
-            ("python", "named-tensors-asleep", signal.SIGKILL),
             ("watch", "resources-asleep", signal.SIGINT),
             ("watch", "named-tensors-asleep", signal.SIGTERM),
         ],

@@ -193,9 +193,7 @@ def test_a_signal_leaves_no_process(build, python, tmp_path, number):
 
 @pytest.mark.parametrize("padding", [0, 60])
 def test_a_script_that_is_killed_leaves_no_socket(rankcheck, python, padding):
-    script = (
-        "import multiprocessing.connection as c, os; l = c.Listener(); os.kill(os.getpid(), 9)"
-    )
+    script = "import multiprocessing.connection as c, os; l = c.Listener(); os.kill(os.getpid(), 9)"
     with tempfile.TemporaryDirectory(prefix="t" * padding, dir="/tmp") as folder:
         run = rankcheck("watch", "--", python, "-c", script, env={"TMPDIR": folder})
         assert "signal 9" in run.cases[0]["findings"][0]["message"], run.output

@@ -31,7 +31,7 @@ def _after_torch(_torch: ModuleType) -> None:
 
 
 def _move_sockets(util: ModuleType) -> None:
-    """`multiprocessing` removes its own folder only at an orderly exit, and ours goes in any case."""
+    """Its own folder goes only at an orderly exit, and ours in any case."""
     folder = trace.settings["sockets"]
     if len(os.fsencode(f"{folder}/listener-XXXXXXXX")) <= _LONGEST_SOCKET_PATH:
         vars(util)["get_temp_dir"] = lambda: folder
@@ -48,7 +48,8 @@ def start() -> None:
         trace.record("python")
     endings.install()
     launchers.install()
-    when_imported("multiprocessing.util", _move_sockets)
+    for package in ("multiprocessing", "multiprocess"):  # Hugging Face's datasets use the second.
+        when_imported(f"{package}.util", _move_sockets)
     if "torch" in sys.modules:
         trace.give_up(f"{sys.executable} imports torch as it starts, before the probe can load")
     when_imported("torch", _after_torch, before=_before_torch)
