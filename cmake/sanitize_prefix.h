@@ -10,11 +10,12 @@
 #include <fstream>
 #include <functional>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 #include <sstream>
 #include <thread>
+
+#include "harness/support/json.h"
 
 namespace sanitize_prefix {
 

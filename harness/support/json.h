@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -27,6 +28,24 @@ struct adl_serializer<Enum> {
     const auto found = rankcheck::from_name<Enum>(json.get<std::string>());
     if (!found) throw rankcheck::HarnessError("unknown name " + rankcheck::to_text(json));
     value = *found;
+  }
+};
+
+/// The library casts any float to the integer that is wanted, which is undefined beyond its range.
+template <std::integral Integer>
+  requires(sizeof(Integer) >= sizeof(int))
+struct adl_serializer<Integer> {
+  static void to_json(auto& json, Integer value) { ::nlohmann::to_json(json, value); }
+  static void from_json(const auto& json, Integer& value) {
+    using Limits = std::numeric_limits<Integer>;
+    if (json.is_number_float()) {
+      const auto number = json.template get<double>();
+      if (number < static_cast<double>(Limits::min()) ||
+          number >= static_cast<double>(Limits::max())) {
+        throw rankcheck::HarnessError(json.dump() + " is out of an integer's range");
+      }
+    }
+    ::nlohmann::from_json(json, value);
   }
 };
 
