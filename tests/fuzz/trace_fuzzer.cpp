@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <limits>
 #include <numeric>
 #include <random>
@@ -13,6 +14,7 @@
 #include "harness/checks/shards.h"
 #include "harness/trace/waits.h"
 #include "harness/watch/observation.h"
+#include "harness/watch/trace_reader.h"
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's names.
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);
@@ -92,6 +94,26 @@ void read_as_watch(const std::vector<std::string>& lines) {
   static_cast<void>(observation.judge({}, {}));
 }
 
+/// The same from files, each of whose lines comes in two parts.
+void follow_as_watch(const std::vector<std::string>& lines) {
+  const TemporaryFolder folder;
+  watch::Observation observation(2);
+  watch::TraceReader reader(folder.path(), observation);
+  for (int process = 0; const std::string& line : lines) {
+    if (line.empty()) {
+      process = 1 - process;
+      continue;
+    }
+    std::ofstream file(folder.path() / (std::to_string(process) + ".trace"), std::ios::app);
+    file << line.substr(0, line.size() / 2) << std::flush;
+    require(!reader.read().any_event);
+    file << line.substr(line.size() / 2) << '\n' << std::flush;
+    reader.read();
+    if (observation.outlook() == watch::Outlook::over) break;
+  }
+  static_cast<void>(observation.judge({}, {}));
+}
+
 /// Changes one value somewhere within `json`, most often to another of its type.
 void mutate_value(Json& json, std::mt19937& random) {
   using Wide = std::numeric_limits<std::int64_t>;
@@ -143,6 +165,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::vector<std::string> lines = rankcheck::lines_of(data, size);
   rankcheck::read_as_run(lines);
   rankcheck::read_as_watch(lines);
+  rankcheck::follow_as_watch(lines);
   return 0;
 }
 // NOLINTEND(readability-identifier-naming)

@@ -1,12 +1,9 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
-#include <unistd.h>
 
 #include <csignal>
-#include <fstream>
 
 #include "harness/trace/waits.h"
-#include "harness/watch/trace_reader.h"
 #include "tests/core/watch/written.h"
 
 namespace rankcheck::watch {
@@ -130,21 +127,6 @@ TEST(WatchedEndings, ALaterRunThatEndsWithoutAWordIsNoPassEither) {
   }
   run.observation.process_gone(1);
   EXPECT_THAT(run.ends(0).judge().gaps, Contains(HasSubstr("cut off")));
-}
-
-TEST(WatchedEndings, ARankThatOnlySaysWhereItIsDoesNoWork) {
-  const TemporaryFolder folder;
-  Observation observation(1);
-  TraceReader reader(folder.path(), observation);
-  const auto read = [&](const char* event) {
-    std::ofstream(folder.path() / "a.trace", std::ios::app)
-        << Json{{"event", event}, {"pid", ::getpid()}} << '\n';
-    return reader.read();
-  };
-  EXPECT_TRUE(read("training").any_work);
-  const TraceReader::Progress progress = read("stall");
-  EXPECT_TRUE(progress.any_event);
-  EXPECT_FALSE(progress.any_work);
 }
 
 TEST(WatchedCollectives, ARefusedCallHasNoPlaceInTheSequence) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <torch/csrc/jit/serialization/pickle.h>
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -226,6 +227,14 @@ TEST(ReferenceSnapshot, OfFormatOneStillOpens) {
   EXPECT_EQ(loaded.optimizer.updates, 4);
   EXPECT_EQ(loaded.scaler.scale, 512);
   EXPECT_EQ(loaded.scaler.clean_steps, 1);
+}
+
+TEST(ReferenceSnapshot, OfALaterFormatIsRefused) {
+  c10::Dict<std::string, std::int64_t> later;
+  later.insert("format", 2);
+  EXPECT_THAT([&] { deserialize(torch::jit::pickle_save(later)); },
+              testing::ThrowsMessage<c10::Error>(
+                  testing::HasSubstr("has format 2, and this trainer reads 1")));
 }
 
 TEST(ReferenceSnapshot, IsRefusedWhenCutOff) {
