@@ -40,10 +40,11 @@ build: configure
 run: build
 	"$(BUILD)/bin/rankcheck" reproduce
 
+# Two files of tests at a time, as one leaves cores idle while its Python starts.
 test: build frameworks
 	@ci/environment packages "$(environment)" tests/reports/requirements.txt
 	"$(environment)/bin/ctest" --test-dir "$(BUILD)" --output-on-failure --no-tests=error
-	RANKCHECK_BUILD="$(BUILD)" "$(BUILD)/bin/python" -m pytest
+	RANKCHECK_BUILD="$(BUILD)" "$(BUILD)/bin/python" -m pytest --numprocesses 2 --dist loadfile
 
 bench: toolchain += $(if $(filter cuda,$(TORCH)),-DRANKCHECK_BENCHMARKS=ON)
 bench: TARGETS = product benchmarks

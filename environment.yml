@@ -20,4 +20,5 @@ dependencies:
   - benchmark
   - pip
   - pytest
+  - pytest-xdist
   - scikit-build-core
