@@ -30,6 +30,16 @@ std::string read_proc(pid_t pid, const char* name) {
   return text;
 }
 
+std::vector<pid_t> list_processes() {
+  std::vector<pid_t> processes;
+  std::error_code error;
+  for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
+    const std::optional<pid_t> pid = parse_number<pid_t>(entry->path().filename().string());
+    if (pid) processes.push_back(*pid);
+  }
+  return processes;
+}
+
 struct Status {
   char state = 'X';
   pid_t parent = 0;
@@ -90,12 +100,19 @@ std::set<pid_t> find_children() {
   std::set<pid_t> children;
   if (!has_children()) return children;
   const pid_t self = ::getpid();
-  std::error_code error;
-  for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
-    const std::optional<pid_t> pid = parse_number<pid_t>(entry->path().filename().string());
-    if (pid && status_of(*pid).parent == self) children.insert(*pid);
+  for (const pid_t pid : list_processes()) {
+    if (status_of(pid).parent == self) children.insert(pid);
   }
   return children;
+}
+
+std::map<pid_t, std::vector<pid_t>> find_followers() {
+  std::map<pid_t, std::vector<pid_t>> followers;
+  for (const pid_t pid : list_processes()) {
+    const pid_t leader = ::getpgid(pid);
+    if (leader > 0 && leader != pid) followers[leader].push_back(pid);
+  }
+  return followers;
 }
 
 // The children of each one that dies become ours, so this reaches all. Only a child is signalled,

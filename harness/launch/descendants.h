@@ -4,7 +4,9 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <set>
+#include <vector>
 
 #include "harness/support/files.h"
 
@@ -14,6 +16,9 @@ namespace rankcheck {
 void adopt_orphans();
 
 std::set<pid_t> find_children();
+
+/// For each process group of the machine, its members but the leader.
+std::map<pid_t, std::vector<pid_t>> find_followers();
 
 /// Returns when the children but `spared`, and all their descendants, are dead and reaped. It needs
 /// `adopt_orphans`. With no child, it costs one system call.

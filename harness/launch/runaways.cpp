@@ -1,11 +1,15 @@
 #include "harness/launch/runaways.h"
 
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <limits>
 #include <vector>
 
+#include "harness/launch/descendants.h"
 #include "harness/support/large_files.h"
 #include "harness/trace/excess.h"
 
@@ -34,8 +38,17 @@ std::optional<std::int64_t> proc_number(const std::string& file, std::string_vie
   return std::nullopt;
 }
 
-std::int64_t memory_of(const std::string& process) {
-  return proc_number(process + "/status", "RssAnon:").value_or(0) * kKiB;
+std::int64_t process_number(pid_t pid, std::string_view file, std::string_view key) {
+  return proc_number(fmt::format("{}/{}", pid, file), key).value_or(0);
+}
+
+std::int64_t written_by(pid_t pid) { return process_number(pid, "io", "wchar:"); }
+
+std::int64_t memory_of(pid_t pid) { return process_number(pid, "status", "RssAnon:") * kKiB; }
+
+/// A page that a worker still shares with its rank counts in part. This is slower to read.
+std::int64_t memory_share_of(pid_t pid) {
+  return process_number(pid, "smaps_rollup", "Pss_Anon:") * kKiB;
 }
 
 std::int64_t size_of(const fs::path& file) {
@@ -77,18 +90,23 @@ RunawayGuard::RunawayGuard(const LaunchOrder& order)
 
 std::optional<RankEnd> RunawayGuard::check() {
   if (pids_.empty() || Clock::now() < next_check_) return std::nullopt;
-  const std::int64_t server_memory = memory_of("self");
+  const std::int64_t server_memory = memory_of(::getpid());
+  std::map<pid_t, std::vector<pid_t>> workers = find_followers();
   std::vector<Usage> usage;
   for (const auto& [rank, pid] : pids_) {
+    std::int64_t written = written_by(pid);
+    std::int64_t memory = std::max<std::int64_t>(0, memory_of(pid) - server_memory);
+    for (const pid_t worker : workers[pid]) {
+      written += written_by(worker);
+      memory += memory_share_of(worker);
+    }
     const RankFiles files(folder_, rank);
-    const std::string process = std::to_string(pid);
-    // The log also has what the rank's own children print.
+    // The log also has what the rank's daemons print.
     const auto printed = static_cast<std::int64_t>(hollow_log(files.log));
-    usage.push_back(
-        {.rank = rank,
-         .trace = size_of(files.events) + size_of(files.tensors),
-         .written = std::max(printed, proc_number(process + "/io", "wchar:").value_or(0)),
-         .memory = std::max<std::int64_t>(0, memory_of(process) - server_memory)});
+    usage.push_back({.rank = rank,
+                     .trace = size_of(files.events) + size_of(files.tensors),
+                     .written = std::max(printed, written),
+                     .memory = memory});
   }
   next_check_ = after(kCheckPeriod);
   const std::optional<std::int64_t> spare_kib = proc_number("meminfo", "MemAvailable:");

@@ -16,7 +16,7 @@
 
 namespace rankcheck {
 
-/// What one rank has taken so far, in bytes.
+/// What one rank and the workers in its process group have taken so far, in bytes.
 struct Usage {
   int rank = 0;
   std::int64_t trace = 0;    ///< Its events and its tensors.

@@ -61,6 +61,25 @@ def hold_resources():
     next(held[-1])
 
 
+def hoard():
+    held.extend(b"x" * MIB for _ in range(6 * 1024))
+    time.sleep(600)
+
+
+def flood_disk():
+    pour(os.open("flood", os.O_WRONLY | os.O_CREAT), 6 * 1024)
+    time.sleep(600)
+
+
+def in_workers(work, count=1):
+    context = multiprocessing.get_context("fork")
+    workers = [context.Process(target=work) for _ in range(count)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+
+
 def misbehave_first():
     match MISDEED:
         case "resources":
@@ -97,8 +116,14 @@ def misbehave_first():
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(600)
         case "hoard":
-            held.extend(b"x" * MIB for _ in range(6 * 1024))
-            time.sleep(600)
+            hoard()
+        case "hoard-in-worker":
+            in_workers(hoard)
+        case "flood-disk-in-worker":
+            in_workers(flood_disk)
+        case "share-with-workers":
+            held.append(b"x" * 512 * MIB)
+            in_workers(lambda: time.sleep(1), count=12)
         case "exhaust":
             resource.setrlimit(resource.RLIMIT_DATA, (1024 * MIB, 1024 * MIB))
             held.extend(b"x" * MIB for _ in range(2048))

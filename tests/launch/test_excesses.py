@@ -16,6 +16,7 @@ SAMPLE = [
     ("cpp", "allocate-too-much", "crash", "allocate"),
     ("cpp", "close-all", "crash", "died of signal"),
     ("cpp", "cut-trace", "error", "rank 1's trace is"),
+    ("python", "share-with-workers", "pass", ""),
     ("watch", "flood-trace-line", "error", "a line that does not end"),
 ]
 REST = [
@@ -31,6 +32,8 @@ REST = [
     ("cpp", "remove-trace", "error", "rank 1's trace is cut off"),
     ("python", "flood-output", "runaway", "wrote gigabytes"),
     ("python", "flood-trace", "runaway", "its trace grew beyond"),
+    ("python", "hoard-in-worker", "runaway", "gigabytes of memory"),
+    ("python", "flood-disk-in-worker", "runaway", "wrote gigabytes"),
     ("python", "close-all", "crash", ""),
     ("python", "sleep", "timeout", "still running"),
     ("python", "exhaust", "crash", "MemoryError"),
@@ -88,8 +91,8 @@ def test_a_misdeed_gets_its_verdict(abused, kind, misdeed, outcome, words):
         assert (finding["kind"], finding["rank"]) == (outcome, 1), finding
         assert words in finding["message"]
     # An endless misdeed would take 6 GiB.
-    assert memory < (5.5 if misdeed == "hoard" else 2) * 1024 * MIB
-    assert disk < (5.5 if misdeed == "flood-disk" else 2) * 1024 * MIB
+    assert memory < (5.5 if misdeed.startswith("hoard") else 2) * 1024 * MIB
+    assert disk < (5.5 if misdeed.startswith("flood-disk") else 2) * 1024 * MIB
     assert disk_bytes(abused.out) < 80 * MIB
 
 
