@@ -7,6 +7,7 @@
 #include <csignal>
 #include <fstream>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "harness/launch/descendants.h"
@@ -46,9 +47,14 @@ std::int64_t written_by(pid_t pid) { return process_number(pid, "io", "wchar:");
 
 std::int64_t memory_of(pid_t pid) { return process_number(pid, "status", "RssAnon:") * kKiB; }
 
-/// A page that a worker still shares with its rank counts in part. This is slower to read.
-std::int64_t memory_share_of(pid_t pid) {
-  return process_number(pid, "smaps_rollup", "Pss_Anon:") * kKiB;
+/// A page that several of them share counts once. This walks their page tables, which is slow.
+std::int64_t joint_memory_of(pid_t rank, std::span<const pid_t> workers) {
+  const auto share_of = [](pid_t pid) {
+    return process_number(pid, "smaps_rollup", "Pss_Anon:") * kKiB;
+  };
+  std::int64_t memory = share_of(rank);
+  for (const pid_t worker : workers) memory += share_of(worker);
+  return memory;
 }
 
 std::int64_t size_of(const fs::path& file) {
@@ -95,18 +101,18 @@ std::optional<RankEnd> RunawayGuard::check() {
   std::vector<Usage> usage;
   for (const auto& [rank, pid] : pids_) {
     std::int64_t written = written_by(pid);
-    std::int64_t memory = std::max<std::int64_t>(0, memory_of(pid) - server_memory);
-    for (const pid_t worker : workers[pid]) {
-      written += written_by(worker);
-      memory += memory_share_of(worker);
-    }
+    for (const pid_t worker : workers[pid]) written += written_by(worker);
+    const std::int64_t joint = workers[pid].empty() ? 0 : joint_memory_of(pid, workers[pid]);
+    // A reading is too high if workers end during it, so it counts once the next one bears it out.
+    const std::int64_t confirmed = std::min(joint, std::exchange(last_joint_memory_[rank], joint));
+    const std::int64_t memory = std::max(memory_of(pid), confirmed);
     const RankFiles files(folder_, rank);
     // The log also has what the rank's daemons print.
     const auto printed = static_cast<std::int64_t>(hollow_log(files.log));
     usage.push_back({.rank = rank,
                      .trace = size_of(files.events) + size_of(files.tensors),
                      .written = std::max(printed, written),
-                     .memory = memory});
+                     .memory = std::max<std::int64_t>(0, memory - server_memory)});
   }
   next_check_ = after(kCheckPeriod);
   const std::optional<std::int64_t> spare_kib = proc_number("meminfo", "MemAvailable:");

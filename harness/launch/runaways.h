@@ -46,7 +46,8 @@ class RunawayGuard {
   fs::path folder_;
   std::int64_t trace_allowance_;
   bool stops_runaways_;
-  std::map<int, pid_t> pids_;  ///< By rank.
+  std::map<int, pid_t> pids_;                      ///< By rank.
+  std::map<int, std::int64_t> last_joint_memory_;  ///< Of each rank and its workers.
   Clock::time_point next_check_;
 };
 

@@ -124,6 +124,10 @@ def misbehave_first():
         case "share-with-workers":
             held.append(b"x" * 512 * MIB)
             in_workers(lambda: time.sleep(1), count=12)
+        case "share-much-with-workers":
+            held.append(b"x" * 3 * 1024 * MIB)
+            for _ in range(8):
+                in_workers(lambda: time.sleep(0.5), count=8)
         case "exhaust":
             resource.setrlimit(resource.RLIMIT_DATA, (1024 * MIB, 1024 * MIB))
             held.extend(b"x" * MIB for _ in range(2048))

@@ -33,6 +33,7 @@ REST = [
     ("python", "flood-output", "runaway", "wrote gigabytes"),
     ("python", "flood-trace", "runaway", "its trace grew beyond"),
     ("python", "hoard-in-worker", "runaway", "gigabytes of memory"),
+    ("python", "share-much-with-workers", "pass", ""),
     ("python", "flood-disk-in-worker", "runaway", "wrote gigabytes"),
     ("python", "close-all", "crash", ""),
     ("python", "sleep", "timeout", "still running"),
@@ -91,7 +92,7 @@ def test_a_misdeed_gets_its_verdict(abused, kind, misdeed, outcome, words):
         assert (finding["kind"], finding["rank"]) == (outcome, 1), finding
         assert words in finding["message"]
     # An endless misdeed would take 6 GiB.
-    assert memory < (5.5 if misdeed.startswith("hoard") else 2) * 1024 * MIB
+    assert memory < (5.5 if misdeed.startswith(("hoard", "share-much")) else 2) * 1024 * MIB
     assert disk < (5.5 if misdeed.startswith("flood-disk") else 2) * 1024 * MIB
     assert disk_bytes(abused.out) < 80 * MIB
 
