@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdio>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "harness/launch/descendants.h"
@@ -33,6 +34,7 @@ struct RankProcess {
   pid_t pid;
   Descriptor done_pipe;
   bool reported = false;
+  bool lingers = false;  ///< It has returned, and is still there.
 
   std::optional<RankEnd> find_end() {
     char byte = 0;
@@ -92,7 +94,9 @@ class ForkServer {
   ForkedRank serve() {
     while (true) {
       while (const std::optional<Json> request = channel_.try_receive()) {
-        if (!request->contains("start")) {
+        if (request->contains("release")) {
+          releases_ = true;
+        } else if (request->contains("stop")) {
           report_ends();
           kill_ranks();
           channel_.send({{"stopped", true}});
@@ -101,6 +105,7 @@ class ForkServer {
         }
       }
       report_ends();
+      if (releases_) release_ranks();
       wait();
     }
   }
@@ -145,10 +150,18 @@ class ForkServer {
       if (process.reported) continue;
       if (const std::optional<RankEnd> end = process.find_end()) {
         process.reported = true;
+        process.lingers = end->ending == Ending::returned;
         channel_.send({{"end", *end}});
       }
     }
     if (const auto end = guard_ ? guard_->check() : std::nullopt) channel_.send({{"end", *end}});
+  }
+
+  /// With their children, which hold copies of their sockets.
+  void release_ranks() {
+    for (RankProcess& process : ranks_) {
+      if (std::exchange(process.lingers, false)) ::kill(-process.pid, SIGKILL);
+    }
   }
 
   void wait() const {
@@ -169,12 +182,14 @@ class ForkServer {
     spared_ = find_children();
     ranks_.clear();
     guard_.reset();
+    releases_ = false;
   }
 
   Channel channel_;
   std::function<pid_t()> fork_;
   std::vector<RankProcess> ranks_;
   std::optional<RunawayGuard> guard_;
+  bool releases_ = false;
   /// Those that the trainer started as it loaded, and any that nothing could end.
   std::set<pid_t> spared_ = find_children();
 };

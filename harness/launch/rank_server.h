@@ -44,6 +44,9 @@ class RankHost {
   /// with none of them at work.
   [[nodiscard]] virtual bool is_blocked(int /*rank*/) const { return false; }
 
+  /// From now on a rank that has returned is ended, so that its peers see its connections close.
+  virtual void release() = 0;
+
   /// Kills the launch's ranks, and returns when they are gone and their files are whole.
   virtual void stop() = 0;
 };
@@ -64,6 +67,7 @@ class RankServer final : public RankHost {
   [[nodiscard]] int descriptor() const override { return child_.descriptor(); }
   std::vector<RankEnd> collect() override;
   [[nodiscard]] bool is_blocked(int rank) const override;
+  void release() override { child_.send({{"release", true}}); }
   void stop() override;
 
  private:

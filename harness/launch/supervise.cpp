@@ -148,11 +148,16 @@ Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folde
 
   const Clock::time_point deadline = after(timeout);
   StallDetector detector(hosts, launch_folder, errors_spread);
+  bool released = false;
   while (true) {
     collect_ends(hosts, launch_folder, outcome.ends);
     throw_if_interrupted();
     if (std::ranges::any_of(outcome.ends, has_run_away)) break;
     if (std::ranges::none_of(outcome.ends, is_running) || detector.has_stalled(outcome.ends)) break;
+    if (errors_spread && !released && std::ranges::any_of(outcome.ends, has_failed)) {
+      for (RankHost* host : hosts) host->release();
+      released = true;
+    }
     if (Clock::now() > deadline) {
       outcome.timed_out_after_s = timeout.count();
       break;

@@ -29,6 +29,15 @@ def misbehaving(build):
     return build / "tests/misbehaving_trainer"
 
 
+@pytest.fixture
+def swallowed_loss(tmp_path):
+    """The arguments of a run that kills rank 2 of `swallowing.py`."""
+    path = tmp_path / "lost.toml"
+    path.write_text('format = 1\nsummary = "Lost."\njob.disruption.kind = "kill"\n')
+    trainer = Path(__file__).with_name("swallowing.py")
+    return ("run", path, "--trainer", trainer, "--backend=gloo", "--ranks=3")
+
+
 class Processes:
     """Starts commands under a mark in their environment, which all their descendants inherit."""
 

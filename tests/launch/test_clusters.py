@@ -105,6 +105,15 @@ def test_every_rank_exits_with_the_verdict(build, processes, tmp_path):
     assert [finding["kind"] for finding in case["findings"]] == ["hang", "mismatch"]
 
 
+def test_after_a_loss_an_agent_ends_its_rank_that_returned(
+    build, processes, swallowed_loss, tmp_path
+):
+    start_like_srun(processes, build, [swallowed_loss] * 3)
+    assert processes.statuses() == [1, 1, 1], processes.output()
+    [finding] = results(tmp_path)["cases"][0]["findings"]
+    assert (finding["kind"], finding["rank"]) == ("false-success", 1)
+
+
 def test_one_torchrun_job_may_run_several_commands(build, processes, scenario):
     # The second time, rank 1 looks for rank 0's port before it is there.
     script = '"$@" && { [ "$RANK" = 1 ] || sleep 3; } && "$@"'

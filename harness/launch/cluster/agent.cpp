@@ -55,6 +55,8 @@ class Agent {
       leader_.send({{"greeting", site_.open(trainer, wanted.at("backend").get<Backend>())}});
     } else if (request.contains("start")) {
       start(request.at("start").get<LaunchOrder>());
+    } else if (request.contains("release") && launch_) {
+      site_.server().release();
     } else if (request.contains("stop") && launch_) {
       stop();
     } else if (request.contains("reset")) {

@@ -83,6 +83,10 @@ std::vector<RankEnd> RemoteHost::collect() {
   });
 }
 
+void RemoteHost::release() {
+  unless_lost([&] { agent_.send({{"release", true}}); });
+}
+
 void RemoteHost::stop() {
   unless_lost([&] {
     agent_.send({{"stop", true}});

@@ -21,6 +21,7 @@ class RemoteHost final : public RankHost {
   int start(const LaunchOrder& order) override;
   [[nodiscard]] int descriptor() const override { return agent_.descriptor(); }
   std::vector<RankEnd> collect() override;
+  void release() override;
   void stop() override;
 
   /// Ends the agent's ranks and its server, and discards what it had yet to say.
