@@ -160,12 +160,33 @@ std::optional<Finding> standstill(const Launch& launch) {
 }
 
 /// `victim` is the rank that a fatal disruption struck.
-std::optional<Finding> judge_aftermath(const Launch& launch, int victim) {
+std::string describe_strike(const Launch& launch, int victim) {
+  return fmt::format("rank {} {}", victim, *launch.traces[victim].disruption);
+}
+
+std::optional<Finding> false_success(const Launch& launch, int victim) {
   const std::vector<RankEnd>& ends = launch.outcome.ends;
-  const std::string strike = fmt::format("rank {} {}", victim, *launch.traces[victim].disruption);
   // Only SIGTERM is a request, which a trainer may grant by ending early and well.
   const bool is_failure = launch.disruption->kind != DisruptionKind::sigterm ||
                           ends[victim].ending == Ending::signalled;
+  for (int rank = 0; is_failure && rank < launch.processes(); ++rank) {
+    const Trace& trace = launch.traces[rank];
+    const bool claims_success =
+        trace.finished || (ends[rank].ending == Ending::exited && ends[rank].code == 0);
+    const bool did_all_together = steps_done(trace) == launch.job.total_steps() &&
+                                  steps_done(launch.traces[victim]) == steps_done(trace);
+    if (!claims_success || did_all_together) continue;
+    return Finding{.kind = "false-success",
+                   .rank = rank,
+                   .step = current_step(trace),
+                   .message = "ended without an error, although " + describe_strike(launch, victim),
+                   .likely = "the error is caught and dropped, so no restart follows"};
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> straggler(const Launch& launch, int victim) {
+  const std::vector<RankEnd>& ends = launch.outcome.ends;
   const bool any_is_gone = std::ranges::any_of(ends, [](const RankEnd& end) {
     return end.ending != Ending::stopped && end.ending != Ending::returned;
   });
@@ -174,29 +195,24 @@ std::optional<Finding> judge_aftermath(const Launch& launch, int victim) {
   const auto waits = waits_have_failed ? std::vector<Wait>() : find_waits(launch.traces);
   for (int rank = 0; rank < launch.processes(); ++rank) {
     const Trace& trace = launch.traces[rank];
-    Finding finding{.rank = rank, .step = current_step(trace)};
-    const auto wait = std::ranges::find(waits, rank, &Wait::rank);
-    if (ends[rank].ending == Ending::stopped && !trace.finished) {
-      if (wait != waits.end() && any_is_gone) continue;
-      finding.kind = wait != waits.end() ? "hang" : "timeout";
-      finding.message = fmt::format("did not end after {}", strike);
-      finding.detail = who_does_what(launch, waits);
-      finding.likely = wait != waits.end() ? "the ranks did not agree on when to stop"
-                                           : "it waits for its peer, or retries, with no deadline";
-      return finding;
-    }
-    const bool claims_success =
-        trace.finished || (ends[rank].ending == Ending::exited && ends[rank].code == 0);
-    const bool did_all_together = steps_done(trace) == launch.job.total_steps() &&
-                                  steps_done(launch.traces[victim]) == steps_done(trace);
-    if (is_failure && claims_success && !did_all_together) {
-      finding.kind = "false-success";
-      finding.message = fmt::format("ended without an error, although {}", strike);
-      finding.likely = "the error is caught and dropped, so no restart follows";
-      return finding;
-    }
+    const bool is_waiting = std::ranges::count(waits, rank, &Wait::rank) > 0;
+    if (ends[rank].ending != Ending::stopped || trace.finished) continue;
+    if (is_waiting && any_is_gone) continue;
+    return Finding{.kind = is_waiting ? "hang" : "timeout",
+                   .rank = rank,
+                   .step = current_step(trace),
+                   .message = "did not end after " + describe_strike(launch, victim),
+                   .detail = who_does_what(launch, waits),
+                   .likely = is_waiting ? "the ranks did not agree on when to stop"
+                                        : "it waits for its peer, or retries, with no deadline"};
   }
   return std::nullopt;
+}
+
+/// A rank that left in silence comes first, since it may be what another waits for.
+std::optional<Finding> judge_aftermath(const Launch& launch, int victim) {
+  const std::optional<Finding> finding = false_success(launch, victim);
+  return finding ? finding : straggler(launch, victim);
 }
 
 CheckResult never_struck(const Disruption& disruption) {

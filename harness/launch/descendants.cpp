@@ -136,6 +136,14 @@ void kill_descendants(const std::set<pid_t>& spared) {
   }
 }
 
+void kill_group(pid_t leader) {
+  ::kill(-leader, SIGSTOP);  // Then none forks, and none is reaped so that its id passes on.
+  for (const pid_t pid : list_processes()) {
+    if (::getpgid(pid) == leader && !is_cleaner(pid)) kill_child(pid, /*with_group=*/false);
+  }
+  ::kill(-leader, SIGCONT);
+}
+
 bool is_alive(pid_t pid) {
   const char state = status_of(pid).state;
   return state != 'X' && state != 'Z';

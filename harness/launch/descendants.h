@@ -24,6 +24,9 @@ std::map<pid_t, std::vector<pid_t>> find_followers();
 /// `adopt_orphans`. With no child, it costs one system call.
 void kill_descendants(const std::set<pid_t>& spared = {});
 
+/// Kills the group of a child that is not yet reaped, but for the cleaners of shared memory.
+void kill_group(pid_t leader);
+
 /// A zombie is not.
 bool is_alive(pid_t pid);
 

@@ -34,7 +34,7 @@ struct RankProcess {
   pid_t pid;
   Descriptor done_pipe;
   bool reported = false;
-  bool lingers = false;  ///< It has returned, and is still there.
+  bool released = false;
 
   std::optional<RankEnd> find_end() {
     char byte = 0;
@@ -150,7 +150,6 @@ class ForkServer {
       if (process.reported) continue;
       if (const std::optional<RankEnd> end = process.find_end()) {
         process.reported = true;
-        process.lingers = end->ending == Ending::returned;
         channel_.send({{"end", *end}});
       }
     }
@@ -160,7 +159,7 @@ class ForkServer {
   /// With their children, which hold copies of their sockets.
   void release_ranks() {
     for (RankProcess& process : ranks_) {
-      if (std::exchange(process.lingers, false)) ::kill(-process.pid, SIGKILL);
+      if (process.reported && !std::exchange(process.released, true)) kill_group(process.pid);
     }
   }
 

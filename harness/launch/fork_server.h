@@ -23,7 +23,8 @@ struct ForkedRank {
   [[nodiscard]] fs::path folder() const { return fs::path(order.case_folder) / order.launch; }
 
   /// Says that the trainer has returned or thrown, and waits to be killed. Exiting would close
-  /// the rank's connections, and its peers would then fail too, through no fault of theirs.
+  /// the rank's connections, and its peers would then fail too, through no fault of theirs. So
+  /// it exits only if it has thrown and errors are to spread.
   [[noreturn]] void linger(Ending ending) const;
 };
 

@@ -3,7 +3,7 @@
 //   server:  a Greeting, once
 //   command: {"start": LaunchOrder}      server: {"store_port": N, "pids": [[RANK, PID], ...]}
 //                                        server: {"end": RankEnd}, for each rank that ends
-//   command: {"release": true}           the ranks that have returned, or yet do, are ended
+//   command: {"release": true}           nothing is left of a rank that has ended, or yet does
 //   command: {"stop": true}              server: {"stopped": true}, when no rank is left
 //
 // A server holds one launch at a time, and exits when the channel closes.

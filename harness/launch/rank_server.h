@@ -44,7 +44,7 @@ class RankHost {
   /// with none of them at work.
   [[nodiscard]] virtual bool is_blocked(int /*rank*/) const { return false; }
 
-  /// From now on a rank that has returned is ended, so that its peers see its connections close.
+  /// From now on a rank that has ended is killed with its children, so that its connections close.
   virtual void release() = 0;
 
   /// Kills the launch's ranks, and returns when they are gone and their files are whole.

@@ -28,8 +28,8 @@ void collect_ends(std::span<RankHost* const> hosts, const fs::path& launch_folde
                   std::vector<RankEnd>& ends);
 
 /// Stops the ranks before it returns. Throws Interrupted on a signal. Where `errors_spread`, ranks
-/// that wait for one that is gone get the time to fail in turn. Once one has failed, a rank that
-/// returns is gone too, as its process would be.
+/// that wait for one that is gone get the time to fail in turn. Once one has failed, the hosts
+/// are told to `release` those that end.
 Outcome supervise(std::span<RankHost* const> hosts, const fs::path& launch_folder, int processes,
                   Seconds timeout, bool errors_spread = false);
 

@@ -115,6 +115,9 @@ class Abused:
             arguments = ["watch", *options, "--", self.build / "bin/python", script]
         else:
             arguments = ["run", self.scenario, "--trainer", trainers.get(kind, kind), *options]
+        return self.start_command(*arguments, misdeed=misdeed)
+
+    def start_command(self, *arguments, misdeed="none"):
         return self.processes.start(
             *with_mounts('mount --bind "$1" /dev/shm && shift && exec "$@"', self.shared_memory),
             *("env", "--default-signal"),  # The tests may run under nohup.

@@ -48,9 +48,11 @@ def test_a_hang_is_seen_without_the_timeout_and_says_who_waits_for_whom(run_with
     assert "for rank 1" in finding["detail"]
 
 
-def test_after_a_loss_nobody_is_left_waiting_for_a_rank_that_returned(rankcheck, swallowed_loss):
-    [finding] = findings(rankcheck(*swallowed_loss), "completion")
+def test_after_a_loss_nobody_is_left_waiting_for_a_rank_that_returned(abused, swallowed_loss):
+    assert abused.start_command(*swallowed_loss).wait(timeout=300) == 1, abused.processes.output()
+    [finding] = abused.results()["cases"][0]["findings"]
     assert (finding["kind"], finding["rank"]) == ("false-success", 1)
+    assert abused.leftovers() == []
 
 
 def test_a_rank_that_sleeps_is_stopped_at_the_deadline(run_with):

@@ -3,6 +3,7 @@
 //   leader: {"open": {"trainer": N, "backend": B}}     agent: {"greeting": Greeting}
 //   leader: the case's files, {"start": LaunchOrder}   agent: the rank's files, {"end": RankEnd}
 //   leader: {"alive": true}, now and then in a launch
+//   leader: {"release": true}, for the agent's server
 //   leader: {"stop": true}                             agent: the rest of them, {"stopped": true}
 //   leader: {"reset": true}                            agent: {"was_reset": true}
 //   leader: {"exit": STATUS}

@@ -72,6 +72,14 @@ TEST_F(Killed, AndAPeerThatGoesOnAloneHidesItToo) {
   EXPECT_THAT(run_check(check_completion, run), Finds("false-success", 0, 4));
 }
 
+TEST_F(Killed, OrItsDiskIsFullAndItIsBlamedForReturningBeforeAPeerThatWaitsIs) {
+  launch().disruption->kind = DisruptionKind::full_disk;
+  launch().outcome.ends[1] = {1, Ending::returned, 0};
+  launch().traces[1].finished = true;
+  survivor_ends(Ending::stopped);
+  EXPECT_THAT(run_check(check_completion, run), Finds("false-success", 1, 2));
+}
+
 TEST_F(Killed, AndAPeerThatNeverEndsTimesOut) {
   survivor_ends(Ending::stopped);
   EXPECT_THAT(run_check(check_completion, run), Finds("timeout", 0, 2));
