@@ -38,7 +38,8 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
   for (const auto& [name, weight] : inputs.weights) initial_weights_[name] = weight.values();
   if (launch.kind == LaunchKind::disrupted) return;
   for (int index = 0; index < launch.common_steps(); ++index) {
-    std::optional<NamedValues> weights = common_weights(index, &ParameterStep::before);
+    std::optional<NamedValues> weights =
+        common_weights(index, &ParameterStep::before, Buffers::of_rank_0);
     std::optional<std::vector<Share>> shares = shares_of(index);
     if (!weights || !shares) break;
     steps_.push_back({*std::move(weights), *std::move(shares), {}, {}});
@@ -66,18 +67,23 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
   steps_.erase(std::ranges::find_if_not(steps_, is_finite), steps_.end());
 }
 
-std::optional<NamedValues> Replay::common_weights(int step, Side side) const {
+std::optional<NamedValues> Replay::common_weights(int step, Side side, Buffers buffers) const {
+  const Step& first = launch_.traces[0].steps[step];
   NamedValues weights = initial_weights_;  // For parameters that the optimizer does not hold.
-  for (const ParameterStep* tensor : launch_.traces[0].steps[step].parameters_and_buffers()) {
+  for (const ParameterStep* tensor : first.parameters_and_buffers()) {
     const ParameterStep& parameter = *tensor;
     const auto known = weights.find(parameter.name);
     if (known == weights.end() || std::ssize(known->second) != (parameter.*side).element_count()) {
       throw HarnessError(fmt::format("the optimizer holds {} {}, which the model does not have",
                                      parameter.name, (parameter.*side).description()));
     }
+    const bool may_differ =
+        buffers == Buffers::of_rank_0 &&
+        std::ranges::count(first.buffers, parameter.name, &ParameterStep::name) > 0;
     for (const Trace& trace : launch_.traces) {
       const ParameterStep* replica = trace.steps[step].find(parameter.name);
-      if (replica == nullptr || !same_bits(replica->*side, parameter.*side)) return std::nullopt;
+      if (replica == nullptr) return std::nullopt;
+      if (!may_differ && !same_bits(replica->*side, parameter.*side)) return std::nullopt;
     }
     known->second = (parameter.*side).values();
   }

@@ -22,7 +22,8 @@ class Replay {
  public:
   /// Stops before the first step that has no single right answer: the ranks' weights differ or
   /// are not finite, or it has no samples, or unknown ones. Other checks report those. It takes no
-  /// step of a disrupted launch.
+  /// step of a disrupted launch. Running statistics that differ do not stop it, since no training
+  /// step's loss or gradient depends on them; it then follows rank 0's.
   Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle);
 
   [[nodiscard]] const std::vector<StepReplay>& steps() const { return steps_; }
@@ -46,7 +47,9 @@ class Replay {
 
  private:
   using Side = TensorData ParameterStep::*;
-  [[nodiscard]] std::optional<NamedValues> common_weights(int step, Side side) const;
+  enum class Buffers : std::uint8_t { common, of_rank_0 };
+  [[nodiscard]] std::optional<NamedValues> common_weights(int step, Side side,
+                                                          Buffers buffers = Buffers::common) const;
   [[nodiscard]] std::optional<std::vector<Share>> shares_of(int step) const;
   [[nodiscard]] Pass rounded_pass(const StepReplay& step, double loss_scale) const;
 

@@ -63,6 +63,8 @@ std::optional<Finding> judge_parameter(const Job& job, const Step& step,
 
 std::optional<Finding> judge_buffer(const Job& job, const StepReplay& replay,
                                     const ParameterStep& buffer) {
+  // The replay follows rank 0's. That this one was different already is for `replicas` to report.
+  if (buffer.before.values() != replay.weights.at(buffer.name)) return std::nullopt;
   const Values& expected = replay.exact.buffers.at(buffer.name);
   const double error = distance(buffer.after.values(), expected);
   // With half weights the buffers are stored in 16 bits too.

@@ -186,6 +186,11 @@ TEST(Buffers, FollowTheGlobalBatchAndAreReplicated) {
   step_of(run, 1, 3).buffers[0].after = floats({8});
   EXPECT_THAT(run_check(check_update, run), Finds("buffers", 1, 3));
   EXPECT_THAT(run_check(check_replicas, run), Finds("weights", 1, 3));
+
+  // Buffers that differ take no right answer away from the later steps.
+  step_of(run, 1, 1).buffers[0].before = floats({8});
+  step_of(run, 1, 2).micro_batches[0].loss += 1;
+  EXPECT_THAT(run_check(check_loss, run), Finds("forward", 1, 2));
 }
 
 /// Every sample is stored as two zeros, and each rank's batch in each step has noise of its own.
