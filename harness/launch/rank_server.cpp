@@ -25,6 +25,14 @@ Variables server_variables(const TrainerCommand& trainer, Backend backend) {
   for (const char* pool : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"}) {
     variables[pool] = "1";
   }
+  // Otherwise `torch.cuda.is_available()`, which many imports call, starts the driver in the
+  // server, and no rank that is forked from it can use CUDA.
+  variables["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1";
+  // With a real GPU in sight, even Adam on the CPU makes a context on it. And a list that was meant
+  // for real GPUs would give two virtual ones the same number.
+  if (backend == Backend::gloo || backend == Backend::virtual_gpus) {
+    variables["CUDA_VISIBLE_DEVICES"] = "";
+  }
   // Each rank would otherwise look up anew every function of LibTorch that it calls.
   variables["LD_BIND_NOW"] = "1";
   // By name and not by path, since LD_PRELOAD cannot hold a path with a space.

@@ -57,8 +57,10 @@ Outcome Worker::launch(LaunchOrder order) {
 
 Child& Worker::judge() {
   if (!judge_) {
-    judge_.emplace("the judge", std::vector<std::string>{judge_executable()},
-                   Variables{{"OMP_NUM_THREADS", "1"}, {"MKL_NUM_THREADS", "1"}}, judge_log_);
+    judge_.emplace(
+        "the judge", std::vector<std::string>{judge_executable()},
+        Variables{{"OMP_NUM_THREADS", "1"}, {"MKL_NUM_THREADS", "1"}, {"CUDA_VISIBLE_DEVICES", ""}},
+        judge_log_);
   }
   return *judge_;
 }

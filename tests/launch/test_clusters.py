@@ -157,6 +157,15 @@ def test_a_server_that_dies_on_another_rank_costs_one_case(
     assert sorted(verdicts) == [(1, "pass"), (1, "pass"), (2, "error"), (2, "error")]
 
 
+def test_the_first_node_may_know_itself_as_loopback(build, processes, hosts, scenario, tmp_path):
+    for node, address in enumerate(["127.0.0.1", ADDRESSES[0]]):
+        options = ("--nnodes=2", f"--node-rank={node}", f"--master-addr={address}")
+        command = (build / "bin/rankcheck", "run", scenario, "--backend=gloo")
+        processes.start(*hosts[node], *torchrun(build, *options), *command)
+    assert processes.statuses() == [0, 0], processes.output()
+    assert [(case["ranks"], case["verdict"]) for case in results(tmp_path)["cases"]] == [(2, "pass")]
+
+
 def test_torchrun_resumes_across_hosts_that_share_no_files(
     build, processes, hosts, scenario, tmp_path
 ):

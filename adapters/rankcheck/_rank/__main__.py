@@ -46,6 +46,8 @@ def main(library: str, *trainer: str) -> None:
     from rankcheck._rank import adapter, launch  # These import torch.
 
     loaded = adapter.load(trainer[-1], built_in=trainer[0] == "--built-in")
+    if os.environ["RANKCHECK_BACKEND"] in ("nccl", "gloo-cuda"):
+        adapter.refuse_started_cuda(loaded)
     gc.freeze()  # A rank's collector would otherwise copy every page of the server's objects.
     if rank := bridge.serve(loaded.greeting(device_type)):
         launch.run(rank, loaded.train)

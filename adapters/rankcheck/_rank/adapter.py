@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from rankcheck import trainers
 from rankcheck._rank.bridge import HarnessError
 from rankcheck.trainer import Session, Supports
@@ -63,6 +65,15 @@ def load(trainer: str, *, built_in: bool) -> Adapter:
         if isinstance(value := getattr(supports, field.name), str):
             raise HarnessError(f'{file}: SUPPORTS needs a list, as in {field.name}=["{value}"]')
     return Adapter(trainer if built_in else file.stem, train, supports)
+
+
+def refuse_started_cuda(adapter: Adapter) -> None:
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        raise HarnessError(
+            f"Importing the trainer {adapter.name} started CUDA, so no rank that is forked from it "
+            "could use a GPU. torch.cuda.is_available() and device_count() are safe at the top of "
+            "the file; move every other CUDA call into train()."
+        )
 
 
 def _takes_one_argument(function: Callable[..., object]) -> bool:

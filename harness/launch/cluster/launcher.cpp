@@ -1,6 +1,7 @@
 #include "harness/launch/cluster/launcher.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -26,16 +27,32 @@ class LauncherReader {
       return torchrun();
     }
     if (has("OMPI_COMM_WORLD_RANK")) return open_mpi();
-    // A batch script has SLURM_PROCID too, and `srun --pty bash` is a step of one task.
-    if (has("SLURM_PROCID") && text("SLURM_STEP_NUM_TASKS", "1") != "1") return slurm();
+    // A batch script has SLURM_PROCID too.
+    const bool is_step = has("SLURM_PROCID") && text("SLURM_STEP_NUM_TASKS", "1") != "1";
+    if (is_step && !is_in_slurm_shell()) return slurm();
     return std::nullopt;
   }
 
  private:
+  /// `srun --ntasks 8 --pty bash` is a step of 8 tasks, of which only the first, with the terminal,
+  /// lives on. A step that is started from that shell inherits SLURM_PTY_PORT, but its tasks have
+  /// no terminal.
+  [[nodiscard]] bool is_in_slurm_shell() const {
+    if (!has("SLURM_PTY_PORT") || text("SLURM_PROCID") != "0") return false;
+    const std::string task = text("SLURM_TASK_PID");
+    if (task == std::to_string(::getpid())) return false;
+    std::error_code unknown;
+    const std::string input = fs::read_symlink(fmt::format("/proc/{}/fd/0", task), unknown);
+    return unknown || input.starts_with("/dev/pts/");
+  }
+
   [[nodiscard]] Launcher torchrun() const {
     Launcher launcher = seated("torchrun", "RANK", "WORLD_SIZE");
     launcher.on_one_machine = text("LOCAL_WORLD_SIZE", "1") == text("WORLD_SIZE");
+    // The first of several nodes may leave --master-addr at 127.0.0.1, while the others name it.
+    const bool spans_nodes = !launcher.on_one_machine && has("LOCAL_WORLD_SIZE");
     locate(launcher, "", std::nullopt, "set MASTER_ADDR and MASTER_PORT");
+    if (spans_nodes) launcher.on_one_machine = false;
     if (text("TORCHELASTIC_USE_AGENT_STORE") == "True") {
       launcher.store_key = "rankcheck/port/" + text("TORCHELASTIC_RESTART_COUNT", "0");
     }
@@ -54,8 +71,15 @@ class LauncherReader {
   [[nodiscard]] Launcher slurm() const {
     Launcher launcher = seated("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
     launcher.on_one_machine = text("SLURM_STEP_NUM_NODES") == "1";
-    locate(launcher, first_host(text("SLURM_STEP_NODELIST")),
-           text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID"), "export MASTER_ADDR=HOST");
+    const std::string first_node = first_host(text("SLURM_STEP_NODELIST"));
+    locate(launcher, first_node, text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID"),
+           "export MASTER_ADDR=HOST");
+    // An exported loopback address leads the other nodes nowhere.
+    if (text("SLURM_STEP_NUM_NODES", "1") != "1" && is_loopback(launcher.host) &&
+        !first_node.empty() && !is_loopback(first_node)) {
+      launcher.host = first_node;
+      launcher.on_one_machine = false;
+    }
     return launcher;
   }
 

@@ -1,9 +1,14 @@
 #include "harness/launch/cluster/cluster.h"
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
+#include <csignal>
+#include <cstdlib>
 
 #include "harness/launch/cluster/transfer.h"
 
@@ -28,6 +33,48 @@ TEST(Launcher, IsAbsentInAShellABatchScriptAndAnInteractiveStep) {
   EXPECT_FALSE(find_launcher({{"RANK", "0"}, {"WORLD_SIZE", "1"}}));
   EXPECT_FALSE(find_launcher({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}));
   EXPECT_FALSE(find_launcher({{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}}));
+}
+
+/// The first task of a step, which is another process, reads from `input`.
+std::optional<Launcher> launcher_in_task_that_reads(const Descriptor& input) {
+  const pid_t task = ::fork();
+  if (task == 0) {
+    ::dup2(input.get(), STDIN_FILENO);
+    static_cast<void>(::raise(SIGSTOP));
+    ::_exit(0);
+  }
+  ::waitpid(task, nullptr, WUNTRACED);
+  std::optional<Launcher> launcher = find_launcher(with(
+      {{"SLURM_PROCID", "0"}, {"SLURM_PTY_PORT", "1"}, {"SLURM_TASK_PID", std::to_string(task)}},
+      kSlurmStep));
+  ::kill(task, SIGKILL);
+  ::waitpid(task, nullptr, 0);
+  return launcher;
+}
+
+TEST(Launcher, IsAbsentInTheShellOfAStepOfManyTasks) {
+  EXPECT_FALSE(find_launcher(with({{"SLURM_PROCID", "0"}, {"SLURM_PTY_PORT", "1"}}, kSlurmStep)));
+  const Descriptor screen(::posix_openpt(O_RDWR | O_NOCTTY));
+  ASSERT_EQ(::unlockpt(screen.get()), 0);
+  EXPECT_FALSE(launcher_in_task_that_reads(open_file(::ptsname(screen.get()), O_RDWR | O_NOCTTY)));
+}
+
+TEST(Launcher, FindsAStepThatWasStartedFromThatShell) {
+  const Variables inherited = with({{"SLURM_PTY_PORT", "1"}}, kSlurmStep);
+  EXPECT_TRUE(find_launcher(inherited));
+  EXPECT_TRUE(find_launcher(
+      with({{"SLURM_PROCID", "0"}, {"SLURM_TASK_PID", std::to_string(::getpid())}}, inherited)));
+  EXPECT_TRUE(launcher_in_task_that_reads(open_file("/dev/null", O_RDONLY)));
+}
+
+TEST(Launcher, DoesNotTakeALoopbackAddressOnOneOfSeveralNodesForOneMachine) {
+  const Variables by_hand = {
+      {"RANK", "0"}, {"WORLD_SIZE", "4"}, {"MASTER_ADDR", "127.0.0.1"}, {"MASTER_PORT", "29500"}};
+  EXPECT_TRUE(find_launcher(by_hand)->on_one_machine);
+  EXPECT_TRUE(find_launcher(with({{"LOCAL_WORLD_SIZE", "4"}}, by_hand))->on_one_machine);
+  EXPECT_FALSE(find_launcher(with({{"LOCAL_WORLD_SIZE", "2"}}, by_hand))->on_one_machine);
+  EXPECT_THAT(find_launcher(with({{"MASTER_ADDR", "localhost"}}, kSlurmStep)).value(),
+              FieldsAre("srun", 5, 8, false, "gpu07", testing::_, std::nullopt));
 }
 
 TEST(Launcher, FindsSlurmsFirstNodeAndAPortForEachStep) {
@@ -55,8 +102,11 @@ TEST(Launcher, NamesWhatIsMissingOrWrong) {
                          {"OMPI_COMM_WORLD_SIZE", "4"},
                          {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}};
   EXPECT_THAT([&] { find_launcher(mpi); }, ThrowsMessage<UsageError>(HasSubstr("-x MASTER_ADDR")));
-  EXPECT_THAT([&] { find_launcher(with({{"OMPI_COMM_WORLD_RANK", "4"}}, mpi)); },
-              ThrowsMessage<UsageError>(HasSubstr("from 0 to 3")));
+  EXPECT_THAT(
+      [&] {
+        find_launcher(with({{"OMPI_COMM_WORLD_RANK", "4"}}, mpi));
+      },
+      ThrowsMessage<UsageError>(HasSubstr("from 0 to 3")));
 }
 
 TEST(Launcher, ReadsSlurmsNodeLists) {
