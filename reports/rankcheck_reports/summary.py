@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from .entries import Change, Entry, group_by, sentence
 from .report import BASELINE, EARLIER_RUNS, Report
+from .stacks import split_stack
 from .text import STANDINGS, clipped, count_of, printable
 
 # GitHub takes 65,536 characters in a comment. Counting bytes errs on the safe side, and the rest is
@@ -20,6 +21,7 @@ _MOST_NOTICES = 8
 _MOST_ROWS = 30
 _MOST_GROUPS = 20
 _MOST_KINDS = 6
+_MOST_FRAMES = 6
 _LONGEST_NAME = 80
 _LONGEST_LINE = 400
 
@@ -110,7 +112,8 @@ def _matrix(report: Report) -> list[str]:
 
 def _labelled(label: str, text: str) -> str:
     """As on the console."""
-    lines = [clipped(line, _LONGEST_LINE) for line in _at_most(text.strip().split("\n"), 4)]
+    most = _MOST_FRAMES if label == "stack" else 4
+    lines = [clipped(line, _LONGEST_LINE) for line in _at_most(text.strip().split("\n"), most)]
     margin = f"{clipped(label, _LONGEST_NAME)}:".ljust(12) + " "
     return margin + textwrap.indent("\n".join(lines), " " * len(margin)).lstrip(" ")
 
@@ -121,7 +124,9 @@ def _describe(entry: Entry) -> str:
     by_kind = group_by(case.leading_findings(), lambda finding: finding.name)
     firsts = [alike[0] for alike in by_kind.values()][:_MOST_KINDS]
     for finding in firsts:
-        parts.append((finding.check, f"{sentence(finding, case)}\n{finding.detail}"))
+        detail, frames = split_stack(finding)
+        parts.append((finding.check, f"{sentence(finding, case)}\n{detail}"))
+        parts.append(("stack", "\n".join(frames)))
         parts.append(("source", finding.source or ""))
     parts.append(
         ("likely", "\n".join(dict.fromkeys(each.likely for each in firsts if each.likely)))

@@ -19,6 +19,8 @@ from rankcheck._rank.steps import observe_steps
 from rankcheck.trainer import Session
 from rankcheck.workload import _make_model
 
+_START_FOLDER = Path.cwd()
+
 
 def _reseed(seed: int) -> None:
     random.seed(seed)
@@ -54,7 +56,11 @@ def _start(rank: bridge.Rank) -> Session:
 def _describe(error: BaseException) -> str:
     """A finding shows the first line, and has the rest as its detail."""
     headline = str(error).strip().partition("\n")[0]
-    story = "".join(traceback.format_exception(error)).rstrip()
+    told = traceback.TracebackException.from_exception(error)
+    # The probe's frames, around and among the trainer's, tell its author nothing.
+    frames = [each for each in told.stack if Path(each.filename).parent != Path(__file__).parent]
+    told.stack[:] = frames or told.stack
+    story = "".join(told.format()).rstrip().replace(f'File "{_START_FOLDER}/', 'File "')
     return f"{type(error).__name__}: {headline}\n{story}"
 
 
