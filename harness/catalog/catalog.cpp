@@ -1,6 +1,7 @@
 #include "harness/catalog/catalog.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <set>
@@ -23,8 +24,16 @@ void add_scenario(std::vector<Scenario>& scenarios, Scenario scenario) {
   }
 }
 
-bool names_file(const std::string& argument) {
-  return argument.ends_with(".toml") || argument.find('/') != std::string::npos;
+/// What `rankcheck run train.py` means is one of two other commands.
+void refuse_program(const std::string& argument) {
+  const bool is_executable = argument.find('/') != std::string::npos &&
+                             !argument.ends_with(".toml") &&
+                             ::access(argument.c_str(), X_OK) == 0 && fs::is_regular_file(argument);
+  if (!is_executable && !argument.ends_with(".py") && !argument.ends_with(".sh")) return;
+  throw UsageError(fmt::format(
+      "{0} is a program, not a scenario. For a trainer that is written for rankcheck, use "
+      "`rankcheck run --trainer {0}`; for a training script as it is, `rankcheck watch -- {1}{0}`",
+      argument, argument.ends_with(".py") ? "python " : ""));
 }
 
 [[noreturn]] void refuse_name(const std::string& name, const std::vector<Scenario>& catalog) {
@@ -35,6 +44,10 @@ bool names_file(const std::string& argument) {
 }
 
 }  // namespace
+
+bool names_scenario_file(const std::string& argument) {
+  return argument.ends_with(".toml") || argument.find('/') != std::string::npos;
+}
 
 std::vector<Scenario> read_catalog(const fs::path& folder) {
   std::set<fs::path> files;
@@ -69,13 +82,14 @@ std::vector<Scenario> read_catalog(const fs::path& folder) {
 std::vector<Scenario> select_scenarios(const std::vector<std::string>& arguments,
                                        const fs::path& folder) {
   if (arguments.empty()) return read_catalog(folder);
+  std::ranges::for_each(arguments, refuse_program);
 
   std::vector<Scenario> catalog;
-  if (!std::ranges::all_of(arguments, names_file)) catalog = read_catalog(folder);
+  if (!std::ranges::all_of(arguments, names_scenario_file)) catalog = read_catalog(folder);
 
   std::vector<Scenario> selected;
   for (const std::string& argument : arguments) {
-    if (names_file(argument)) {
+    if (names_scenario_file(argument)) {
       add_scenario(selected, read_scenario(argument));
       continue;
     }

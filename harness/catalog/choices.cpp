@@ -8,6 +8,8 @@
 #include <numeric>
 #include <utility>
 
+#include "harness/support/errors.h"
+
 namespace rankcheck {
 namespace {
 
@@ -27,6 +29,21 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 }  // namespace
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(',', start), text.size());
+    std::string item(text.substr(start, end - start));
+    item.erase(item.find_last_not_of(' ') + 1).erase(0, item.find_first_not_of(' '));
+    if (item.empty()) {
+      throw UsageError(fmt::format("expected values with commas between them, found '{}'", text));
+    }
+    items.push_back(std::move(item));
+    start = end + 1;
+  }
+  return items;
+}
 
 std::string unknown_name(std::string_view what, std::string_view name,
                          const std::vector<std::string_view>& choices) {

@@ -1,4 +1,5 @@
-// The message for a name that is not among the valid ones, in a file or on the command line.
+// Names in a file or on the command line: a list of them, and the message for one that is not
+// valid.
 #pragma once
 
 #include <string>
@@ -6,6 +7,9 @@
 #include <vector>
 
 namespace rankcheck {
+
+/// Splits at commas, and drops the spaces around each item. Throws UsageError if one is empty.
+std::vector<std::string> split_list(std::string_view text);
 
 /// "unknown backend 'glo' (did you mean 'gloo'?); the choices are gloo, virtual, ..."
 std::string unknown_name(std::string_view what, std::string_view name,

@@ -34,13 +34,17 @@ void check_format(const TomlValue& root, std::string_view kind_of_file, int form
 RankSet read_ranks(const TomlValue& value, int lowest, int highest) {
   const std::string rule = fmt::format(
       R"(integers from {} to {}, or a range of them as "2..4", "2.." or "2")", lowest, highest);
-  if (!value.is_text()) {
-    return read_set<int>(value, rule,
-                         [=](const TomlValue& item) { return item.integer(lowest, highest); });
+  RankSet ranks;
+  for (const TomlValue& item : value.items(rule)) {
+    const std::optional<RankSet> more = item.is_text()
+                                            ? parse_rank_range(item.text(), lowest, highest)
+                                            : RankSet{item.integer(lowest, highest)};
+    if (!more) item.expected("a list of " + rule);
+    for (const int rank : *more) {
+      if (!ranks.insert(rank).second) item.expected("each value once");
+    }
   }
-  std::optional<RankSet> ranks = parse_rank_range(value.text(), lowest, highest);
-  if (!ranks) value.expected("a list of " + rule);
-  return std::move(*ranks);
+  return ranks;
 }
 
 void read_where(const TomlValue& table, const Scenario* scenario, Matrix& where) {

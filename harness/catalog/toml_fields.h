@@ -22,7 +22,7 @@ void check_format(const TomlValue& root, std::string_view kind_of_file, int form
 template <class Value>
 std::set<Value> read_set(const TomlValue& list, std::string_view of, auto read_item) {
   std::set<Value> values;
-  for (const TomlValue& item : list.list(of)) {
+  for (const TomlValue& item : list.items(of)) {
     if (!values.insert(read_item(item)).second) item.expected("each value once");
   }
   return values;

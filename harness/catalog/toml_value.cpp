@@ -9,14 +9,26 @@
 
 #include "harness/catalog/limits.h"
 #include "harness/support/errors.h"
+#include "harness/support/user_files.h"
 
 namespace rankcheck {
 
-void KeyPlace::refuse(std::string_view problem) const {
-  throw UsageError(fmt::format("{}:{}: {}{}{}", file, line, key, key.empty() ? "" : ": ", problem));
+namespace {
+
+std::string message_at(const KeyPlace& place, std::string_view problem) {
+  return fmt::format("{}:{}: {}{}{}", place.file, place.line, place.key,
+                     place.key.empty() ? "" : ": ", problem);
 }
 
-namespace {
+struct UnknownKey : UsageError {
+  UnknownKey(std::string name, KeyPlace table, const std::vector<std::string_view>& choices)
+      : UsageError(message_at(table, unknown_name("key", name, choices))),
+        key(std::move(name)),
+        place(std::move(table)) {}
+
+  std::string key;
+  KeyPlace place;
+};
 
 /// Without its line break, counting from 1.
 std::string_view line_of(std::string_view text, int number) {
@@ -40,6 +52,15 @@ void refuse_endless_keys(std::string_view text, KeyPlace place) {
 }
 
 }  // namespace
+
+void KeyPlace::refuse(std::string_view problem) const {
+  throw UsageError(message_at(*this, problem));
+}
+
+struct TomlValue::Search {
+  std::string key;
+  std::vector<std::string> homes;  ///< The tables that have it.
+};
 
 struct TomlValue::Builder {
   static constexpr int kMaxDepth = 16;
@@ -103,6 +124,7 @@ TomlValue TomlValue::load(const fs::path& file, std::size_t max_bytes) {
     throw UsageError(
         fmt::format("{} has {} bytes, and the limit is {}", file.string(), bytes, max_bytes));
   }
+  refuse_utf16(file);
   try {
     return parse(read_file(file), file.string());
   } catch (const HarnessError& unreadable) {
@@ -135,7 +157,7 @@ void TomlValue::expected(std::string_view what) const {
       case Type::integer:
         return fmt::to_string(std::get<std::int64_t>(scalar_));
       case Type::number:
-        return fmt::format("{:#}", std::get<double>(scalar_));
+        return fmt::format("{}{}", std::get<double>(scalar_), is_whole_float() ? ".0" : "");
       case Type::text:
         return fmt::format("the string \"{}\"", std::get<std::string>(scalar_));
       case Type::date:
@@ -157,10 +179,20 @@ bool TomlValue::boolean() const {
 
 int TomlValue::integer(int lowest, int highest) const {
   const auto* value = std::get_if<std::int64_t>(&scalar_);
+  if (is_whole_float() && number() >= lowest && number() <= highest) {
+    refuse(fmt::format("expected an integer, found {0}.0; write {0}, with no decimal point",
+                       number()));
+  }
   if (value == nullptr || *value < lowest || *value > highest) {
     expected(fmt::format("an integer from {} to {}", lowest, highest));
   }
   return static_cast<int>(*value);
+}
+
+bool TomlValue::is_whole_float() const {
+  constexpr double kPrintedInFull = 1e15;
+  const auto* value = std::get_if<double>(&scalar_);
+  return value != nullptr && std::abs(*value) < kPrintedInFull && *value == std::trunc(*value);
 }
 
 double TomlValue::number() const {
@@ -190,6 +222,23 @@ const std::vector<TomlValue>& TomlValue::list(std::string_view of) const {
   return children_;
 }
 
+std::vector<TomlValue> TomlValue::items(std::string_view of) const {
+  std::vector<TomlValue> items;
+  for (const TomlValue& value : is_list() ? list(of) : std::vector{*this}) {
+    if (!value.is_text() || value.text().find(',') == std::string::npos) {
+      items.push_back(value);
+      continue;
+    }
+    try {
+      for (const std::string& word : split_list(value.text()))
+        items.emplace_back(value).scalar_ = word;
+    } catch (const UsageError& error) {
+      value.refuse(error.what());
+    }
+  }
+  return items;
+}
+
 const std::vector<TomlValue>& TomlValue::entries() const {
   if (type_ != Type::table) expected("a table");
   return children_;
@@ -200,13 +249,28 @@ const TomlValue* TomlValue::find(std::string_view key) const {
   return found == children_.end() ? nullptr : &*found;
 }
 
-void TomlValue::read(std::initializer_list<Field> fields) const {
+/// Each reader is given an empty table that only notes the keys which it is asked for.
+void TomlValue::find_homes(std::initializer_list<Field> fields, Search& search) const {
+  for (const Field& field : fields) {
+    if (field.key == search.key) search.homes.push_back(place_.key);
+    TomlValue table;
+    table.place_.key = place_.key + (place_.key.empty() ? "" : ".") + std::string(field.key);
+    table.search_ = &search;
+    try {
+      field.read(table);
+    } catch (const std::exception&) {
+      continue;  // It is no table's reader.
+    }
+  }
+}
+
+void TomlValue::read(std::initializer_list<Field> fields) const try {
+  if (search_ != nullptr) return find_homes(fields, *search_);
   std::vector<std::string_view> keys;
   for (const Field& field : fields) keys.push_back(field.key);
   for (const TomlValue& entry : entries()) {
     if (std::ranges::find(keys, entry.name_) != keys.end()) continue;
-    KeyPlace{place_.file, entry.place_.line, place_.key}.refuse(
-        unknown_name("key", entry.name_, keys));
+    throw UnknownKey(entry.name_, {place_.file, entry.place_.line, place_.key}, keys);
   }
   for (const Field& field : fields) {
     if (const TomlValue* value = find(field.key)) {
@@ -215,6 +279,16 @@ void TomlValue::read(std::initializer_list<Field> fields) const {
       refuse(fmt::format("the key '{}' is missing", field.key));
     }
   }
+} catch (const UnknownKey& unknown) {
+  // It may be in the wrong table. Each table around it looks among its own, the nearest first.
+  Search search{.key = unknown.key, .homes = {}};
+  find_homes(fields, search);
+  if (search.homes.empty()) throw;
+  for (std::string& home : search.homes) {
+    home = home.empty() ? "above the first table" : fmt::format("under [{}]", home);
+  }
+  unknown.place.refuse(fmt::format("unknown key '{}' here; it belongs {}", unknown.key,
+                                   fmt::join(search.homes, " or ")));
 }
 
 std::string TomlValue::one_of(std::string_view what,

@@ -61,11 +61,14 @@ class TomlValue {
   [[nodiscard]] std::string line() const;
   /// Not empty. `of` says what it should hold.
   [[nodiscard]] const std::vector<TomlValue>& list(std::string_view of) const;
+  /// The same, but one value needs no brackets, and a string may have commas between several.
+  [[nodiscard]] std::vector<TomlValue> items(std::string_view of) const;
   /// A table's values, in the file's order.
   [[nodiscard]] const std::vector<TomlValue>& entries() const;
   [[nodiscard]] const TomlValue* find(std::string_view key) const;
 
-  /// Reads a table that has these keys and no others, in the order given here.
+  /// Reads a table that has these keys and no others, in the order given here. The message
+  /// for another key says which table has it, if one does.
   void read(std::initializer_list<Field> fields) const;
 
   /// The text, which is one of `choices`. `what` names the kind of thing that they are.
@@ -81,12 +84,17 @@ class TomlValue {
  private:
   enum class Type : std::uint8_t { boolean, integer, number, text, date, list, table };
   struct Builder;
+  struct Search;
+
+  [[nodiscard]] bool is_whole_float() const;
+  void find_homes(std::initializer_list<Field> fields, Search& search) const;
 
   KeyPlace place_;
   std::string name_;
   Type type_ = Type::table;
   std::variant<bool, std::int64_t, double, std::string> scalar_;
   std::vector<TomlValue> children_;
+  Search* search_ = nullptr;  ///< Set in the tables that `find_homes` makes.
 };
 
 }  // namespace rankcheck

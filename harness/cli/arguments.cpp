@@ -14,6 +14,16 @@ ReadValue append_to(std::vector<std::string>& target) {
 
 }  // namespace
 
+bool Argument::takes_paths() const {
+  return form == Form::positional || form == Form::positionals || placeholder == "PATH" ||
+         placeholder == "DIR" || placeholder == "FILE" || placeholder == "TRAINER";
+}
+
+bool names_path(std::string_view value) {
+  return value.find('/') != std::string_view::npos || value.ends_with(".toml") ||
+         value.ends_with(".py");
+}
+
 Argument& Arguments::flag(std::string name, std::string help, bool& target) {
   return add(Form::flag, std::move(name), "", std::move(help),
              [&target](const std::string&) { target = true; });

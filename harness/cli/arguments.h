@@ -32,7 +32,13 @@ struct Argument {
   InConfig in_config = InConfig::text;
   /// Tries a value from rankcheck.toml that the command would refuse only later, without its line.
   ReadValue verify = {};
+
+  /// Whether a value may be a path, in which a leading "~" is the home folder.
+  [[nodiscard]] bool takes_paths() const;
 };
+
+/// Whether a value that may be either is a path, and not a name such as "lightning" or "python3".
+bool names_path(std::string_view value);
 
 /// Each declaration returns its Argument, for whatever else there is to set.
 class Arguments {

@@ -10,6 +10,8 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/config.h"
 #include "harness/cli/options.h"
+#include "harness/cli/refusal.h"
+#include "harness/support/user_files.h"
 
 namespace rankcheck {
 namespace {
@@ -35,6 +37,36 @@ void read_word(const Argument& argument, const std::string& word) {
     for (const std::string& item : split_list(word)) argument.read(item);
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("{}: {}", argument.name, error.what()));
+  }
+}
+
+bool accepts(const Argument& argument, const std::string& word) try {
+  read_word(argument, word);
+  return true;
+} catch (const UsageError&) {
+  return false;
+}
+
+/// In `--ranks 2 4`, the 4 would be taken for a scenario, or for nothing at all.
+void refuse_spaced_lists(const Arguments& arguments, const std::vector<std::string>& words) {
+  const auto item = [](const std::string& word) {
+    return word.substr(0, word.find_last_not_of(',') + 1);
+  };
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const std::string name = word->substr(0, word->find('='));
+    const auto option = std::ranges::find(arguments.all(), name, &Argument::name);
+    // Any word may be a variant's name, and so that of the scenario which follows.
+    if (option == arguments.all().end() || option->form != Form::list || name == "--variant") {
+      continue;
+    }
+    std::vector<std::string> items;
+    if (name != *word) items.push_back(item(word->substr(name.size() + 1)));
+    for (auto next = word + 1; next != words.end() && accepts(*option, item(*next)); ++next) {
+      items.push_back(item(*next));
+    }
+    if (items.size() < 2) continue;
+    throw UsageError(fmt::format("{0}: put commas between the values, and no spaces: {0} {1}", name,
+                                 fmt::join(items, ",")));
   }
 }
 
@@ -69,6 +101,7 @@ class Parser {
       invocation_.given[rest->name].assign(mark + 1, words.end());
       words.erase(mark, words.end());
     }
+    if (entry != entries_.end()) refuse_spaced_lists(entry->second.arguments, words);
     try {
       std::ranges::reverse(words);  // As CLI11 takes them.
       app_.parse(words);
@@ -103,7 +136,8 @@ class Parser {
   };
 
   void add(CLI::App& app, const Argument& argument) {
-    const auto read = [this, &argument](const CLI::results_t& words) {
+    const auto read = [this, &argument](CLI::results_t words) {
+      if (argument.takes_paths()) std::ranges::transform(words, words.begin(), expand_home);
       invocation_.given[argument.name] = words;
       for (const std::string& word : words) read_word(argument, word);
       return true;
@@ -184,10 +218,11 @@ std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands() {
 }
 
 int run_command_line(int argc, const char* const* argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
   Parser parser(argv[0]);
   std::optional<std::string> answer;
-  const int status = exit_status([&] {
-    answer = parser.parse({argv + 1, argv + argc});
+  int status = exit_status([&] {
+    answer = parser.parse(words);
     if (answer) {
       std::cout << *answer;
     } else {
@@ -195,7 +230,12 @@ int run_command_line(int argc, const char* const* argv) {
     }
     return Conclusion::passed;
   });
-  return status != 0 || answer ? status : parser.run();
+  if (status == 0 && !answer) status = parser.run();
+  if (status != kBadInputStatus) return status;
+  withdraw_verdict_for(words, std::string(last_refusal()));
+  if (!is_under_git_bisect()) return status;
+  print_error("`git bisect run` would take this for a bad commit, so the status is 125, a skip");
+  return kNoVerdictStatus;
 }
 
 Invocation check_arguments(const std::vector<std::string>& words) {

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
+#include <fstream>
+#include <utility>
 
 #include "harness/catalog/toml_fields.h"
 #include "harness/cli/failures.h"
 #include "harness/cli/options.h"
 #include "harness/results/text.h"
+#include "harness/support/user_files.h"
 
 namespace rankcheck {
 namespace {
@@ -60,9 +63,8 @@ std::string digits_of(const TomlValue& value) {
 /// The value as it would be typed in the working folder.
 std::string word_of(const TomlValue& value, const Argument& argument, const fs::path& folder) {
   if (argument.in_config == InConfig::text && !value.is_text()) return digits_of(value);
-  std::string text = value.line();
-  const bool is_name = text.find('/') == std::string::npos && !text.ends_with(".toml") &&
-                       !text.ends_with(".py") && argument.in_config == InConfig::name_or_path;
+  std::string text = argument.takes_paths() ? expand_home(value.line()) : value.line();
+  const bool is_name = argument.in_config == InConfig::name_or_path && !names_path(text);
   if (argument.in_config == InConfig::text || is_name || folder.empty()) return text;
   return folder / (text.starts_with("./") ? text.substr(2) : text);
 }
@@ -128,6 +130,11 @@ void check_keys(const TomlValue& root, const std::map<std::string, const Argumen
   }
 }
 
+bool is_heading(std::string_view line) {
+  const std::size_t start = line.find_first_not_of(" \t\xef\xbb\xbf");  // And a byte-order mark.
+  return start != std::string_view::npos && line[start] == '[';
+}
+
 }  // namespace
 
 std::optional<fs::path> find_config() {
@@ -143,6 +150,39 @@ std::optional<fs::path> find_config() {
     if (exists(folder / ".git")) return nearest;
     if (!folder.has_relative_path()) return std::nullopt;
   }
+}
+
+std::optional<fs::path> find_config_out_of_reach() {
+  std::error_code error;
+  fs::path up = "..";
+  for (fs::path folder = fs::current_path(error); folder.has_relative_path(); up /= "..") {
+    folder = folder.parent_path();
+    if (fs::exists(folder / kFileName, error)) return up / kFileName;
+  }
+  return std::nullopt;
+}
+
+std::optional<fs::path> configured_output(const std::string& command) {
+  const std::optional<fs::path> file = find_config();
+  std::error_code unreadable;
+  if (!file || fs::file_size(*file, unreadable) > kMaxFileBytes) return std::nullopt;
+  // Each line on its own, under the last heading, since any other line may be what is wrong.
+  std::string heading;
+  std::ifstream lines(*file);
+  for (std::string line; std::getline(lines, line);) {
+    if (is_heading(line)) heading = std::exchange(line, "") + '\n';
+    try {
+      const TomlValue root = TomlValue::parse(heading + line + '\n', *file);
+      const TomlValue* table = root.find(command);
+      if (table == nullptr && command == "run") table = &root;
+      if (const TomlValue* out = table == nullptr ? nullptr : table->find("out")) {
+        return file->parent_path() / expand_home(out->line());
+      }
+    } catch (const UsageError&) {
+      continue;
+    }
+  }
+  return std::nullopt;
 }
 
 void apply_config(const std::map<std::string, const Arguments*>& commands,

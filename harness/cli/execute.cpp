@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "harness/cli/machine.h"
 #include "harness/cli/rerun.h"
 #include "harness/results/verdict.h"
 
@@ -22,7 +23,10 @@ Execution::Execution(Flow& flow, const SharedOptions& options, const std::vector
   }
   const auto greet = [&](const TrainerCommand& trainer, Backend backend) {
     flow_.show_status(fmt::format("Starting the trainer on {}...", name_of(backend)));
-    return runner_->greet(trainer, backend);
+    Greeting greeting = runner_->greet(trainer, backend);
+    if (greeting.gpus > 0 && finds_exclusive_gpu())
+      greeting.facts[kComputeMode] = kExclusiveProcess;
+    return greeting;
   };
   plan_ = make_plan(cases, options_, flow_.cores(), greet);
 }

@@ -9,6 +9,14 @@
 #include "harness/support/interrupt.h"
 
 namespace rankcheck {
+namespace {
+
+std::string& refusal_message() {
+  static std::string message;
+  return message;
+}
+
+}  // namespace
 
 Conclusion conclude(const Results& results) {
   if (results.count(Verdict::fail) > 0) return Conclusion::failed;
@@ -21,11 +29,9 @@ Conclusion conclude(const Results& results) {
 int exit_status(const std::function<Conclusion()>& command) {
   constexpr int kPassed = 0;
   constexpr int kFailed = 1;
-  constexpr int kBadInput = 2;
-  constexpr int kNoVerdict = 125;
   constexpr int kSignalBase = 128;
 
-  int status = kNoVerdict;
+  int status = kNoVerdictStatus;
   try {
     const Conclusion conclusion = command();
     if (conclusion == Conclusion::failed) {
@@ -37,12 +43,15 @@ int exit_status(const std::function<Conclusion()>& command) {
     }
   } catch (const UsageError& error) {
     print_error(error.what());
-    status = kBadInput;
+    refusal_message() = error.what();
+    status = kBadInputStatus;
   } catch (const std::exception& error) {
     if (interruption() == 0) print_error(error.what());
   }
   return interruption() == 0 ? status : kSignalBase + interruption();
 }
+
+std::string_view last_refusal() { return refusal_message(); }
 
 std::string describe_exit_statuses(std::string_view passed, std::string_view failed) {
   return fmt::format(R"(Exit status:

@@ -6,10 +6,13 @@
 #include <utility>
 
 #include "harness/cli/command_line.h"
+#include "harness/results/earlier_results.h"
 #include "harness/results/known.h"
+#include "harness/results/output_folder.h"
 #include "harness/results/results_file.h"
 #include "harness/results/text.h"
 #include "harness/support/text.h"
+#include "harness/support/user_files.h"
 
 namespace rankcheck {
 namespace {
@@ -20,12 +23,25 @@ constexpr const char* kScenarios = "SCENARIO";
 constexpr std::array kRestored = {"--trainer", "--python", "--fault", "--seed",
                                   "--timeout", "--repeat", "--known", "--share-gpus"};
 
+/// The paths of a stored command start at the run's `folder`. Results that come from another
+/// machine do not have it, and their paths start at the working folder.
+std::string with_absolute_paths(const std::string& rerun, const std::optional<fs::path>& folder) {
+  std::vector<std::string> words = shell_words(rerun);
+  for (std::string& word : words) {
+    word = expand_home(word);
+    if (std::error_code absent; folder && names_path(word) && fs::exists(*folder / word, absent)) {
+      word = (*folder / word).lexically_normal();
+    }
+  }
+  return shell_command(words);
+}
+
 }  // namespace
 
 Failures::Failures(const std::vector<fs::path>& paths) {
   try {
     for (const fs::path& path : paths) {
-      for (const fs::path& file : find_results_files(path)) add(file);
+      for (const fs::path& file : find_earlier_results(path)) add(file);
     }
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("{}: {}", kFailedOption, error.what()));
@@ -37,7 +53,8 @@ Failures::Failures(const std::vector<fs::path>& paths) {
 }
 
 void Failures::add(const fs::path& file) {
-  const Results results = read_results(file);
+  Results results = read_results(file);
+  std::erase_if(results.shortfalls, is_withdrawal);
   if (results.command != "run") {
     throw UsageError(fmt::format("{} has the results of `{}`, not of `run`; use a case's `rerun`",
                                  file.string(), results.command));
@@ -48,12 +65,14 @@ void Failures::add(const fs::path& file) {
     shortfalls_.push_back(
         fmt::format("{}{}", each.starts_with(kInherited) ? "" : kInherited, each));
   }
-  for (const CaseResult& result : results.cases) {
+  const std::optional<fs::path> folder = working_folder_of(file);
+  for (CaseResult& result : results.cases) {
     if (!ids_.insert(result.id).second) {
       throw UsageError(fmt::format("{} has {} a second time; name one run, or its shards",
                                    file.string(), result.id));
     }
     if (!result.went_wrong()) continue;
+    result.rerun = with_absolute_paths(result.rerun, folder);
     try {
       add_options(result);
     } catch (const UsageError& error) {
@@ -147,7 +166,7 @@ std::set<std::string> Failures::others(const std::vector<Case>& cases,
                                        const std::vector<fs::path>& baselines) const {
   std::set<std::string> ids = ids_;
   for (const fs::path& path : baselines) {
-    for (const fs::path& file : find_results_files(path)) {
+    for (const fs::path& file : find_earlier_results(path)) {
       for (const CaseResult& result : read_results(file).cases) ids.insert(result.id);
     }
   }

@@ -8,17 +8,26 @@
 #include <utility>
 
 #include "harness/cli/machine.h"
+#include "harness/cli/shareable.h"
+#include "harness/cli/shortfalls.h"
 #include "harness/results/baseline.h"
 #include "harness/results/case_copies.h"
 #include "harness/results/console.h"
 #include "harness/results/log_tails.h"
 #include "harness/results/output_folder.h"
 #include "harness/results/verdict.h"
+#include "harness/results/without_secrets.h"
 #include "harness/support/interrupt.h"
+#include "harness/support/secrets.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
 namespace {
+
+void make_shareable(CaseResult& result) {
+  hide_secrets_in_name(result);
+  result.rerun = shareable_command(result.rerun);
+}
 
 class OneRun final : public Flow {
  public:
@@ -34,6 +43,11 @@ class OneRun final : public Flow {
     results_.repeat = options.repeat;
     baseline_.set_aside();
     if (options.rerun_of) shortfalls_ = options.rerun_of->shortfalls;
+    if (options.rerun_of) earlier_failures_ = options.rerun_of->failures;
+    for (CaseResult& failure : earlier_failures_) {
+      make_shareable(failure);
+      hide_secrets_in_texts(failure);
+    }
     results_.cases = decided_cases();
   }
 
@@ -43,6 +57,9 @@ class OneRun final : public Flow {
     out_.write(results_);
     console_.say(first_line);
     console_.say(options_.config_note);
+    console_.say(options_.caution);
+    for (const std::string& note : out_.notes()) console_.say(note);
+    if (!earlier_failures_.empty()) out_.note_working_folder();
     try {
       run_cases(*this);
       if (unfinished_ > 0) {
@@ -51,8 +68,9 @@ class OneRun final : public Flow {
       }
       results_.complete = true;
     } catch (const UsageError& error) {
-      results_.shortfalls = {error.what()};
+      results_.shortfalls = {process_secrets().hide(error.what())};
       out_.write(results_);
+      if (!has_recorded_) out_.restore_earlier_results();
       throw;
     } catch (const std::exception& error) {
       results_.shortfalls = {interruption() == 0 ? std::string(error.what())
@@ -72,6 +90,7 @@ class OneRun final : public Flow {
              int jobs) override {
     results_.environment.backends = std::move(backends);
     for (std::string& each : find_shortfalls(planned, options_)) add_shortfall(std::move(each));
+    std::ranges::for_each(planned, make_shareable);
     cases_ = planned;
     runs_.resize(cases_.size());
     std::erase_if(planned, [&](const CaseResult& each) { return !is_selected(each); });
@@ -92,8 +111,11 @@ class OneRun final : public Flow {
   void started(std::size_t index) override { console_.started(cases_[index]); }
 
   void record(std::size_t index, CaseResult run, const fs::path& folder) override {
+    has_recorded_ = true;
+    make_shareable(run);
     accept_known(run, options_.known.entries);
     baseline_.accept(run, options_.known.entries);
+    hide_secrets_in_texts(run);  // Only now: a known deviation may quote the words of an error.
     CaseResult& result = cases_[index];
     bool is_worst = true;
     if (options_.repeat > 1) {
@@ -108,6 +130,7 @@ class OneRun final : public Flow {
     if (is_worst && result.went_wrong()) {
       if (result.log_tails.empty()) result.log_tails = read_log_tails(folder);
       result.logs = out_.keep(result.id, folder);
+      if (results_.command == "run") out_.note_working_folder();
     }
     keep_if_asked(result.id, folder);
   }
@@ -144,10 +167,10 @@ class OneRun final : public Flow {
         decided.push_back(cases_[index]);
       }
     }
-    if (!options_.rerun_of) return decided;
+    if (earlier_failures_.empty()) return decided;
     std::set<std::string> ids;
     for (const CaseResult& result : decided) ids.insert(result.id);
-    std::ranges::copy_if(options_.rerun_of->failures, std::back_inserter(decided),
+    std::ranges::copy_if(earlier_failures_, std::back_inserter(decided),
                          [&](const CaseResult& old) { return !ids.contains(old.id); });
     return decided;
   }
@@ -159,12 +182,14 @@ class OneRun final : public Flow {
       results_.unmatched_known = unmatched_known();
     }
     baseline_.compare(results_, options_.deselected);
+    for (std::string& each : results_.shortfalls) each = process_secrets().hide(each);
     results_.seconds = std::chrono::duration<double>(Clock::now() - start_).count();
     out_.write(results_);
     const Conclusion conclusion = conclude(results_);
     if (!options_.rerun_of) baseline_.release(results_, conclusion == Conclusion::passed);
 
     console_.end(results_, out_.path());
+    console_.say(options_.caution);  // Again, where the reader of a long log looks.
     for (const std::string& shortfall : results_.shortfalls) print_error(shortfall);
     if (options_.write_known && results_.complete) {
       write_known_file(*options_.write_known, results_.cases);
@@ -196,6 +221,8 @@ class OneRun final : public Flow {
   std::vector<int> runs_;          ///< How many of each case's runs are over.
   std::size_t unfinished_ = 0;
   std::vector<std::string> shortfalls_;
+  std::vector<CaseResult> earlier_failures_;  ///< Each stays until it has been run again.
+  bool has_recorded_ = false;
   bool unsaved_ = false;
   Clock::time_point next_save_;
 };
@@ -208,33 +235,6 @@ Conclusion run_flow(const std::string& command, SharedOptions options, std::stri
   if (options.write_known) check_new_known_file(*options.write_known);
   catch_interruptions();
   return OneRun(command, options).conduct(first_line, run_cases);
-}
-
-std::vector<std::string> find_shortfalls(const std::vector<CaseResult>& planned,
-                                         const SharedOptions& options) {
-  std::vector<std::string> shortfalls;
-  const auto require = [&](const std::string& what, const auto& is_meant) {
-    const CaseResult* skipped = nullptr;
-    for (const CaseResult& result : planned) {
-      if (!is_meant(result)) continue;
-      if (result.verdict != Verdict::skip) return;
-      if (skipped == nullptr) skipped = &result;
-    }
-    shortfalls.push_back(skipped == nullptr ? what : what + ": " + skipped->reason.value_or(""));
-  };
-  for (const Backend backend : options.axes.backends) {
-    require(fmt::format("no case ran on {}", name_of(backend)),
-            [=](const CaseResult& result) { return result.backend == backend; });
-  }
-  for (const int ranks : options.axes.ranks) {
-    require("no case ran at " + count_of(ranks, "rank"),
-            [=](const CaseResult& result) { return result.ranks == ranks; });
-  }
-  if (shortfalls.empty()) {
-    require("no case ran",
-            [&](const CaseResult& result) { return !options.deselected.contains(result.id); });
-  }
-  return shortfalls;
 }
 
 }  // namespace rankcheck

@@ -36,6 +36,7 @@ class Flow {
 
   /// Each of `planned` says what is to run, and has a `rerun` that starts with "rankcheck ". One
   /// whose verdict is `skip`, with a reason, is final. The indices below are into this vector.
+  /// The flow takes credentials out of every case, and absolute paths out of its `rerun`.
   virtual void begin(std::vector<CaseResult> planned, std::map<std::string, BackendFacts> backends,
                      int jobs) = 0;
 
@@ -60,10 +61,5 @@ class Flow {
 /// interruption. A UsageError from it passes through; any other exception becomes a shortfall.
 Conclusion run_flow(const std::string& command, SharedOptions options, std::string_view first_line,
                     const std::function<void(Flow&)>& run_cases);
-
-/// What the options asked for by name and every case of `planned` skips or lacks; or that no case
-/// runs at all. A deselected case counts for the former, since another shard runs it.
-std::vector<std::string> find_shortfalls(const std::vector<CaseResult>& planned,
-                                         const SharedOptions& options);
 
 }  // namespace rankcheck

@@ -10,6 +10,8 @@
 #include <fstream>
 #include <thread>
 
+#include "harness/bisect/process.h"
+
 namespace rankcheck {
 namespace {
 
@@ -29,6 +31,16 @@ int usable_cores() {
 }
 
 }  // namespace
+
+bool finds_exclusive_gpu() {
+  constexpr Seconds kLimit{60};
+  const bisect::ProcessEnd end =
+      bisect::capture({{"nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"},
+                       fs::current_path(),
+                       current_environment(),
+                       kLimit});
+  return end.output.find("Exclusive") != std::string::npos;
+}
 
 Environment inspect_machine() {
   utsname system = {};

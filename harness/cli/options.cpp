@@ -10,7 +10,7 @@
 #include "harness/catalog/limits.h"
 #include "harness/cli/config.h"
 #include "harness/cli/exit_status.h"
-#include "harness/results/results_file.h"
+#include "harness/results/earlier_results.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"
 
@@ -38,7 +38,16 @@ void declare_axis(Arguments& arguments, const char* option, std::set<Enum>& valu
 
 void declare_rank_options(Arguments& arguments, SharedOptions& options) {
   const auto read_ranks = [&](const std::string& item) {
-    options.axes.ranks.insert(static_cast<int>(parse_integer(item, 1, kMaxRanks)));
+    if (item.find("..") == std::string::npos) {
+      options.axes.ranks.insert(static_cast<int>(parse_integer(item, 1, kMaxRanks)));
+      return;
+    }
+    std::optional<RankSet> ranks = parse_rank_range(item, 1, kMaxRanks);
+    if (!ranks) {
+      throw UsageError(fmt::format(
+          "expected a range from 1 to {} at most, such as 2..4, found '{}'", kMaxRanks, item));
+    }
+    options.axes.ranks.merge(*ranks);
   };
   arguments.list("--ranks", "Numbers of ranks, such as 1,2,4", read_ranks).heading = kMatrixHeading;
   declare_axis(arguments, "--backend", options.axes.backends);
@@ -127,7 +136,7 @@ void declare_gate_options(Arguments& arguments, SharedOptions& options) {
       "folder of its shards' folders",
       [&](const std::string& text) { options.baselines.emplace_back(text); });
   baseline.in_config = InConfig::path;
-  baseline.verify = find_results_files;
+  baseline.verify = find_earlier_results;
   Argument& no_baseline =
       arguments.flag(kNoBaseline, "Take no baseline from rankcheck.toml", options.no_baseline);
   no_baseline.in_config = InConfig::refused;
@@ -137,21 +146,6 @@ void declare_gate_options(Arguments& arguments, SharedOptions& options) {
 void read_known_option(SharedOptions& options, const std::vector<Scenario>& selected) {
   if (options.known_name) options.known = choose_known(*options.known_name, selected);
   options.known_name.reset();
-}
-
-std::vector<std::string> split_list(std::string_view text) {
-  std::vector<std::string> items;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find(',', start), text.size());
-    std::string item(text.substr(start, end - start));
-    item.erase(item.find_last_not_of(' ') + 1).erase(0, item.find_first_not_of(' '));
-    if (item.empty()) {
-      throw UsageError(fmt::format("expected values with commas between them, found '{}'", text));
-    }
-    items.push_back(std::move(item));
-    start = end + 1;
-  }
-  return items;
 }
 
 std::int64_t parse_integer(std::string_view text, std::int64_t lowest, std::int64_t highest) {

@@ -30,6 +30,13 @@ struct EarlierRun {
   std::vector<CaseResult> failures;
 };
 
+/// A scenario, a family or a file that was asked for by name.
+struct NamedScenarios {
+  std::string name;
+  std::set<std::string> members;
+  bool has_faults = false;
+};
+
 struct SharedOptions {
   static constexpr std::chrono::duration<double> kDefaultTimeout{60};
 
@@ -51,6 +58,9 @@ struct SharedOptions {
 
   /// The ids of the matrix's cases that --shard or --failed leaves out, and a baseline cannot miss.
   std::set<std::string> deselected;
+  std::vector<NamedScenarios> named_scenarios;  ///< What `scenarios` stand for.
+  bool needs_faults = false;  ///< The sound trainer alone proves nothing of a scenario.
+  std::string caution;        ///< Printed before the cases and after them.
   std::optional<EarlierRun> rerun_of;
   std::optional<std::string> fault;                                 ///< That of `run --fault`.
   std::chrono::duration<double> default_timeout = kDefaultTimeout;  ///< This command's.
@@ -80,9 +90,6 @@ void declare_gate_options(Arguments& arguments, SharedOptions& options);
 void read_known_option(SharedOptions& options, const std::vector<Scenario>& selected);
 
 // These throw a UsageError that says what would be right. The caller adds the option's name.
-
-/// Splits at commas, and drops the spaces around each item.
-std::vector<std::string> split_list(std::string_view text);
 
 /// In decimal.
 std::int64_t parse_integer(std::string_view text, std::int64_t lowest, std::int64_t highest);

@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "harness/catalog/job_rules.h"
+#include "harness/cli/machine.h"
 #include "harness/cli/rerun.h"
 #include "harness/support/has.h"
 #include "harness/support/text.h"
@@ -49,6 +50,12 @@ std::optional<std::string> find_unsupported(const Job& job,
   return fmt::format("the trainer does not support {}", fmt::join(lacking, ", "));
 }
 
+/// A GPU in that mode refuses a second process, and so a second case.
+bool has_exclusive_gpus(const Greeting& greeting) {
+  const auto mode = greeting.facts.find(kComputeMode);
+  return mode != greeting.facts.end() && mode->second == kExclusiveProcess;
+}
+
 /// One process can use only its own machine's.
 std::optional<int> usable_gpus(const Point& point, const Greeting& greeting) {
   const bool spans_machines = greeting.ranks_with_gpus && point.strategy == Strategy::ddp;
@@ -76,6 +83,11 @@ std::optional<std::string> find_skip_reason(const Case& one, const Greeting& gre
                        count_of(most_ranks(one), "rank"));
   }
   if (!needs_more_gpus(one, greeting)) return std::nullopt;
+  if (has_exclusive_gpus(greeting) && one.point.strategy == Strategy::ddp) {
+    return fmt::format(
+        "needs {}, and can have {}, which exclusive-process mode lets no ranks share",
+        count_of(most_ranks(one), "GPU"), *usable_gpus(one.point, greeting));
+  }
   if (!options.share_gpus) {
     return fmt::format("needs {}, and can have {}; --share-gpus runs it all the same",
                        count_of(most_ranks(one), "GPU"), *usable_gpus(one.point, greeting));
@@ -121,6 +133,7 @@ std::vector<Batch> make_batches(const std::deque<Server>& servers, const Plan& p
     const std::optional<int> gpus = server.greeting.gpus;
     for (const std::size_t index : server.cases) {
       (gpus ? on_gpus : on_host).cases.push_back(index);
+      if (has_exclusive_gpus(server.greeting)) on_gpus.jobs = 1;
       if (!gpus || jobs) continue;
       const int per_gpu = ((plan.cases[index]->point.processes() - 1) / std::max(*gpus, 1)) + 1;
       on_gpus.jobs = std::clamp(kProcessesPerGpu / per_gpu, 1, on_gpus.jobs);
@@ -144,6 +157,7 @@ Plan make_plan(const std::vector<Case>& cases, const SharedOptions& options, int
                               BackendFacts{greeting.absent, greeting.gpus, greeting.facts});
     if (greeting.absent && !options.axes.backends.contains(server.backend)) continue;
     if (!greeting.absent && one.fault && !has(greeting.faults, *one.fault)) {
+      if (greeting.faults.empty()) refuse_fault_in(greeting.trainer);
       throw UsageError(fmt::format("{} lists a fault that {} cannot put in: {}",
                                    one.scenario->file.string(), server.trainer.argv.back(),
                                    unknown_name("fault", *one.fault, greeting.faults)));

@@ -1,6 +1,8 @@
 // `rankcheck report`: finds the results, and becomes the Python program in reports/ that renders
 // them.
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -8,7 +10,10 @@
 
 #include "harness/cli/commands.h"
 #include "harness/cli/trainers.h"
+#include "harness/results/earlier_results.h"
+#include "harness/results/old_reports.h"
 #include "harness/results/results_file.h"
+#include "harness/results/without_secrets.h"
 #include "harness/support/layout.h"
 #include "harness/support/torch_build.h"
 
@@ -37,6 +42,18 @@ It exits 0 once it has written both files, whatever their verdict.)";
   throw_errno(fmt::format("cannot start {}, which renders reports", python));
 }
 
+/// Where the renderer can read these results without their credentials, if they have any.
+std::optional<std::string> copy_if_it_has_secrets(const fs::path& file) try {
+  if (!fs::is_regular_file(file)) return std::nullopt;
+  Results results = read_results(file);
+  if (!hide_secrets_in_stored(results)) return std::nullopt;
+  const Descriptor copy(::memfd_create("results", MFD_CLOEXEC));
+  write_all(copy, results_json(results), "a copy of " + file.string());
+  return fmt::format("/proc/self/fd/{}", ::fcntl(copy.get(), F_DUPFD, 0));  // It stays open.
+} catch (const UsageError&) {
+  return std::nullopt;  // The renderer reads more forms, and says what is wrong with the others.
+}
+
 class ReportCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
@@ -59,7 +76,11 @@ class ReportCommand final : public Command {
       const auto add_files = [&](std::string_view option, const std::vector<std::string>& paths) {
         for (const std::string& path : paths) {
           for (const fs::path& file : find_results_files(path)) {
+            refuse_unlikely_results(file);
             words.push_back(fmt::format("{}={}", option, file.string()));
+            if (const std::optional<std::string> copy = copy_if_it_has_secrets(file)) {
+              words.push_back(fmt::format("--copy={}:{}", *copy, file.string()));
+            }
           }
         }
       };
@@ -68,6 +89,12 @@ class ReportCommand final : public Command {
 
       const fs::path first = results_.front();
       const fs::path out = out_.value_or(fs::is_directory(first) ? first : first.parent_path());
+      try {
+        for (const std::string& note : retire_reports(out)) print_error(note);
+      } catch (const std::exception& error) {
+        throw UsageError(
+            fmt::format("cannot write the report to {}: {}", out.string(), error.what()));
+      }
       words.push_back("--out=" + out.string());
       become_renderer(std::move(words));
     });

@@ -5,7 +5,9 @@
 #include "harness/cli/cases.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/execute.h"
+#include "harness/cli/refusal.h"
 #include "harness/cli/shards.h"
+#include "harness/cli/shortfalls.h"
 #include "harness/support/layout.h"
 
 namespace rankcheck {
@@ -28,10 +30,14 @@ Conclusion reproduce_cases(SharedOptions shared) {
   const auto has_faults = [](const Scenario& scenario) { return !scenario.faults.empty(); };
   const auto is_faulty = [](const Case& one) { return one.fault.has_value(); };
   if (std::ranges::any_of(scenarios, has_faults) && std::ranges::none_of(cases, is_faulty)) {
-    throw HarnessError(
+    constexpr const char* kNothing =
         "there is nothing to reproduce: no fault is said to show or to hide at these points; "
-        "`rankcheck explain` says where each does");
+        "`rankcheck explain` says where each does";
+    withdraw_verdict_in(shared.out, kNothing);
+    throw HarnessError(kNothing);
   }
+  shared.named_scenarios = name_scenarios(shared.scenarios, scenarios);
+  shared.needs_faults = true;
   if (shared.shard) shared.deselected = other_shards(cases, *shared.shard);
   return execute("reproduce", cases, shared, Skips::allowed);
 }

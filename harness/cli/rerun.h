@@ -1,4 +1,5 @@
-// Command lines that repeat one case, quoted for a shell and valid in any folder.
+// Command lines that repeat one case, quoted for a shell and valid in any folder. The flow stores
+// them as shareable.h has it.
 #pragma once
 
 #include <string>

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <iostream>
 #include <set>
 
@@ -5,22 +7,29 @@
 #include "harness/cli/across_ranks.h"
 #include "harness/cli/cases.h"
 #include "harness/cli/commands.h"
+#include "harness/cli/config.h"
 #include "harness/cli/execute.h"
 #include "harness/cli/failures.h"
+#include "harness/cli/refusal.h"
 #include "harness/cli/rerun.h"
 #include "harness/cli/shards.h"
+#include "harness/cli/shortfalls.h"
 #include "harness/support/layout.h"
 
 namespace rankcheck {
 namespace {
 
 struct RunOptions {
-  std::string trainer = kReferenceTrainer;
+  std::optional<std::string> trainer;
   std::optional<std::string> python;
   std::optional<std::string> fault;
   bool list = false;
   std::vector<fs::path> failed;
   std::optional<Failures> failures;  ///< What `failed` holds.
+
+  [[nodiscard]] TrainerChoice choose() const {
+    return choose_trainer(trainer.value_or(kReferenceTrainer), fault.has_value(), python);
+  }
 };
 
 void keep_those_with_fault(std::vector<Scenario>& scenarios, const std::string& name) {
@@ -47,11 +56,12 @@ Conclusion list_cases(const std::vector<Case>& cases, const SharedOptions& share
 
 Conclusion run_cases(SharedOptions shared, const RunOptions& options) {
   std::vector<Scenario> scenarios = select_scenarios(shared.scenarios, catalog_folder());
+  // Under --failed, they only narrow the cases.
+  if (!options.failures) shared.named_scenarios = name_scenarios(shared.scenarios, scenarios);
   if (options.fault) keep_those_with_fault(scenarios, *options.fault);
   read_known_option(shared, scenarios);
 
-  const TrainerChoice trainer =
-      choose_trainer(options.trainer, options.fault.has_value(), options.python);
+  const TrainerChoice trainer = options.choose();
   std::vector<Case> cases = options.failures
                                 ? options.failures->cases(scenarios, shared.axes, trainer)
                                 : cross(scenarios, shared.axes, trainer);
@@ -112,16 +122,39 @@ class RunCommand final : public Command {
       if (status != 0) return status;
     }
     if (options_.list) return exit_status([&] { return run_cases(shared_, options_); });
-    const auto trainers = [&] {
-      return std::vector{
-          choose_trainer(options_.trainer, options_.fault.has_value(), options_.python).command};
-    };
+    if (!options_.trainer && !options_.fault) {
+      const int status = exit_status([&] { return tell_of_default_trainer(invocation); });
+      if (status != 0) return status;
+    }
+    const auto trainers = [&] { return std::vector{options_.choose().command}; };
     return run_across_ranks(shared_, trainers, [&](const SharedOptions& fitted) {
       return run_cases(fitted, options_);
     });
   }
 
  private:
+  /// A gate that has lost its rankcheck.toml would otherwise pass, with none of the user's code.
+  Conclusion tell_of_default_trainer(const Invocation& invocation) {
+    const bool is_bare = !shared_.no_config && !options_.failures && !find_config();
+    if (is_bare && !invocation.given.contains("SCENARIO")) {
+      constexpr const char* kRemedy = "name a trainer with --trainer, which may be `reference`";
+      if (const std::optional<fs::path> unused = find_config_out_of_reach()) {
+        throw UsageError(fmt::format(
+            "{} is not used, as it is not in this folder or within its git repository; run from "
+            "its folder, or {}",
+            unused->string(), kRemedy));
+      }
+      if (is_under_git_bisect()) {
+        throw UsageError(fmt::format("this commit has no rankcheck.toml; {}", kRemedy));
+      }
+    }
+    shared_.caution = fmt::format(
+        "Note: {}no --trainer is given, so this tests rankcheck's own reference trainer, and none "
+        "of your code.",
+        is_bare ? "no rankcheck.toml was found and " : "");
+    return Conclusion::passed;
+  }
+
   Conclusion recall_failures(const Invocation& invocation) {
     if (shared_.shard) throw UsageError("--failed and --shard each choose the cases; give one");
     std::set<std::string> given;

@@ -11,6 +11,7 @@
 #include "harness/support/errors.h"
 #include "harness/support/layout.h"
 #include "harness/support/torch_build.h"
+#include "harness/support/user_files.h"
 
 namespace rankcheck {
 namespace {
@@ -67,10 +68,14 @@ TrainerChoice choose_trainer(const std::string& name, bool with_faults,
     choice.command.argv = {with_faults ? faults_executable() : reference_executable()};
     return choice;
   }
+  if (with_faults && (is_built_in_trainer(name) || name.ends_with(".py"))) refuse_fault_in(name);
   if (is_built_in_trainer(name)) {
     return python_trainer({"--built-in", name}, python);
   }
-  if (name.ends_with(".py")) return python_trainer({usable_file("--trainer", name, false)}, python);
+  if (name.ends_with(".py")) {
+    refuse_utf16(name);
+    return python_trainer({usable_file("--trainer", name, false)}, python);
+  }
 
   if (std::error_code error; is_bare(name) && !fs::exists(name, error)) {
     throw UsageError(fmt::format("--trainer: {}, or the path of a .py file or an executable",
@@ -80,6 +85,13 @@ TrainerChoice choose_trainer(const std::string& name, bool with_faults,
   choice.command.argv = {executable};
   choice.options = {"--trainer", executable};
   return choice;
+}
+
+void refuse_fault_in(const std::string& trainer) {
+  throw UsageError(fmt::format(
+      "--fault breaks the reference trainer on purpose, and cannot be put into the trainer {}; "
+      "leave --fault out, or give `--trainer reference`",
+      trainer));
 }
 
 bool is_built_in_trainer(const std::string& name) {

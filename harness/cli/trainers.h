@@ -23,6 +23,9 @@ struct TrainerChoice {
 TrainerChoice choose_trainer(const std::string& name, bool with_faults,
                              const std::optional<std::string>& python = std::nullopt);
 
+/// Throws the UsageError for --fault with a trainer that has none.
+[[noreturn]] void refuse_fault_in(const std::string& trainer);
+
 bool is_built_in_trainer(const std::string& name);
 
 std::string trainer_help();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/results/comparison.h"
+#include "harness/results/earlier_results.h"
 #include "harness/results/results_file.h"
 #include "harness/support/text.h"
 
@@ -39,7 +40,7 @@ Baseline::Baseline(const std::vector<fs::path>& paths, const std::string& comman
     : fault_(std::move(fault)), copy_(out / kCopy) {
   try {
     for (const fs::path& path : paths) {
-      for (fs::path& file : find_results_files(path)) {
+      for (fs::path& file : find_earlier_results(path)) {
         if (is_same_file(file, out / kResultsFile)) {
           if (fs::exists(copy_)) file = copy_;
           replaced_ = file;

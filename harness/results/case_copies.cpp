@@ -5,6 +5,9 @@
 
 #include <cstdlib>
 
+#include "harness/results/without_secrets.h"
+#include "harness/support/user_files.h"
+
 namespace rankcheck {
 
 std::string unused_name(const fs::path& parent, const std::string& id) {
@@ -26,16 +29,21 @@ std::vector<fs::directory_entry> readable_entries(const fs::path& case_folder) {
 }
 
 void keep_if_asked(const std::string& id, const fs::path& case_folder) {
-  const char* parent = std::getenv("RANKCHECK_KEEP");
-  if (parent == nullptr || *parent == '\0') return;
+  const char* named = std::getenv("RANKCHECK_KEEP");
+  if (named == nullptr || *named == '\0') return;
+  const fs::path parent = expand_home(named);
   fs::create_directories(parent);
   fs::path copy;
   do {  // Another run may take the name first.
-    copy = fs::path(parent) / unused_name(parent, id);
+    copy = parent / unused_name(parent, id);
   } while (!fs::create_directory(copy));
   for (const fs::directory_entry& entry : readable_entries(case_folder)) {
     const fs::path target = copy / entry.path().lexically_relative(case_folder);
-    entry.is_directory() ? fs::create_directory(target) : fs::copy_file(entry, target);
+    if (entry.is_directory()) {
+      fs::create_directory(target);
+    } else {
+      copy_without_secrets(entry, target);
+    }
   }
 }
 

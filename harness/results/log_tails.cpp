@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/support/secrets.h"
 #include "harness/support/text.h"
 #include "harness/trace/case_folder.h"
 
@@ -29,7 +30,8 @@ std::vector<std::string> read_log_tails(const fs::path& case_folder) {
   const fs::path launch = telling_launch(case_folder);
   std::vector<std::string> tails;
   for (int rank = 0; fs::exists(RankFiles(launch, rank).log); ++rank) {
-    tails.push_back(last_lines(RankFiles(launch, rank).log, kTailLines));
+    // Before it is cut, which might leave a part of a credential.
+    tails.push_back(process_secrets().hide(last_lines(RankFiles(launch, rank).log, kTailLines)));
   }
   for (std::string& tail : tails) {
     tail.erase(0, tail.size() - std::min(tail.size(), kMostBytes / tails.size()));

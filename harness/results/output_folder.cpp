@@ -14,7 +14,9 @@
 
 #include "harness/results/case_copies.h"
 #include "harness/results/junit.h"
+#include "harness/results/old_reports.h"
 #include "harness/results/results_file.h"
+#include "harness/results/without_secrets.h"
 #include "harness/support/errors.h"
 #include "harness/support/large_files.h"
 
@@ -26,8 +28,11 @@ namespace {
 constexpr const char* kManifest = ".rankcheck-written-2";
 constexpr const char* kJunitFile = "junit.xml";
 
-/// How `rankcheck report` begins its files.
-constexpr std::string_view kReportStart = "<!-- Written by rankcheck report. -->\n";
+/// The way from the folder to the one in which the run was started.
+constexpr const char* kWorkingFolderFile = ".rankcheck-working-folder";
+
+constexpr std::string_view kWithdrawn =
+    "these results are of an earlier run; the last was refused: ";
 
 /// A longer file is cut to its two ends, as is a long log and, once a run has kept so much, any.
 constexpr std::uintmax_t kLongestWholeBytes = 64 << 20;
@@ -46,7 +51,8 @@ std::string stamp_of(const fs::path& entry) {
 
 bool starts_with(const fs::path& file, std::string_view wanted) {
   std::string start(wanted.size(), '\0');
-  if (fs::is_regular_file(file)) std::ifstream(file).read(start.data(), std::ssize(start));
+  if (std::error_code absent; fs::is_regular_file(file, absent))
+    std::ifstream(file).read(start.data(), std::ssize(start));
   return start == wanted;
 }
 
@@ -54,6 +60,14 @@ void refuse_foreign(const fs::path& file, std::string_view our_start) {
   if (!fs::exists(fs::symlink_status(file)) || starts_with(file, our_start)) return;
   throw UsageError(fmt::format("{} is not as rankcheck wrote it; move it, or pass another --out",
                                file.string()));
+}
+
+/// The folder's manifest, locked. It is not open if another run has the lock.
+Descriptor hold(const fs::path& folder) {
+  Descriptor manifest = open_file(folder / kManifest, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW);
+  // Some cluster file systems have no locks, and fail in other ways.
+  if (::flock(manifest.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return {};
+  return manifest;
 }
 
 }  // namespace
@@ -69,19 +83,15 @@ OutputFolder::OutputFolder(fs::path path) : path_(std::move(path)) {
     }
     refuse_foreign(path_ / kResultsFile, kResultsJsonStart);
     refuse_foreign(path_ / kJunitFile, kJunitStart);
-    manifest_ = open_file(path_ / kManifest, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW);
-    // Some cluster file systems have no locks, and fail in other ways.
-    if (::flock(manifest_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      throw unwritable("another run is using it; give each its own --out");
-    }
+    manifest_ = hold(path_);
+    if (!manifest_.is_open()) throw unwritable("another run is using it; give each its own --out");
+    if (fs::exists(path_ / kResultsFile)) earlier_results_ = read_file(path_ / kResultsFile);
     remove_recorded(0);
     // What `replace_file` leaves if it is killed.
     for (const char* file : {kResultsFile, kJunitFile}) {
       record(kAnyContent, fmt::format("{}.{}.partial", file, ::getpid()));
     }
-    for (const char* report : {"report.html", "summary.md"}) {  // They have an earlier verdict.
-      if (starts_with(path_ / report, kReportStart)) fs::remove(path_ / report);
-    }
+    notes_ = retire_reports(path_);
   } catch (const fs::filesystem_error& error) {
     throw unwritable(error.code().message());
   } catch (const HarnessError& error) {
@@ -125,11 +135,7 @@ void OutputFolder::copy(const fs::directory_entry& entry, const fs::path& relati
     } else {
       const bool may_be_whole =
           entry.path().extension() != ".log" && kept_bytes_ < kRoomForWholeBytes;
-      if (entry.file_size() <= (may_be_whole ? kLongestWholeBytes : 2 * kKeptEndBytes)) {
-        fs::copy_file(entry, target);
-      } else {
-        copy_ends(entry, target);
-      }
+      copy_without_secrets(entry, target, !may_be_whole || entry.file_size() > kLongestWholeBytes);
       kept_bytes_ += fs::file_size(target);
     }
     record(stamp_of(target), relative);
@@ -173,5 +179,51 @@ void OutputFolder::write(const Results& results) const try {
   }
   throw;
 }
+
+void OutputFolder::restore_earlier_results() const {
+  if (!earlier_results_.empty()) replace_file(path_ / kResultsFile, earlier_results_);
+}
+
+void OutputFolder::note_working_folder() const {
+  replace_file(path_ / kWorkingFolderFile, fs::relative(fs::current_path(), path_).string());
+}
+
+std::optional<fs::path> working_folder_of(const fs::path& results_file) {
+  constexpr std::size_t kLongestPath = 4096;
+  const fs::path out = fs::absolute(results_file).parent_path();
+  if (std::error_code absent; !fs::is_regular_file(out / kWorkingFolderFile, absent)) {
+    return std::nullopt;
+  }
+  return fs::weakly_canonical(out / read_at_most(out / kWorkingFolderFile, kLongestPath));
+}
+
+std::vector<std::string> withdraw_verdict(const fs::path& out, const std::string& reason) {
+  const bool has_results = starts_with(out / kResultsFile, kResultsJsonStart);
+  const bool has_junit = starts_with(out / kJunitFile, kJunitStart);
+  const Descriptor manifest = has_results || has_junit ? hold(out) : Descriptor();
+  if ((has_results || has_junit) && !manifest.is_open()) return {};
+
+  Results refusal;
+  refusal.shortfalls = {"the run was refused: " + reason};
+  if (has_junit) {
+    fs::remove(out / kJunitFile);  // First, since a full disk may not take the new one.
+    replace_file(out / kJunitFile, junit_xml(refusal));
+  }
+  std::vector<std::string> notes = retire_reports(out);
+  if (!has_results) return notes;
+  Results results = read_results(out);
+  // A run that was refused after it had begun has said so itself.
+  if (results.cases.empty() && !results.complete) return notes;
+  std::erase_if(results.shortfalls, is_withdrawal);
+  results.shortfalls.push_back(std::string(kWithdrawn) + reason);
+  hide_secrets_in_stored(results);
+  for (CaseResult& result : results.cases) {
+    if (result.logs && !fs::exists(out / *result.logs)) result.logs.reset();
+  }
+  replace_file(out / kResultsFile, results_json(results));
+  return notes;
+}
+
+bool is_withdrawal(const std::string& shortfall) { return shortfall.starts_with(kWithdrawn); }
 
 }  // namespace rankcheck

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "harness/support/json.h"
+#include "harness/support/secrets.h"
 
 namespace rankcheck {
 namespace {
@@ -30,7 +31,7 @@ std::string shell_word(const std::string& word) {
 }  // namespace
 
 std::string printable(std::string_view text) {
-  const auto valid = Json::parse(to_text(text)).get<std::string>();
+  const auto valid = Json::parse(to_text(process_secrets().hide(text))).get<std::string>();
   std::string safe;
   for (std::string_view rest = valid; !rest.empty();) {
     const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(rest[i]); };

@@ -8,8 +8,8 @@
 
 namespace rankcheck {
 
-/// Valid UTF-8 that neither steers a terminal nor breaks XML. Line breaks and tabs stay; other
-/// control characters are spelled out, as in "\x1b".
+/// Valid UTF-8 that neither steers a terminal nor breaks XML, and has no credentials. Line breaks
+/// and tabs stay; other control characters are spelled out, as in "\x1b".
 std::string printable(std::string_view text);
 
 /// The words as a POSIX shell must be given them.

@@ -28,24 +28,6 @@ std::uintmax_t hollow_log(const fs::path& log) {
   return size;
 }
 
-void copy_ends(const fs::path& from, const fs::path& to) {
-  const Descriptor source = open_file(from, O_RDONLY);
-  const Descriptor copy = open_file(to, O_WRONLY | O_CREAT | O_EXCL);
-  const auto copy_from = [&](std::uintmax_t offset) {
-    std::string bytes(kKeptEndBytes, '\0');
-    const ssize_t count =
-        ::pread(source.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-    if (count < 0) throw_errno("cannot read " + from.string());
-    write_all(copy, std::string_view(bytes).substr(0, count), to);
-  };
-  const std::uintmax_t size = std::max(fs::file_size(from), 2 * kKeptEndBytes);
-  copy_from(0);
-  if (const std::uintmax_t missing = size - (2 * kKeptEndBytes); missing > 0) {
-    write_all(copy, fmt::format("\n[rankcheck left out {} bytes here]\n", missing), to);
-  }
-  copy_from(size - kKeptEndBytes);
-}
-
 std::string read_at_most(const fs::path& file, std::uintmax_t max_bytes) {
   const auto too_long = [&] {
     return HarnessError(

@@ -18,9 +18,6 @@ void punch_hole(const fs::path& file, std::uintmax_t begin, std::uintmax_t end);
 /// Leaves only the two ends of a log on the disk. Returns its length, or 0 if it is absent.
 std::uintmax_t hollow_log(const fs::path& log);
 
-/// Copies the two ends, with a line between them that says how much is missing. `to` must be new.
-void copy_ends(const fs::path& from, const fs::path& to);
-
 /// As `read_file`, but throws HarnessError rather than read more than `max_bytes`.
 std::string read_at_most(const fs::path& file, std::uintmax_t max_bytes);
 

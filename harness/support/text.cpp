@@ -64,9 +64,14 @@ std::vector<std::string> split(std::string_view text, char separator) {
 std::string last_lines(const fs::path& log, int count) {
   constexpr std::streamoff kMostBytes = 4096;
   std::ifstream file(log, std::ios::binary | std::ios::ate);
-  file.seekg(std::max<std::streamoff>(0, std::streamoff(file.tellg()) - kMostBytes));
+  const auto start = std::max<std::streamoff>(0, std::streamoff(file.tellg()) - kMostBytes);
+  file.seekg(start);
   std::string text(kMostBytes, '\0');
   text.resize(file.read(text.data(), kMostBytes).gcount());
+  // The rest of a word that was cut may be a credential's, which could no longer be recognised.
+  constexpr std::size_t kLongestCutWord = 512;
+  const std::size_t space = text.find_first_of(" \n");
+  if (start > 0 && space < kLongestCutWord) text.erase(0, space + 1);
   while (text.ends_with('\n')) text.pop_back();
   for (std::size_t at = text.size(); at > 0; --at) {
     if (text[at - 1] == '\n' && --count == 0) return text.substr(at);

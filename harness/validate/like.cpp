@@ -5,8 +5,11 @@
 
 #include <algorithm>
 
+#include "harness/results/earlier_results.h"
+#include "harness/results/output_folder.h"
 #include "harness/results/results_file.h"
 #include "harness/support/text.h"
+#include "harness/support/user_files.h"
 #include "harness/validate/checks.h"
 
 namespace rankcheck::validate {
@@ -34,6 +37,8 @@ bool is_sound(const Hardware& hardware) {
 }
 
 Accepted read_file_of_accepted(const fs::path& file) {
+  refuse_unlikely_results(file);
+  refuse_utf16(file);
   const Results results = read_results(file);
   const auto refuse = [&](std::string_view problem) {
     return UsageError(fmt::format("{} {}", file.string(), problem));
@@ -41,7 +46,7 @@ Accepted read_file_of_accepted(const fs::path& file) {
   if (results.command != "validate") {
     throw refuse(fmt::format("has the results of `{}`, not of `validate`", results.command));
   }
-  if (!results.complete || !results.shortfalls.empty() ||
+  if (!results.complete || !std::ranges::all_of(results.shortfalls, is_withdrawal) ||
       std::ranges::any_of(results.cases, &CaseResult::went_wrong)) {
     throw refuse("is of a validation that did not pass, so its machine is no yardstick");
   }

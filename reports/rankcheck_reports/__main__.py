@@ -23,6 +23,7 @@ def main(words: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="rankcheck report")
     parser.add_argument("--results", type=Path, action="append", required=True)
     parser.add_argument("--compare", type=Path, action="append", default=[])
+    parser.add_argument("--copy", action="append", default=[], metavar="COPY:FILE")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args(words)
 
@@ -38,7 +39,9 @@ def main(words: list[str]) -> int:
         return _fail(message, _NO_VERDICT)
 
     try:
-        report = merge(read_runs(arguments.results), read_runs(arguments.compare))
+        pairs = (each.split(":", 1) for each in arguments.copy)
+        copies = {Path(file): Path(copy) for copy, file in pairs}
+        report = merge(read_runs(arguments.results, copies), read_runs(arguments.compare, copies))
         texts = {PAGE: render_page(report, arguments.out), SUMMARY: render_summary(report)}
         write_files(arguments.out, texts)
     except UsageError as error:

@@ -1,7 +1,7 @@
 """results.json, as docs/results.md describes it. Keys that a later version adds are passed over."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,6 +14,7 @@ from .text import printable
 
 FORMAT = 1
 _MOST_SHARDS = 1 << 16
+_MOST_BYTES = 1 << 30
 
 Verdict = Literal["fail", "error", "known", "pass", "skip"]
 
@@ -175,9 +176,20 @@ class Run:
     results: Results
 
 
+def _read_at_most(file: Path) -> bytearray:
+    """The command has refused a file that is too long, but a pipe has no size to go by."""
+    data = bytearray()
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            data += block
+            if len(data) > _MOST_BYTES:
+                raise UsageError(f"{file} is too long: the limit is {_MOST_BYTES} bytes")
+    return data
+
+
 def _read(file: Path) -> Results:
     try:
-        data = file.read_bytes()
+        data = _read_at_most(file)
         text = data.decode(json.detect_encoding(data))
         heading = msgspec.json.decode(text, type=_Heading)
         if heading.tool not in (None, "rankcheck") or heading.format is None:
@@ -206,11 +218,14 @@ def _names(files: list[Path]) -> list[str]:
     return [printable(str(Path(*path.parts[-depth:]))) for path in paths]
 
 
-def read_runs(files: Iterable[Path]) -> list[Run]:
-    """A file that is named twice, or a copy of another, counts once."""
+def read_runs(files: Iterable[Path], copies: Mapping[Path, Path]) -> list[Run]:
+    """A file that is named twice, or a copy of another, counts once.
+
+    `copies` has, for a file with credentials in it, the one without them that is read instead.
+    """
     found: dict[Path, Results] = {}
     for file in files:
-        results = _read(file)
+        results = _read(copies.get(file, file))
         if results not in found.values():
             found[file] = results
     return [

@@ -1,5 +1,7 @@
 """`--baseline`, `--shard`, `--repeat` and `--failed`, on a trainer that crashes when told to."""
 
+import shlex
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -101,8 +103,20 @@ def test_failures_run_again_as_they_ran(rankcheck, tmp_path):
 
     (tmp_path / FILE).unlink()
     moved = rankcheck("run", "--failed", first.out)
-    assert (moved.status, moved.results) == (2, again.results)
+    assert (moved.status, verdicts(moved)) == (2, verdicts(again))
     assert "give one on the command line" in moved.stderr
+
+
+def test_failures_run_again_from_another_folder_and_in_another_checkout(rankcheck, tmp_path):
+    first = rankcheck(*BROKEN, "--ranks=2")
+    (tmp_path / "below").mkdir()
+    listed = rankcheck("run", "--failed", first.out, "--list", cwd=tmp_path / "below")
+    assert str(tmp_path / FILE) in shlex.split(listed.stdout.split("\t")[1])
+
+    (tmp_path / "below" / FILE).write_text(SMALL)
+    shutil.copy(first.out / "results.json", tmp_path / "below/downloaded.json")
+    listed = rankcheck("run", "--failed=downloaded.json", "--list", cwd=tmp_path / "below")
+    assert str(tmp_path / "below" / FILE) in shlex.split(listed.stdout.split("\t")[1])
 
 
 def test_one_failure_among_the_repeats_fails_the_case(rankcheck, tmp_path, pytestconfig):

@@ -49,7 +49,7 @@ def test_a_written_file_accepts_its_run_once_the_reasons_are_in(rankcheck, tmp_p
     assert set(case["known"].values()) == {"Local SGD."}
     assert run.results["unmatched_known"] == []
 
-    again = rankcheck(*shlex.split(case["rerun"])[1:], cwd=run.out)
+    again = rankcheck(*shlex.split(case["rerun"])[1:], "--out=again")
     assert [each["verdict"] for each in again.cases] == ["known"]
 
 

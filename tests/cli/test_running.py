@@ -81,8 +81,10 @@ def test_a_failure_keeps_its_logs_and_its_rerun_command_works(rankcheck, scenari
 
     printed = next(line for line in run.stdout.splitlines() if "rerun:" in line).split(":", 1)[1]
     assert shlex.split(printed)[1:] == shlex.split(failed["rerun"])[1:]
-    elsewhere = tmp_path / "elsewhere"
+    elsewhere = tmp_path / "another checkout"
     elsewhere.mkdir()
+    (elsewhere / file).write_bytes((tmp_path / file).read_bytes())
+    assert str(tmp_path) not in failed["rerun"]
     assert subprocess.call(["sh", "-c", printed], cwd=elsewhere, timeout=600) == 1
     (again,) = json.loads((elsewhere / "rankcheck-results/results.json").read_bytes())["cases"]
     assert (again["id"], again["seed"]) == (failed["id"], 5)
@@ -161,7 +163,7 @@ def test_a_trainer_is_named_by_its_path(rankcheck, scenario, build, tmp_path):
     trainer.symlink_to(build / "libexec/rankcheck-reference")
     run = rankcheck("run", scenario(), "--ranks", 1, "--trainer", "./my trainer")
     assert run.status == 0, run.output
-    assert shlex.split(run.cases[0]["rerun"])[-2:] == ["--trainer", str(trainer)]
+    assert shlex.split(run.cases[0]["rerun"])[-2:] == ["--trainer", "./my trainer"]
 
 
 def test_an_executable_that_does_nothing_gives_no_verdict(rankcheck, scenario):
@@ -210,6 +212,18 @@ def test_reproduce_gives_no_verdict_where_no_fault_would_run(rankcheck):
     run = rankcheck("reproduce", "non-scalar-dp-loss", "--precision=bf16-weights")
     assert run.status == 125
     assert "nothing to reproduce" in run.stderr
+
+
+@pytest.mark.parametrize(
+    "point",
+    [
+        "fp16-gradient-buckets --variant=text --strategy=ddp --ranks=4 --precision=fp16-weights",
+        "sync-batch-norm --variant=uneven --precision=bf16",
+    ],
+)
+def test_faults_near_the_rounding_show_on_a_seed_that_is_unkind_to_them(rankcheck, point):
+    run = rankcheck("reproduce", *point.split(), "--backend=gloo", "--seed=55103")
+    assert run.status == 0, run.output
 
 
 def test_another_seed_on_an_overloaded_machine_gives_no_false_alarm_and_no_escape(rankcheck):

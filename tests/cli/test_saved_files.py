@@ -97,7 +97,8 @@ def test_a_run_from_notepads_files_knows_its_deviation_and_is_its_own_baseline(r
 @pytest.mark.parametrize(
     ("how", "words"),
     [
-        (lambda text: text.encode("utf-16"), "invalid utf-8"),
+        (lambda text: text.encode("utf-16"), "is in UTF-16"),
+        (lambda text: text.encode("utf-16-be"), "is in UTF-16"),
         (lambda text: text.encode("cp1252"), "invalid utf-8"),
         (lambda text: text.replace("\n", "\r").encode(), "expected '\\n' after '\\r'"),
         (lambda text: text.replace("= 1", "= “1”", 1).encode(), "\n  format = “1”"),
@@ -108,3 +109,49 @@ def test_a_form_that_is_not_toml_is_refused_with_its_cause(rankcheck, save, name
     assert run.status == 2
     assert f"{name}:" in run.stderr
     assert words in run.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["run --trainer=saved.py", "run --baseline=saved", "run --failed=saved", "validate --like=saved"],
+)
+def test_a_trainer_or_results_in_utf_16_are_refused_as_such(rankcheck, tmp_path, arguments):
+    (tmp_path / arguments.partition("=")[2]).write_text("{}", encoding="utf-16")
+    run = rankcheck(*arguments.split())
+    assert run.status == 2
+    assert "is in UTF-16" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("backend", "ranks"),
+    [
+        ('["gloo"]', "[2, 3]"),
+        ('"gloo"', '"2..3"'),
+        ('"gloo"', '"2, 3"'),
+        ('"gloo"', '[2, "3..3"]'),
+        ('"gloo,virtual"', "2"),
+    ],
+)
+def test_an_axis_reads_the_same_in_every_file(rankcheck, tmp_path, backend, ranks):
+    axes = f"backend = {backend}\nranks = {ranks}\n"
+    head = 'format = 1\nsummary = "s"\n'
+    points = ["gloo.2", "virtual.2"] if ranks == "2" else ["gloo.2", "gloo.3"]
+
+    def listed(*arguments):
+        run = rankcheck("run", "--list", *arguments)
+        assert run.status == 0, run.output
+        return [line.split("\t")[0] for line in run.stdout.splitlines()]
+
+    (tmp_path / "s.toml").write_text(f"{head}[matrix]\n{axes}")
+    assert listed("s.toml") == [f"s.ddp.{point}.fp32" for point in points]
+    (tmp_path / "s.toml").write_text(head)
+    (tmp_path / "rankcheck.toml").write_text(f"[run]\n{axes}")
+    assert listed("s.toml") == [f"s.ddp.{point}.fp32" for point in points]
+
+
+def test_so_does_one_of_a_known_deviation(rankcheck, save):
+    folder = save(str.encode)
+    where = 'where = { backend = "gloo", ranks = "2..3" }\nreason ='
+    (folder / "écarts connus.toml").write_text(FILES["écarts connus.toml"].replace("reason =", where))
+    run = rankcheck("run", "--fault=rank0-logger-name", "--ranks=3..4", "--out=out", cwd=folder)
+    assert [case["verdict"] for case in run.cases] == ["known", "fail"]

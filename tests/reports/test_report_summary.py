@@ -38,7 +38,8 @@ def test_a_failure_reads_as_on_the_console(render, tmp_path):
         case("buckets", ranks=1),
         case("sound"),
     ]
-    assert render(write_results(tmp_path / "run", cases)).summary == (
+    summary, _ = render(write_results(tmp_path / "run", cases)).summary.split("<!-- rankcheck")
+    assert summary == (
         """\
 <!-- Written by rankcheck report. -->
 ## rankcheck: ✕ Failed
@@ -108,3 +109,28 @@ def test_it_fits_a_comment_and_counts_what_it_leaves_out(render, tmp_path):
     assert blocks
     assert all(block.endswith("--ranks 2\n") for block in blocks)
     assert int(re.search(r"has (\d+) more cases", rendered.summary)[1]) == 60 - len(blocks)
+
+
+TRACEBACK = """\
+Traceback (most recent call last):
+  File "/env/lib/python3.12/site-packages/rankcheck/_rank/launch.py", line 62, in run
+    train(_start(rank))
+  File "mine.py", line 30, in train
+    step(model)
+    ~~~~^^^^^^^
+  File "parts/loop.py", line 7, in step
+    model(batch)
+  File "/env/lib/python3.12/site-packages/torch/nn/modules/module.py", line 1, in _call_impl
+    return forward_call(*args)
+  File "/env/lib/python3.12/site-packages/rankcheck/workload.py", line 90, in forward
+    ids = batch["ids"]
+KeyError: 'ids'"""
+FRAMES = ["parts/loop.py:7 in step: model(batch)", "mine.py:30 in train: step(model)"]
+
+
+@pytest.mark.parametrize("detail", [TRACEBACK, "\n".join(["a long message"] * 9 + FRAMES)])
+def test_a_crash_shows_the_users_frames(detail, render, tmp_path):
+    crash = finding("completion/crash", message="threw: KeyError: 'ids'", detail=detail)
+    summary = render(write_results(tmp_path / "run", [case("a", "fail", findings=[crash])])).summary
+    assert f"\nstack:       {FRAMES[0]}\n             {FRAMES[1]}\nrerun:" in summary
+    assert "site-packages" not in summary

@@ -3,7 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "harness/cli/exit_status.h"
-#include "harness/cli/flow.h"
+#include "harness/cli/machine.h"
+#include "harness/cli/shortfalls.h"
 #include "tests/core/catalog/scenario_text.h"
 
 namespace rankcheck {
@@ -32,6 +33,8 @@ class Planning : public testing::Test {
       greeting.faults = {"sum"};
       greeting.facts["device_kind"] = backend == Backend::nccl ? "cuda" : "cpu";
       if (backend == Backend::nccl) greeting.gpus = gpus;
+      if (backend == Backend::nccl && is_exclusive)
+        greeting.facts[kComputeMode] = kExclusiveProcess;
       if (backend == Backend::gloo_cuda) greeting.absent = "not built";
       return greeting;
     });
@@ -51,6 +54,7 @@ class Planning : public testing::Test {
 
   SharedOptions options;
   int gpus = 2;
+  bool is_exclusive = false;
   int greetings = 0;
   std::vector<Scenario> scenarios;
   std::vector<Case> cases;
@@ -124,6 +128,48 @@ TEST_F(Planning, RunsFewerJobsOnRealGpusUnlessToldOtherwise) {
   EXPECT_EQ(planned.batches.at(1).jobs, 2);
   options.jobs = 5;
   EXPECT_EQ(replan().batches.at(1).jobs, 5);
+}
+
+TEST_F(Planning, GivesAGpuInExclusiveModeOneProcessAtATime) {
+  is_exclusive = options.share_gpus = true;
+  options.jobs = 5;
+  const Plan planned = plan("matrix = { backend = ['gloo', 'nccl'], ranks = [2, 3] }");
+  EXPECT_EQ(planned.batches.at(0).jobs, 5);
+  EXPECT_EQ(planned.batches.at(1).jobs, 1);
+  EXPECT_THAT(planned.batches.at(1).cases, ElementsAre(2));
+  EXPECT_THAT(planned.results.at(3).reason.value(), HasSubstr("exclusive-process mode"));
+}
+
+TEST(Machine, AsksNvidiaSmiForTheComputeMode) {
+  const TemporaryFolder folder;
+  const fs::path program = folder.path() / "nvidia-smi";
+  const std::string path = current_environment()["PATH"];
+  ::setenv("PATH", folder.path().c_str(), 1);
+  EXPECT_FALSE(finds_exclusive_gpu());
+  for (const std::string mode : {"Default", "Exclusive_Process"}) {
+    replace_file(program,
+                 "#!/bin/sh\n[ $1 = --query-gpu=compute_mode ] && echo Default && echo " + mode);
+    fs::permissions(program, fs::perms::owner_all);
+    EXPECT_EQ(finds_exclusive_gpu(), mode != "Default");
+  }
+  ::setenv("PATH", path.c_str(), 1);
+}
+
+TEST_F(Planning, AStrategyPrecisionOrVariantThatWasAskedForMustRun) {
+  options.axes.strategies = {Strategy::ddp, Strategy::dp};
+  options.axes.precisions = {Precision::fp32, Precision::bf16};
+  options.axes.variants = {"plain", "clipped"};
+  EXPECT_THAT(
+      finish(plan("variants = { plain = {}, clipped.clip_norm = 1 }")).shortfalls,
+      ElementsAre(HasSubstr("no case ran of the variant clipped: the trainer does not support"),
+                  "no case ran under dp: the trainer does not support dp",
+                  HasSubstr("no case ran in bf16: the trainer does not support")));
+}
+
+TEST_F(Planning, AStrategyThatTheRanksRuleOutHasNotRun) {
+  options.axes.strategies = {Strategy::single, Strategy::ddp};
+  EXPECT_THAT(finish(plan("matrix.ranks = [2]")).shortfalls,
+              ElementsAre("no case ran under single: the other options leave it no case"));
 }
 
 TEST_F(Planning, RefusesAFaultThatTheTrainerLacks) {

@@ -83,6 +83,21 @@ TEST_F(Output, KeepsTheEndsOfALongLog) {
   EXPECT_TRUE(read_file(out / "case/main/rank-0.trace") == start + "middle" + end);
 }
 
+TEST_F(Output, HidesACredentialThatLiesAcrossTwoBlocksOfATrace) {
+  const std::string start = std::string((1 << 20) - 15, 's') + "\n";
+  replace_file(logs / "main/rank-0.trace", start + R"({"password": "a long one"})");
+  run_with_failure();
+  EXPECT_TRUE(read_file(out / "case/main/rank-0.trace") == start + R"({"password": "***"})");
+}
+
+TEST_F(Output, ARefusalLeavesAFolderThatARunIsUsingAlone) {
+  const OutputFolder running(out);
+  running.write({});
+  const std::string before = read_file(out / "junit.xml");
+  withdraw_verdict(out, "a slip");
+  EXPECT_EQ(read_file(out / "junit.xml"), before);
+}
+
 TEST_F(Output, DoesNotFollowAFolderThatWasMovedAndLinked) {
   run_with_failure();
   fs::rename(out / "case", scratch.path() / "saved");
