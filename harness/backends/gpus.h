@@ -26,7 +26,7 @@ struct GpuFacts {
 
 GpuFacts describe_gpu(c10::Device gpu);
 
-/// NCCL itself connects at the group's first collective.
+/// Collective. Before torch 2.15, NCCL itself connects only at the group's first collective.
 GroupPtr connect_nccl(const Rendezvous& rendezvous);
 
 }  // namespace rankcheck

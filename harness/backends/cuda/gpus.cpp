@@ -8,11 +8,12 @@
 #include <c10/util/StringUtil.h>
 
 #include <array>
+#include <cstdlib>
 #include <set>
 #include <string>
 
-#include "harness/backends/cuda/environment.h"
-#include "harness/backends/cuda/nccl_setup.h"
+#include "harness/backends/cuda/nccl_group.h"
+#include "harness/backends/nccl_variables.h"
 #include "harness/support/errors.h"
 
 namespace rankcheck {
@@ -21,6 +22,11 @@ namespace {
 constexpr const char* kNoGpu =
     "CUDA finds no GPU, or no driver that is new enough for this torch; check nvidia-smi and "
     "CUDA_VISIBLE_DEVICES, or use the backend virtual";
+
+/// A rank calls this before it starts the threads that read the variable.
+void set_variable(const std::string& name, const std::string& value) {
+  setenv(name.c_str(), value.c_str(), /*replace=*/1);
+}
 
 /// The oracle's tolerance allows for the case's precision and no more, and reruns compare bit for
 /// bit.
@@ -91,7 +97,7 @@ BackendStatus inspect_gpus() {
                        {"gpu", gpu_models(count)},
                        {"driver", driver_version()},
                        {"cuda", cuda_version()},
-                       {"nccl", nccl_version()}});
+                       {"nccl", c10d::getNcclVersion()}});
   return status;
 }
 
@@ -104,7 +110,7 @@ std::vector<c10::Device> open_gpus(const Seat& seat) {
     throw HarnessError(c10::str("the case needs ", wanted, " GPUs, and this machine has ", count,
                                 "; --share-gpus lets ranks share them"));
   }
-  if (wanted > count) let_nccl_share_gpus(seat.rank);
+  for (const auto& [name, value] : nccl_variables(seat, count)) set_variable(name, value);
   at::globalContext().lazyInitDevice(c10::kCUDA);
 
   std::vector<c10::Device> devices;
