@@ -5,12 +5,17 @@ set(version_header harness/api/rankcheck/version.h)
 file(STRINGS ${version_header} version REGEX "kVersion = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 set_property(DIRECTORY PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_header})
-project(rankcheck VERSION ${version} LANGUAGES CXX)
+project(rankcheck VERSION ${version} LANGUAGES NONE)
 
 option(RANKCHECK_TESTS "Build the tests" OFF)
 option(RANKCHECK_BENCHMARKS "Offer the target `benchmarks`" OFF)
 set(RANKCHECK_NCCL AUTO CACHE STRING "Build the nccl and gloo-cuda backends: AUTO, ON or OFF")
 set_property(CACHE RANKCHECK_NCCL PROPERTY STRINGS AUTO ON OFF)
+
+include(cmake/prerequisites.cmake)
+include(cmake/find_torch.cmake)
+include(cmake/find_libraries.cmake)
+stop_if_any_missing()
 
 include(cmake/torch.cmake)
 include(cmake/libraries.cmake)

@@ -19,6 +19,7 @@ print(
             "library_dir": str((package / "lib/libtorch_cpu.so").resolve().parent),
             "cuda": torch.version.cuda or "",
             "has_gloo": torch.distributed.is_available() and torch.distributed.is_gloo_available(),
+            "has_cxx11_abi": torch.compiled_with_cxx11_abi(),
             "has_nccl": torch.distributed.is_available() and torch.distributed.is_nccl_available(),
         }
     )
