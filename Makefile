@@ -4,7 +4,7 @@
 # make bench   build, then time a case beside its peers
 # make lint    check formatting, types and style
 #
-# TORCH=cpu|cuda picks the environment, BUILD=FOLDER the build tree. See docs/development.md.
+# TORCH=cpu|cuda|newest picks the environment, BUILD=FOLDER the build tree. See docs/development.md.
 
 BUILD ?= build
 # A compiler job takes about 2 GiB.
@@ -23,16 +23,16 @@ export PATH := $(environment)/bin:$(PATH)
 ifeq ($(TORCH),cpu)
 toolchain := -DCMAKE_PREFIX_PATH="$(environment)" -DRANKCHECK_BENCHMARKS=ON \
   -DCMAKE_CXX_COMPILER="$(environment)/bin/$(shell uname -m)-conda-linux-gnu-g++"
-else ifeq ($(TORCH),cuda)
+else ifneq ($(filter cuda newest,$(TORCH)),)
 # Expanded late, because the folder appears along with the environment, if at all.
 libraries := $(environment)/libraries/usr
 toolchain = $(if $(shell ls "$(libraries)" 2>/dev/null),-DCMAKE_PREFIX_PATH="$(libraries)" \
   -DFETCHCONTENT_SOURCE_DIR_GTEST="$(libraries)/src/googletest")
 else
-$(error TORCH is '$(TORCH)'; the choices are cpu and cuda)
+$(error TORCH is '$(TORCH)'; the choices are cpu, cuda and newest)
 endif
 
-.PHONY: build run test bench lint frameworks configure environment
+.PHONY: build run test bench lint frameworks browser configure environment
 
 build: configure
 	"$(environment)/bin/cmake" --build "$(BUILD)" --parallel $(JOBS) $(TARGETS:%=--target %)
@@ -41,12 +41,12 @@ run: build
 	"$(BUILD)/bin/rankcheck" reproduce
 
 # Two files of tests at a time, as one leaves cores idle while its Python starts.
-test: build frameworks
-	@ci/environment packages "$(environment)" tests/reports/requirements.txt
+test: purpose = test
+test: browser build frameworks
 	"$(environment)/bin/ctest" --test-dir "$(BUILD)" --output-on-failure --no-tests=error
 	RANKCHECK_BUILD="$(BUILD)" "$(BUILD)/bin/python" -m pytest --numprocesses 2 --dist loadfile
 
-bench: toolchain += $(if $(filter cuda,$(TORCH)),-DRANKCHECK_BENCHMARKS=ON)
+bench: toolchain += $(if $(filter-out cpu,$(TORCH)),-DRANKCHECK_BENCHMARKS=ON)
 bench: TARGETS = product benchmarks
 bench: build
 	"$(BUILD)/bin/python" benchmarks/case_cost.py --build "$(BUILD)"
@@ -61,10 +61,15 @@ frameworks: environment
 	  --root-user-action ignore --requirement ci/framework-requirements.txt "torch==$$( \
 	  "$(environment)/bin/python" -c 'import importlib.metadata as m; print(m.version("torch"))')"
 
+browser: environment
+	@ci/environment packages "$(environment)" tests/reports/requirements.txt
+	@ci/browser "$(environment)"
+
 configure: environment
 	@ci/configure "$(BUILD)" -DPython_EXECUTABLE="$(environment)/bin/python" $(toolchain) \
 	  $(CMAKE_ARGS)
 
 environment:
+	@ci/prerequisites $(TORCH) $(purpose)
 	@ci/environment $(TORCH) "$(environment)" "$(conda)"
 	@ci/environment packages "$(environment)" reports/requirements.txt

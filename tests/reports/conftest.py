@@ -6,6 +6,7 @@ leave them out with `-m "not browser"`.
 
 import os
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,8 +51,10 @@ def render(tmp_path, capsys):
 def chromium():
     from playwright.sync_api import sync_playwright
 
-    program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert program, 'install chromium or name it in $CHROMIUM, or pass -m "not browser"'
+    # ci/browser puts one beside the interpreter, whose folder need not be on PATH.
+    folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    program = shutil.which(os.environ.get("CHROMIUM") or "chromium", path=folders)
+    assert program, 'run `make browser` or name one in $CHROMIUM, or pass -m "not browser"'
     with sync_playwright() as playwright:
         no_hosts = "--host-resolver-rules=MAP * ~NOTFOUND"
         browser = playwright.chromium.launch(executable_path=program, args=[no_hosts])
