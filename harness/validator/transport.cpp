@@ -46,8 +46,8 @@ void Transport::call(Operation operation, Buffers& buffers) {
   }
 }
 
-/// Outside a batch, ProcessGroupNCCL makes a communicator for each pair, and a ring of ranks that
-/// all send first deadlocks.
+/// Outside a batch NCCL's transfers run one by one, and a ring of ranks that all receive first
+/// deadlocks.
 void Transport::exchange(const at::Tensor& sent, int to, const at::Tensor& received, int from) {
   std::vector<at::Tensor> outgoing{sent};
   std::vector<at::Tensor> incoming{received};

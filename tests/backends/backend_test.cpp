@@ -6,6 +6,8 @@
 #include <set>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
+#include "harness/backends/nccl_variables.h"
+#include "harness/backends/torch_release.h"
 #include "harness/backends/virtual/install.h"
 #include "harness/support/errors.h"
 #include "tests/backends/collectives.h"
@@ -24,13 +26,18 @@ TEST_P(Rules, Hold) {
   if (rule.needs_two_devices && !has_two_devices()) {
     GTEST_SKIP() << "this rule needs two GPUs, and the machine has one";
   }
+  if (rule.classic_only && backend_under_test() == Backend::nccl &&
+      RANKCHECK_TORCH_RELEASE >= 215) {
+    GTEST_SKIP() << "this rule is the classic process group's, and this torch uses nccl2";
+  }
   const Launch launch{
       .backend = backend_under_test(), .processes = rule.processes, .replicas = rule.replicas};
   run_ranks(launch, [&](const Rank& rank) {
     if (rule.refusal == nullptr) {
       rule.body(rank);
     } else {
-      EXPECT_THAT([&] { rule.body(rank); }, is_refused(rule.refusal));
+      EXPECT_THAT([&] { rule.body(rank); },
+                  testing::ThrowsMessage<std::exception>(testing::ContainsRegex(rule.refusal)));
     }
   });
 }
@@ -38,6 +45,8 @@ TEST_P(Rules, Hold) {
 INSTANTIATE_TEST_SUITE_P(Placement, Rules, testing::ValuesIn(placement_rules()),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Collective, Rules, testing::ValuesIn(collective_rules()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Transfer, Rules, testing::ValuesIn(transfer_rules()),
                          testing::PrintToStringParamName());
 
 /// The addresses of this process's listening sockets; 0 stands for any that is not IPv4.
@@ -89,6 +98,36 @@ TEST(Backends, SayWhyTheyAreAbsent) {
       EXPECT_THAT([&] { open_devices(backend, {}); }, testing::ThrowsMessage<HarnessError>(why));
     });
   }
+}
+
+/// The first rank of a machine with four of them, in a launch that spans two.
+Seat on_a_cluster(bool share_gpus) {
+  return {.processes = 8, .local_processes = 4, .share_gpus = share_gpus, .address = "192.0.2.1"};
+}
+
+TEST(NcclVariables, LetTheWatchdogAbortWithinASecond) {
+  const auto variables = nccl_variables({}, 1);
+  for (const char* name :
+       {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "TORCH_FR_WAIT_TIMEOUT_DUMP_MILSEC"}) {
+    EXPECT_LT(4 * std::stoi(variables.at(name)), 1000) << name;  // It sleeps four times as long.
+  }
+}
+
+TEST(NcclVariables, GiveUnequalMachinesOneNetworkWhenGpusAreShared) {
+  const auto short_of_gpus = nccl_variables(on_a_cluster(true), 2);
+  const auto with_enough = nccl_variables(on_a_cluster(true), 4);
+  for (const char* name : {"NCCL_NET", "NCCL_IB_DISABLE", "NCCL_NVLS_ENABLE"}) {
+    EXPECT_EQ(with_enough.at(name), short_of_gpus.at(name)) << name;
+  }
+  EXPECT_EQ(short_of_gpus.at("NCCL_HOSTID"), "rankcheck-0");
+  EXPECT_FALSE(with_enough.contains("NCCL_HOSTID"));
+}
+
+TEST(NcclVariables, LeaveTheNetworkToTheSiteExceptOnOneMachine) {
+  for (const auto& [name, value] : nccl_variables(on_a_cluster(false), 4)) {
+    EXPECT_THAT(name, testing::StartsWith("TORCH_"));
+  }
+  EXPECT_EQ(nccl_variables({}, 1).at("NCCL_SOCKET_IFNAME"), "=lo");
 }
 
 TEST(Gloo, ReducesHostTensors) {

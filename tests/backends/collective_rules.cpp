@@ -1,26 +1,18 @@
+#include "harness/backends/torch_release.h"
 #include "tests/backends/collectives.h"
 #include "tests/backends/rules.h"
 
 namespace rankcheck::test {
 namespace {
 
-Rule all_hold(const char* name, void (*body)(const Rank&)) {
-  return {.name = name, .body = body, .processes = 2};
-}
+// NCCL has worded these in two ways, and so has torch.
+constexpr const char* kDuplicate = "Duplicate GPU detected|Multiple Ranks are using the same GPU";
+constexpr const char* kNoSuchDtype = "data type (is not supported )?for NCCL";
 
-Rule all_refuse(const char* name, const char* refusal, void (*body)(const Rank&)) {
-  return {.name = name, .body = body, .refusal = refusal, .processes = 2};
-}
-
-Rule on_ranks(int processes, Rule rule) {
-  rule.processes = processes;
-  return rule;
-}
-
-/// Sharing a GPU works by hiding from NCCL that it is shared.
+/// Sharing a GPU works by hiding from NCCL that it is shared. `nccl2` is bound to the rank's own.
 Rule on_own_devices(Rule rule) {
   rule.needs_two_devices = true;
-  return rule;
+  return classic(rule);
 }
 
 /// The first list on rank 0, and the second on rank 1.
@@ -52,7 +44,7 @@ std::vector<Rule> operand_rules() {
     all_refuse("HostTensor", "No backend type associated with device type cpu", [](const Rank& r) {
       all_reduce(r, at::ones({2}));
     }),
-    all_refuse("HostOutput", "CUDA and dense", [](const Rank& r) {
+    all_refuse("HostOutput", "CUDA and dense|found tensor on cpu", [](const Rank& r) {
       all_gather(r, at::zeros({4}), counting(r, 2));
     }),
     all_refuse("SparseTensor", "does not support all_reduce with sparse tensors", [](const Rank& r) {
@@ -84,23 +76,23 @@ std::vector<Rule> operand_rules() {
       expect(all_reduce(r, counting(r, 1), ReduceOp::AVG), {5});
       expect(all_gather_list(r, {zeros(r, {1}), zeros(r, {1})}, counting(r, 1)), {0, 10});
     }),
-    all_refuse("TwoTensorsInOneCall", "Expecting one tensor only", [](const Rank& r) {
+    all_refuse("TwoTensorsInOneCall", "Expecting one tensor only|Only single tensor", [](const Rank& r) {
       Tensors tensors{counting(r, 1), counting(r, 1)};
       r.group->allreduce(tensors);
     }),
-    all_refuse("Int16", "data type is not supported for NCCL", [](const Rank& r) {
+    all_refuse("Int16", kNoSuchDtype, [](const Rank& r) {
       broadcast(r, r.tensor({1}, at::kShort), 0);
     }),
-    all_refuse("UInt32", "data type is not supported for NCCL", [](const Rank& r) {
+    all_refuse("UInt32", kNoSuchDtype, [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kUInt32));
     }),
-    on_own_devices(all_refuse("TwoRanksOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
+    on_own_devices(all_refuse("TwoRanksOnOneDevice", kDuplicate, [](const Rank& r) {
       all_reduce(r, on_device_zero(r));
     })),
-    on_own_devices(all_refuse("TransferOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
+    on_own_devices(all_refuse("TransferOnOneDevice", kDuplicate, [](const Rank& r) {
       transfer(r, on_device_zero(r));
     })),
-    on_own_devices(all_refuse("BarrierOnOneDevice", "Duplicate GPU detected", [](const Rank& r) {
+    on_own_devices(all_refuse("BarrierOnOneDevice", kDuplicate, [](const Rank& r) {
       c10d::BarrierOptions options;
       options.device_ids = {0};
       r.group->barrier(options)->wait();
@@ -143,6 +135,11 @@ std::vector<Rule> reduction_rules() {
     all_hold("PremultipliedSum", [](const Rank& r) {
       expect(all_reduce(r, counting(r, 2), premultiply_by(0.25)), {2.5, 3});
     }),
+    all_hold("PremultipliedBfloat16", [](const Rank& r) {
+      // Before 2.14, NCCL gets the low half of a float for a factor, and that of 0.5 is 0.
+      expect(all_reduce(r, r.tensor({4}, at::kBFloat16), premultiply_by(0.5)),
+             {RANKCHECK_TORCH_RELEASE < 214 ? 0 : 4});
+    }),
     all_refuse("PremultipliedIntegers", "must be half, float, bfloat16 or double", [](const Rank& r) {
       all_reduce(r, r.tensor({1}, at::kInt), premultiply_by(2));
     }),
@@ -182,10 +179,10 @@ std::vector<Rule> reduction_rules() {
       r.group->allreduce_coalesced(tensors)->wait();
       expect(at::cat(tensors), {10, 10, 12});
     }),
-    all_refuse("CoalescedMixedDtypes", "identical type", [](const Rank& r) {
+    classic(all_refuse("CoalescedMixedDtypes", "identical type", [](const Rank& r) {
       Tensors tensors{r.tensor({1}), r.tensor({1}, at::kHalf)};
       r.group->allreduce_coalesced(tensors);
-    }),
+    })),
   };
 }
 
@@ -204,32 +201,32 @@ std::vector<Rule> shape_rules() {
     all_refuse("AllGatherWrongDtype", "same type as input", [](const Rank& r) {
       all_gather(r, zeros(r, {4}).to(at::kInt), counting(r, 2));
     }),
-    all_hold("AllGatherListRespectsStrides", [](const Rank& r) {
+    classic(all_hold("AllGatherListRespectsStrides", [](const Rank& r) {
       const Tensor columns = zeros(r, {2, 2});
       all_gather_list(r, columns.unbind(1), counting(r, 2));
       expect(columns, {0, 10, 1, 11});
-    }),
+    })),
     all_hold("AllGatherListMayBeUneven", [](const Rank& r) {
       const Tensors outputs{zeros(r, {1}), zeros(r, {2})};
       expect(all_gather_list(r, outputs, counting(r, r.index + 1)), {0, 10, 11});
     }),
-    all_hold("AllGatherListMayBeTooLong", [](const Rank& r) {
+    classic(all_hold("AllGatherListMayBeTooLong", [](const Rank& r) {
       expect(all_gather_list(r, zeros(r, {3}).split(1), counting(r, 1)).slice(0, 0, 2), {0, 10});
-    }),
-    all_refuse("AllGatherCoalescedLists", "does not support allgather_coalesced", [](const Rank& r) {
+    })),
+    classic(all_refuse("AllGatherCoalescedLists", "not support allgather_coalesced", [](const Rank& r) {
       std::vector<Tensors> outputs{{zeros(r, {1})}, {zeros(r, {1})}};
       Tensors inputs{counting(r, 1)};
       r.group->allgather_coalesced(outputs, inputs);
-    }),
+    })),
     all_hold("ReduceScatterCountsElements", [](const Rank& r) {
       const Tensor input = counting(r, 4).view({1, 4});
       expect(reduce_scatter(r, zeros(r, {2}), input, ReduceOp::AVG), either(r, {5, 6}, {7, 8}));
       expect(input, values_of(counting(r, 4)));
     }),
-    all_hold("ReduceScatterIgnoresStrides", [](const Rank& r) {
+    classic(all_hold("ReduceScatterIgnoresStrides", [](const Rank& r) {
       const Tensor transposed = counting(r, 4).view({2, 2}).t();
       expect(reduce_scatter(r, zeros(r, {2}), transposed), either(r, {10, 12}, {14, 16}));
-    }),
+    })),
     all_refuse("ReduceScatterWrongCount", "output size times world size", [](const Rank& r) {
       reduce_scatter(r, zeros(r, {2}), counting(r, 5));
     }),
@@ -257,10 +254,10 @@ std::vector<Rule> shape_rules() {
     all_refuse("GatherIntoWrongShape", "invalid tensor size", [](const Rank& r) {
       gather(r, {zeros(r, {2, 1, 2}).unbind()}, counting(r, 2), r.index);
     }),
-    all_hold("AllToAllDealsElementsNotRows", [](const Rank& r) {
+    classic(all_hold("AllToAllDealsElementsNotRows", [](const Rank& r) {
       expect(all_to_all(r, zeros(r, {1, 2}), counting(r, 2).view({1, 2})),
              either(r, {0, 10}, {1, 11}));
-    }),
+    })),
     all_hold("AllToAllWithSplits", [](const Rank& r) {
       const Counts received(2, r.index + 1);
       expect(all_to_all(r, zeros(r, {2 * received[0]}), counting(r, 3), received, {1, 2}),
@@ -289,11 +286,11 @@ std::vector<Rule> ordering_rules() {
       for (int i = 0; i < 7; ++i) r.group->allreduce(tensors);
       EXPECT_TRUE(all_reduce(r, tensors[0]).eq(256).all().item<bool>());
     }),
-    all_hold("SynchronousCallHasNoWork", [](const Rank& r) {
+    classic(all_hold("SynchronousCallHasNoWork", [](const Rank& r) {
       Tensors tensors{counting(r, 1)};
       EXPECT_FALSE(r.group->allreduce(tensors, {.asyncOp = false}));
       expect(tensors[0], {10});
-    }),
+    })),
     all_hold("DeviceSynchronisationAwaitsCollectives", [](const Rank& r) {
       Tensors tensors{at::ones({1 << 20}, r.devices[0])};
       const auto work = r.group->allreduce(tensors);
@@ -311,14 +308,14 @@ std::vector<Rule> ordering_rules() {
     all_hold("TransferIgnoresTags", [](const Rank& r) {
       expect(transfer(r, counting(r, 2), /*tag=*/r.index + 5), {0, 1});
     }),
-    all_hold("TransferMovesMemoryOrder", [](const Rank& r) {
+    classic(all_hold("TransferMovesMemoryOrder", [](const Rank& r) {
       const Tensor square = counting(r, 4).view({2, 2});
       transfer(r, r.index == 0 ? square.t() : square);
       expect(square, {0, 1, 2, 3});
-    }),
-    all_refuse("TransferWithGaps", "non-overlapping and dense", [](const Rank& r) {
+    })),
+    classic(all_refuse("TransferWithGaps", "non-overlapping and dense", [](const Rank& r) {
       transfer(r, counting(r, 4).slice(0, 0, 4, 2));
-    }),
+    })),
     all_refuse("ReceiveFromAnyRank", "does not support recvAnysource", [](const Rank& r) {
       Tensors tensors{zeros(r, {1})};
       r.group->recvAnysource(tensors, 0);

@@ -1,4 +1,4 @@
-// Each of these runs one collective to its end, and returns the tensor that it wrote.
+// Those of these that return a tensor run one collective to its end, and return what it wrote.
 #pragma once
 
 #include "tests/backends/ranks.h"
@@ -59,6 +59,23 @@ inline Tensor all_to_all(const Rank& r, Tensor output, Tensor input, Counts outp
 inline void gather(const Rank& r, std::vector<Tensors> lists, const Tensor& input, int root) {
   Tensors inputs{input};
   r.group->gather(lists, inputs, {.rootRank = root})->wait();
+}
+
+inline c10::intrusive_ptr<c10d::Work> isend(const Rank& r, const Tensor& tensor, int peer) {
+  Tensors tensors{tensor};
+  return r.group->send(tensors, peer, /*tag=*/0);
+}
+
+inline c10::intrusive_ptr<c10d::Work> irecv(const Rank& r, const Tensor& tensor, int peer) {
+  Tensors tensors{tensor};
+  return r.group->recv(tensors, peer, /*tag=*/0);
+}
+
+/// As `batch_isend_irecv`, of the transfers that `post` makes.
+inline c10::intrusive_ptr<c10d::Work> batch(const Rank& r, const std::function<void()>& post) {
+  r.group->startCoalescing(r.devices[0].type());
+  post();
+  return r.group->endCoalescing(r.devices[0].type());
 }
 
 /// From rank 0 to rank 1.

@@ -65,6 +65,71 @@ std::vector<Rule> placement_rules() {
     refuses("HostScalarWrittenTo", kMixed, [](const Rank& r) {
       host_scalar(1).add_(r.tensor({1}).sum());
     }),
+    refuses("HostScalarAsClampLimit", kMixed, [](const Rank& r) {
+      at::clamp(r.tensor({1}), std::nullopt, host_scalar(4));
+    }),
+    refuses("HostScalarAsClampLimitInPlace", kMixed, [](const Rank& r) {
+      r.tensor({1}).clamp_min_(host_scalar(4));
+    }),
+    refuses("HostScalarInLogAddExp", kMixed, [](const Rank& r) {
+      at::logaddexp(r.tensor({1}), host_scalar(4));
+    }),
+    refuses("HostScalarComparedWhole", kMixed, [](const Rank& r) {
+      static_cast<void>(r.tensor({1}).sum().equal(host_scalar(1)));
+    }),
+    refuses("HostScalarAsFirstFactor", "same device|CPU Scalar support", [](const Rank& r) {
+      r.tensor({1}).addcmul(host_scalar(2), r.tensor({3}));
+    }),
+    holds("HostScalarAsSecondFactorOrMaximum", [](const Rank& r) {
+      expect_on(r.devices[0], r.tensor({1}).addcmul(r.tensor({3}), host_scalar(2)), {7});
+      expect_on(r.devices[0], at::maximum(r.tensor({1, 5}), host_scalar(2)), {2, 5});
+    }),
+    holds("IntegersHaveNoProductsOrPooling", [](const Rank& r) {
+      const Tensor vector = r.tensor({1, 2, 3, 4}, at::kLong);
+      const Tensor matrix = vector.view({2, 2});
+      const Tensor image = vector.view({1, 1, 2, 2});
+      const auto lacks_kernel = is_refused("not implemented for 'Long'");
+      EXPECT_THAT([&] { matrix.mm(matrix); }, lacks_kernel);
+      EXPECT_THAT([&] { matrix.mv(matrix[0]); }, lacks_kernel);
+      EXPECT_THAT([&] { vector.matmul(vector); }, lacks_kernel);
+      EXPECT_THAT([&] { image.matmul(image); }, lacks_kernel);
+      EXPECT_THAT([&] { at::linear(matrix, matrix, matrix[0]); }, lacks_kernel);
+      EXPECT_THAT([&] { at::avg_pool2d(image, {2, 2}); }, lacks_kernel);
+      EXPECT_THAT([&] { at::max_pool2d(image, {2, 2}); }, lacks_kernel);
+      EXPECT_ANY_THROW(at::conv2d(image, image));
+    }),
+    holds("IntegersHaveHistograms", [](const Rank& r) {
+      const Tensor experts = r.tensor({0, 3, 3, 1, 9}, at::kLong);
+      EXPECT_EQ(experts.histc(4, 0, 4).scalar_type(), at::kLong);
+      expect_on(r.devices[0], experts.histc(4, 0, 4), {1, 1, 0, 2});
+      expect_on(r.devices[0], experts.histc(3), {2, 2, 1});
+      expect_on(r.devices[0], experts.to(at::kFloat).histc(3), {2, 2, 1});
+    }),
+    holds("GeneratorIsASeedAndAnOffset", [](const Rank& r) {
+      at::Generator generator = at::globalContext().defaultGenerator(r.devices[0]);
+      generator.set_current_seed(3);
+      const Values first = values_of(at::rand({4}, r.devices[0]));
+      const Values second = values_of(at::rand({4}, r.devices[0]));
+      EXPECT_NE(first, second);
+      EXPECT_EQ(values_of(generator.get_state().view(at::kLong)), Values({3, 8}));
+      generator.set_offset(4);
+      EXPECT_EQ(values_of(at::rand({4}, r.devices[0])), second);
+    }),
+    refuses("HostGeneratorsState", "RNG state is wrong size", [](const Rank& r) {
+      at::Generator(at::globalContext().defaultGenerator(r.devices[0]))
+          .set_state(at::detail::createCPUGenerator().get_state());
+    }),
+    holds("ForkedChildHasOnlyTheHost", [](const Rank& r) {
+      const Tensor inherited = r.tensor({1});
+      run_alone([&] {
+        const auto is_too_late = testing::AnyOf(is_refused("forked subprocess"),
+                                                is_refused("initialization error"));
+        EXPECT_THAT([&] { inherited.neg(); }, is_too_late);
+        EXPECT_THAT([&] { inherited.cpu(); }, is_too_late);
+        EXPECT_THAT([&] { at::ones({1}, r.devices[0]); }, is_too_late);
+        expect_on(at::kCPU, at::ones({1}).neg(), {-1});
+      });
+    }),
     refuses("HostScalarStacked", kMixed, [](const Rank& r) {
       at::stack({r.tensor({1}).sum(), host_scalar(1)});
     }),

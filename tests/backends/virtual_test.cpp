@@ -97,8 +97,9 @@ TEST(VirtualGpus, ResizeKeepsDataAndViews) {
 
 TEST(VirtualGpus, EachHasItsOwnRandomStream) {
   run_ranks({.replicas = 2}, [](const Rank& rank) {
-    at::manual_seed(3);
-    const Values expected = values_of(at::rand({4}));
+    at::Generator alone = at::globalContext().defaultGenerator(rank.devices[0]).clone();
+    alone.set_current_seed(3);
+    const Values expected = values_of(at::rand({4}, alone, rank.devices[0]));
     const Tensor host_state = at::globalContext().defaultGenerator(at::kCPU).get_state();
     for (const at::Device gpu : rank.devices) {
       at::Generator(at::globalContext().defaultGenerator(gpu)).set_current_seed(3);

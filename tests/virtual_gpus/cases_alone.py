@@ -2,12 +2,17 @@
 
 import copy
 import io
+import multiprocessing
+import re
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
+import torchgen
 from case_tools import KIND, assert_close, assert_equal, batch, gpu, mlp, train
 from torch import nn
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -173,6 +178,101 @@ def case_streams_and_events():
 
 def case_compiled_model_runs_eagerly():
     assert_equal(train(torch.compile(mlp().to(gpu(1))), gpu(1), [0]), train(mlp(), "cpu", [0]))
+
+
+def case_whole_graphs_run_eagerly_too():
+    expected = train(mlp(), "cpu", [0])
+    wrapped = torch.compile(mlp().to(gpu(1)), fullgraph=True, mode="reduce-overhead")
+    assert "_orig_mod.0.weight" in wrapped.state_dict()
+    assert_equal(train(wrapped, gpu(1), [0]), expected)
+    in_place = mlp().to(gpu(1))
+    in_place.compile(fullgraph=True)
+    assert_equal(train(in_place, gpu(1), [0]), expected)
+    negate = torch.compile(fullgraph=True)(lambda x: -x)
+    assert negate(torch.ones(1, device=gpu(1))).item() == -1
+
+
+def case_conditional_graph():
+    x = torch.ones(2, device=gpu(1), requires_grad=True)
+    torch.cond(x.sum() > 0, lambda x: x * 3, lambda x: x * 5, (x,)).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+
+
+def cuda_case_flex_attention():
+    def flexible(query, key, value, bias):
+        def add_bias(score, _batch, _head, row, column):
+            return score + torch.tanh(bias[row, column])
+
+        causal = create_block_mask(lambda _b, _h, row, column: row >= column, 1, 1, 8, 8, gpu(1))
+        return torch.compile(flex_attention)(query, key, value, add_bias, causal)
+
+    def plain(query, key, value, bias):
+        mask = bias.tanh() + torch.full_like(bias, -torch.inf).triu(1)
+        return F.scaled_dot_product_attention(query, key, value, mask)
+
+    shapes = [*[(1, 2, 8, 16)] * 3, (8, 8)]
+    assert_close(
+        outputs_and_gradients(Calls(flexible), shapes, gpu(1)),
+        outputs_and_gradients(Calls(plain), shapes, "cpu"),
+    )
+
+
+def case_host_scalars_are_refused_where_torch_generates_a_check():
+    table = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+    refused, checked = set(), set()
+    for entry in re.split(r"^- func: ", table.read_text(), flags=re.MULTILINE)[1:]:
+        binary = re.match(r"(\w+)\.?(\w*)\(Tensor(\(a!\))? \w+, Tensor\?? \w+(=None.*)?\)", entry)
+        if not binary or not re.search(r"tags:.*pointwise", entry):
+            continue
+        if not re.search(r"structured_delegate|^    [\w, ]*\bCUDA\b.*:", entry, re.MULTILINE):
+            continue  # It is made of other operators.
+        operator = getattr(getattr(torch.ops.aten, binary[1]), binary[2] or "default")
+        if "device_check: NoCheck" not in entry:
+            checked.add(operator)
+        try:
+            operator(torch.ones(2, device=gpu(1)), torch.ones(()))
+        except RuntimeError as error:
+            if "same device" in str(error):
+                refused.add(operator)
+    assert torch.ops.aten.clamp.Tensor in checked
+    assert refused == checked
+
+
+def status_in_fork(function):
+    child = multiprocessing.get_context("fork").Process(target=function)
+    child.start()
+    child.join()
+    return child.exitcode
+
+
+def use_gpu():
+    assert torch.ones(1).to(gpu(1)).item() == 1
+
+
+def case_fork_may_use_gpus_until_its_parent_has():
+    torch.manual_seed(0)
+    assert torch.get_device_module().device_count() == 4
+    assert status_in_fork(use_gpu) == 0
+    torch.get_device_module().set_device(1)
+    assert status_in_fork(use_gpu) == 1
+    assert status_in_fork(lambda: (virtual_gpus.set_device_count(2), use_gpu())) == 0
+
+
+def cuda_case_asking_for_gpus_spoils_forks():
+    assert torch.cuda.is_available()
+    assert not torch.cuda.is_initialized()
+    assert status_in_fork(use_gpu) == 1
+
+
+def case_forked_workers_have_only_the_host():
+    x, y = batch(0, gpu(1))
+    options = {"batch_size": 16, "num_workers": 1, "multiprocessing_context": "fork"}
+    with pytest.raises(RuntimeError, match="forked subprocess"):
+        list(DataLoader(TensorDataset(x, y), **options))
+    with pytest.raises(RuntimeError, match="forked subprocess"):
+        list(DataLoader([x.cpu()], collate_fn=lambda rows: rows[0].to(KIND).cpu(), **options))
+    [(on_host, _)] = DataLoader(TensorDataset(x.cpu(), y.cpu()), **options)
+    assert_equal(on_host, x)
 
 
 def case_unsupported_operator_is_named():

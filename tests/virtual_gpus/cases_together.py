@@ -9,10 +9,14 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from case_tools import KIND, assert_close, assert_equal, gpu, mlp, train
+import torch.nn.functional as F  # noqa: N812
+from case_tools import KIND, assert_close, assert_equal, batch, gpu, mlp, train
 from torch import nn
+from torch.distributed import pipelining
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Replicate, Shard
 from torch.nn.parallel import DistributedDataParallel
 
 from rankcheck import virtual_gpus
@@ -20,7 +24,8 @@ from rankcheck import virtual_gpus
 
 def in_group(name):
     def run(rank, folder):
-        torch.get_device_module().set_device(rank)
+        if "without_set_device" not in name:
+            torch.get_device_module().set_device(rank)
         dist.init_process_group(
             virtual_gpus.backend_name(),
             store=dist.FileStore(str(folder / "store")),
@@ -70,8 +75,108 @@ def case_new_groups(rank):
             total = torch.tensor(rank + 1, device=KIND)
             dist.all_reduce(total, group=group)
             assert total.item() == expected
+
+
+def restart(rank, **options):
+    store = dist.PrefixStore("next", dist.distributed_c10d._get_default_store())
+    dist.barrier()
+    dist.destroy_process_group()
+    options = {"backend": virtual_gpus.backend_name()} | options
+    dist.init_process_group(store=store, rank=rank, world_size=2, **options)
+
+
+def case_one_device_for_both_ranks(rank):
+    if dist.group.WORLD.bound_device_id is None:
+        with pytest.raises(dist.DistBackendError, match="Duplicate GPU detected"):
+            dist.all_reduce(torch.ones(1, device=gpu(0)), group=dist.new_group())
+    else:  # Since torch 2.15, every group is bound.
+        assert dist.group.WORLD.bound_device_id == gpu(rank)
+    store = dist.distributed_c10d._get_default_store()
     with pytest.raises(dist.DistBackendError, match="Duplicate GPU detected"):
-        dist.all_reduce(torch.ones(1, device=gpu(0)), group=dist.new_group())
+        restart(rank, device_id=gpu(0))
+    store = dist.PrefixStore("last", store)
+    dist.init_process_group(virtual_gpus.backend_name(), store=store, rank=rank, world_size=2)
+
+
+def case_bound_group_refuses_other_devices(rank):
+    restart(rank, device_id=gpu(rank))
+    for group in (None, dist.new_group(), dist.split_group(split_ranks=[[0, 1]])):
+        with pytest.raises(dist.DistBackendError, match="constrained to"):
+            dist.all_reduce(torch.ones(1, device=gpu(rank + 2)), group=group)
+    dist.new_group([1])  # Rank 0 is outside it.
+
+
+def case_bound_group_splits_for_a_mesh(rank):
+    for backend in (virtual_gpus.backend_name(), f"cpu:gloo,{KIND}:{virtual_gpus.backend_name()}"):
+        restart(rank, backend=backend, device_id=gpu(rank))
+        mesh = init_device_mesh(KIND, (2, 1), mesh_dim_names=("dp", "tp"))
+        assert dist.get_process_group_ranks(mesh.get_group("tp")) == [rank]
+        for name, expected in (("dp", 3), ("tp", rank + 1)):
+            total = torch.tensor(rank + 1, device=KIND)
+            dist.all_reduce(total, group=mesh.get_group(name))
+            assert total.item() == expected
+
+
+def case_mesh_without_set_device(rank):
+    os.environ["LOCAL_RANK"] = str(rank)
+    torch.manual_seed(0)
+    init_device_mesh(KIND, (2,))
+    assert torch.ones(1, device=KIND).device == gpu(rank)
+
+
+def case_mesh_after_a_tensor_without_set_device(rank):
+    os.environ["LOCAL_RANK"] = str(rank)
+    torch.ones(1, device=KIND)
+    init_device_mesh(KIND, (2,))
+    assert torch.ones(1, device=KIND).device == gpu(0)
+
+
+def case_random_shards_differ_and_replicas_agree(_rank):
+    mesh = init_device_mesh(KIND, (2,))
+    torch.manual_seed(0)
+    fills = (
+        nn.init.normal_,
+        nn.init.kaiming_uniform_,
+        lambda x: nn.init.trunc_normal_(x, generator=torch.Generator(KIND).manual_seed(1)),
+        torch.rand_like,
+        lambda x: F.dropout(x.fill_(1)),
+    )
+    for placement in (Shard(0), Replicate()):
+        seen = []
+        for fill in (*fills, nn.init.normal_):
+            whole = dist.tensor.empty(8, 32, device_mesh=mesh, placements=[placement])
+            own = fill(whole).to_local()
+            parts = [torch.empty_like(own), torch.empty_like(own)]
+            dist.all_gather(parts, own)
+            assert torch.equal(*parts) == placement.is_replicate()
+            assert not any(torch.equal(part, earlier) for part in parts for earlier in seen)
+            seen += parts
+
+
+def case_transfers_that_nobody_awaits_end_before_the_group_does(rank):
+    group, number = dist.new_group(), torch.full((1 << 20,), rank, device=KIND)
+    (dist.isend if rank == 0 else dist.irecv)(number, 1 - rank, group)
+    dist.destroy_process_group(group)
+    assert number[-1].item() == 0
+
+
+def case_pipeline_schedules(rank):
+    x, y = batch(0)
+    whole = mlp()
+    F.cross_entropy(whole(x), y).backward()
+    for schedule in (pipelining.ScheduleGPipe, pipelining.Schedule1F1B):
+        part = mlp()[2 * rank : 2 * rank + 2].to(KIND)
+        stage = pipelining.PipelineStage(part, rank, 2, gpu(rank))
+        inputs = (x.to(KIND),) if rank == 0 else ()
+        schedule(stage, 4, F.cross_entropy).step(*inputs, target=y.to(KIND))
+        expected = whole[2 * rank : 2 * rank + 2].parameters()
+        assert_close([each.grad for each in part.parameters()], [each.grad for each in expected])
+    for schedule in (pipelining.ScheduleInterleaved1F1B, pipelining.ScheduleInterleavedZeroBubble):
+        layers = {index: mlp()[index].to(KIND) for index in (rank, rank + 2)}
+        stages = [pipelining.PipelineStage(layers[i], i, 4, gpu(rank)) for i in layers]
+        inputs = (x.to(KIND),) if rank == 0 else ()
+        schedule(stages, 4, F.cross_entropy).step(*inputs, target=y.to(KIND))
+        assert_close(layers[rank].weight.grad, whole[rank].weight.grad)
 
 
 def case_groups_listen_where_they_are_told(_rank):
@@ -133,12 +238,8 @@ def cuda_case_ddp_over_gloo(rank):
 
 
 def cuda_case_default_backends_and_bound_device(rank):
-    store = dist.PrefixStore("again", dist.distributed_c10d._get_default_store())
     for backend in ("cpu:gloo,cuda:nccl", None):
-        dist.barrier()
-        dist.destroy_process_group()
-        store = dist.PrefixStore("next", store)
-        dist.init_process_group(backend, store=store, rank=rank, world_size=2, device_id=gpu(rank))
+        restart(rank, backend=backend, device_id=gpu(rank))
         for device in ("cuda", "cpu") if backend else ("cuda",):
             total = torch.ones(1, device=device)
             dist.all_reduce(total)

@@ -1,15 +1,22 @@
 """Gives a process the devices that --backend names, around its `import torch`."""
 
 import os
+import re
 import runpy
 import traceback
 from pathlib import Path
+from types import ModuleType
 
 from rankcheck import virtual_gpus
 from rankcheck._rank import bridge
 from rankcheck._watch import endings, trace
 
 _USE_VIRTUAL = "the script needs a GPU, and has none: add --backend virtual"
+# The second half is how c10d refuses a method that a backend lacks. NCCL lacks three of them too.
+_COMPILED_OUT = re.compile(
+    "dummy base class|not compiled with CUDA|Backend nccl (is missing implementation|"
+    "does not (support|implement) (?!recvAnysource|allgather_coalesced|monitoredBarrier))"
+)
 
 
 def prepare(torch_package: str) -> None:
@@ -55,16 +62,28 @@ def _chain(error: BaseException | None) -> list[BaseException]:
 
 def _beyond_virtual_gpus(error: BaseException, refusals: set[str]) -> str | None:
     """A refusal that the script has caught and got over excuses no later error."""
-    import torch
-
     for each in _chain(error):
         if refusal := next((text for text in refusals if text in str(each)), None):
             return refusal
-        if isinstance(each, AttributeError) and each.obj is torch._C:
-            return f"the virtual GPUs do not support torch._C.{each.name}"
-        if "dummy base class" in str(each) or "not compiled with CUDA" in str(each):
-            return f"the virtual GPUs do not support this: {each}"
+        if lacking := _lacking_binding(each):
+            return f"the virtual GPUs do not support {lacking}"
     return None
+
+
+def _lacking_binding(error: BaseException) -> str | None:
+    """Names what only a CUDA build of torch has, if its absence is what `error` reports."""
+    import torch
+
+    if isinstance(error, AttributeError):
+        module = error.obj.__name__ if isinstance(error.obj, ModuleType) else ""
+        if module.startswith("torch._C"):
+            return f"{module}.{error.name}"
+        backend = torch._C._distributed_c10d.Backend
+        if type(error.obj) is backend or error.obj is torch.distributed.ProcessGroupNCCL:
+            return f"ProcessGroupNCCL.{error.name}"
+    if isinstance(error, ImportError) and (error.name or "").startswith("torch._C"):
+        return f"this: {error}"
+    return f"this: {error}" if _COMPILED_OUT.search(str(error)) else None
 
 
 def _for_lack_of_gpus(error: BaseException) -> str | None:

@@ -49,7 +49,7 @@ def install(library: Path) -> None:
     """Loads `library`, which is librankcheck.so, and imports torch with one virtual GPU.
 
     On a CPU-only torch this must come before `import torch`. The process can still fork
-    afterwards, until its first backward pass. A second call does nothing.
+    afterwards, as a rank server does: see `set_device_count`. A second call does nothing.
     """
     if _installations:
         return
@@ -58,10 +58,11 @@ def install(library: Path) -> None:
         importlib.import_module("torch")  # It knows where CUDA's libraries are.
     loaded = preload(library)
 
-    from . import _cuda, _data_parallel, _groups, _vgpu
+    from . import _compiler, _cuda, _data_parallel, _driver, _groups, _vgpu
 
     _installations.append(_Installation(loaded, poses_as_cuda=poses_as_cuda))
-    (_cuda if poses_as_cuda else _vgpu).install()
+    (_cuda if poses_as_cuda else _vgpu).install(_driver.Driver(loaded))
+    _compiler.install()
     _groups.install(backend_name(), device_type())
     _data_parallel.install(device_type())
 
@@ -77,7 +78,11 @@ def backend_name() -> str:
 
 
 def set_device_count(count: int) -> None:
-    """Makes it 1 to 64 devices. Call it before the process's first backward pass."""
+    """Makes it 1 to 64 devices. Call it before the process's first backward pass.
+
+    As with CUDA, a process that was forked after its parent used the devices cannot use them. This
+    call lifts that rule: the process then counts as freshly started.
+    """
     _installed()
     from . import _runtime
 

@@ -1,5 +1,6 @@
 """Posing as CUDA: supplies the bindings that a CPU-only torch lacks, so that `torch.cuda` runs."""
 
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 
 from . import _runtime
+from ._driver import Driver
 from ._runtime import operators, unsupported
 
 _C: Any = torch._C
@@ -65,10 +67,24 @@ class _DefaultGenerators:
         return _runtime.default_generator(range(len(self))[index])
 
 
+def _supply_initialization(driver: Driver) -> None:
+    """torch's own lazy start runs, as `init_device_mesh` and forks depend on when it does."""
+
+    def count_devices() -> int:
+        driver.start()  # `is_available` does, unlike `device_count`.
+        return _runtime.device_count()
+
+    vars(_C).update(
+        _cuda_init=driver.start,
+        _cuda_isInBadFork=driver.is_in_bad_fork,
+        _cuda_getDeviceCount=count_devices,
+    )
+    vars(torch.cuda).update(_is_in_bad_fork=driver.is_in_bad_fork, _cudart=types.SimpleNamespace())
+
+
 def _supply_bindings() -> None:
     vars(_C).update(
         {name: unsupported(what) for name, what in _UNSUPPORTED_BINDINGS.items()},
-        _cuda_getDeviceCount=_runtime.device_count,
         _cuda_getDevice=_C._accelerator_getDeviceIndex,
         _cuda_setDevice=_C._accelerator_setDeviceIndex,
         _cuda_getCurrentRawStream=lambda index: 0,  # Dynamo asks, and every optimizer imports it.
@@ -91,9 +107,8 @@ def _supply_bindings() -> None:
 def _supply_functions() -> None:
     vars(torch.cuda).update(
         _runtime.FUNCTIONS,
-        _initialized=True,
         _exchange_device=_exchange_device,
-        _maybe_exchange_device=_exchange_device,
+        _maybe_exchange_device=functools.partial(_exchange_device),  # Dynamo needs them distinct.
         _get_device_properties=_runtime.properties,
         default_generators=_DefaultGenerators(),
         is_current_stream_capturing=lambda: False,
@@ -152,7 +167,8 @@ def _supply_legacy_tensor_types() -> None:
         setattr(torch.cuda, name, _LegacyTensorType(f"torch.cuda.{name}", (), members))
 
 
-def install() -> None:
+def install(driver: Driver) -> None:
+    _supply_initialization(driver)
     _supply_bindings()
     _supply_functions()
     _supply_storages()

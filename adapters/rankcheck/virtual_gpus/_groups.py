@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 import os
 import types
 from collections.abc import Iterator
@@ -11,9 +12,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Backend
 from torch.distributed import distributed_c10d
 
-from ._runtime import operators
+from ._runtime import device_count, operators
 
 _LOOPBACK = "127.0.0.1"
 _NCCL_TIMEOUT = timedelta(minutes=10)
@@ -30,11 +32,11 @@ settings = Settings()
 class ProcessGroupNCCL:
     """Code that sees `is_nccl_available()` goes on to name this class. Options are ignored."""
 
-    class Options:
+    class Options(Backend.Options):
         def __init__(self, is_high_priority_stream: bool = False) -> None:
+            super().__init__("nccl", _NCCL_TIMEOUT)
             self.is_high_priority_stream = is_high_priority_stream
             self.config = types.SimpleNamespace()
-            self._timeout = _NCCL_TIMEOUT
 
 
 @contextlib.contextmanager
@@ -55,13 +57,36 @@ def _adapt_gloo_groups() -> None:
 
     @functools.wraps(make_group)
     def make_adapted_group(*args: Any, **options: Any) -> Any:
+        call = inspect.signature(make_group).bind(*args, **options)
+        # A new group inherits the default group's device, but Gloo does not know of "vgpu".
+        if (device := call.arguments.get("device_id")) and device.type == "vgpu":
+            config = distributed_c10d.BackendConfig(call.arguments["backend"])
+            if device.type not in config.get_device_backend_map():
+                call.arguments["device_id"] = None
         with _gloo_on_loopback():
-            group, store = make_group(*args, **options)
+            group, store = make_group(*call.args, **call.kwargs)
         if isinstance(group, dist.ProcessGroup):  # A rank outside the group gets a marker.
             operators.adapt_gloo(group.boxed())
         return group, store
 
     vars(distributed_c10d).update(_new_process_group_helper=make_adapted_group)
+
+
+def _binds_every_group() -> bool:
+    """Whether this torch's "nccl" is `nccl2`, as it is since 2.15."""
+    has_nccl2 = hasattr(distributed_c10d, "_nccl2_device")
+    return has_nccl2 and os.environ.get("TORCH_DIST_USE_NCCL2") != "0"
+
+
+def _bind(group: Any, backend: Any, device_type: str) -> None:
+    """Without a `device_id`, `nccl2` picks a device by the rank, and connects on it at once."""
+    if group.process_group.bound_device_id is not None:
+        return
+    members = group.global_ranks_in_group
+    rank = members[group.group_rank] if members else group.group_rank
+    device = torch.device(device_type, int(os.environ.get("LOCAL_RANK", rank)) % device_count())
+    group.process_group.bound_device_id = device
+    backend.eager_connect_single_device(device)
 
 
 def install(name: str, device_type: str) -> None:
@@ -70,10 +95,15 @@ def install(name: str, device_type: str) -> None:
         timeout_ms = group.timeout // timedelta(milliseconds=1)
         members = group.global_ranks_in_group
         operators.connect(carrier.boxed(), settings.address, timeout_ms, members)
-        return carrier._get_backend(torch.device(device_type))
+        backend = carrier._get_backend(torch.device(device_type))
+        if _binds_every_group():
+            _bind(group, backend, device_type)
+        return backend
 
     dist.Backend.register_backend(name, connect, extended_api=True, devices=[device_type])
     _adapt_gloo_groups()
+    # `new_group` would split a bound group's communicator, with methods that only NCCL has.
+    vars(distributed_c10d).update(_get_split_source=lambda *_args: None)
     if name == dist.Backend.NCCL:
         dist.Backend.backend_type_map[name] = dist.ProcessGroup.BackendType.NCCL
         vars(distributed_c10d).update(

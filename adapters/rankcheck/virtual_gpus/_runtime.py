@@ -1,7 +1,6 @@
 """What `torch.cuda` and `torch.vgpu` have in common."""
 
 import contextlib
-import os
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -48,6 +47,20 @@ def properties(device: Device = None) -> types.SimpleNamespace:
         total_memory=torch.accelerator.get_memory_info(index)[1],
         multi_processor_count=1,
         uuid=f"virtual-{index}",
+        pci_domain_id=0,
+        pci_bus_id=index,
+        pci_device_id=0,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        # What compute capability 8.0 has.
+        warp_size=32,
+        max_threads_per_block=1024,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=65536,
+        shared_memory_per_block=48 << 10,
+        shared_memory_per_block_optin=163 << 10,
+        shared_memory_per_multiprocessor=164 << 10,
+        L2_cache_size=40 << 20,
     )
 
 
@@ -102,5 +115,3 @@ def avoid_gpu_only_paths() -> None:
     """Turns off optimisations that change no result, and that need a real GPU."""
     # An encoder in evaluation mode would make nested tensors.
     torch.backends.mha.set_fastpath_enabled(False)
-    # `torch.compile` would make Triton kernels. Dynamo, which is slow to import, reads this then.
-    os.environ["TORCH_COMPILE_DISABLE"] = "1"

@@ -6,6 +6,7 @@ import torch
 from torch.utils import backend_registration
 
 from . import _runtime
+from ._driver import Driver
 from ._runtime import Device, default_generator, index_of
 
 
@@ -18,13 +19,22 @@ def _set_rng_state(state: torch.Tensor, device: Device = None) -> None:
     default_generator(device).set_state(state)
 
 
-def install() -> None:
+def install(driver: Driver) -> None:
     module = types.ModuleType("torch.vgpu")
+    is_initialized = False
+
+    def initialize() -> None:
+        """torch calls it before the first use of a device."""
+        nonlocal is_initialized
+        driver.start()
+        is_initialized = True
+
     vars(module).update(
         _runtime.FUNCTIONS | _runtime.MEMORY_FUNCTIONS,
         is_available=lambda: True,
-        is_initialized=lambda: True,
-        _is_in_bad_fork=lambda: False,
+        is_initialized=lambda: is_initialized and not driver.is_in_bad_fork(),
+        _lazy_init=initialize,
+        _is_in_bad_fork=driver.is_in_bad_fork,
         current_device=index_of,
         set_device=lambda device: torch.accelerator.set_device_index(index_of(device)),
         device=lambda device: torch.accelerator.device_index(index_of(device)),

@@ -4,11 +4,12 @@
 #include <c10/core/InferenceMode.h>
 
 #include <chrono>
-#include <cstdint>
 #include <cstdlib>
 #include <map>
+#include <numeric>
 #include <sstream>
 
+#include "harness/backends/virtual/defects.h"
 #include "harness/backends/virtual/devices.h"
 #include "harness/backends/virtual/operands.h"
 
@@ -16,10 +17,9 @@ namespace rankcheck::virtual_gpus {
 namespace {
 
 using c10::ivalue::Future;
-using FuturePtr = c10::intrusive_ptr<Future>;
 
-/// Gloo's tags, which keep the caller's transfers apart from the introductions.
-enum Tag : std::uint8_t { kTransferTag, kGroupTag, kPairTag };
+constexpr Tags kGroupTags{.introduction = 0, .connection = 1, .data = 2};
+constexpr Tags kPairTags{.introduction = 3, .connection = 4, .data = 5};
 
 /// The machine's number for a device. A process that sets CUDA_VISIBLE_DEVICES counts from 0.
 int physical_index(c10::Device device) {
@@ -31,29 +31,6 @@ int physical_index(c10::Device device) {
   }
   return device.index();
 }
-
-/// Two ranks tell each other their devices.
-class Introduction {
- public:
-  Introduction(c10d::Backend& gloo, c10::Device device, int peer, Tag tag)
-      : mine_{at::scalar_tensor(physical_index(device), at::kInt)},
-        theirs_{at::scalar_tensor(-1, at::kInt)},
-        sent_(gloo.send(mine_, peer, tag)),
-        received_(gloo.recv(theirs_, peer, tag)) {}
-
-  /// Blocks until the peer has introduced itself too.
-  int peer_device() {
-    sent_->wait();
-    received_->wait();
-    return theirs_[0].item<int>();
-  }
-
- private:
-  Tensors mine_;
-  Tensors theirs_;
-  WorkPtr sent_;
-  WorkPtr received_;
-};
 
 /// Takes each rank's device index.
 void refuse_duplicates(const std::map<int, int>& devices) {
@@ -97,39 +74,42 @@ class CollectiveWork final : public c10d::Work {
   FuturePtr future_;
 };
 
-/// Gloo's transfers complete only inside `wait`, and a second `wait` would block for ever.
-class TransferWork final : public c10d::Work {
- public:
-  TransferWork(WorkPtr gloo, at::Tensor tensor, std::function<void()> on_end)
-      : Work(-1, gloo->retrieveOpType()),
-        gloo_(std::move(gloo)),
-        tensor_(std::move(tensor)),
-        on_end_(std::move(on_end)) {}
-
-  Tensors result() override { return {tensor_}; }
-  bool wait(std::chrono::milliseconds timeout) override {
-    if (isCompleted()) return Work::wait(timeout);
-    try {
-      gloo_->wait(timeout);
-      on_end_();
-    } catch (...) {
-      finishAndThrow(std::current_exception());
-    }
-    finish();
-    return true;
+/// Blocks until each of `peers` has named its device too.
+void compare_devices(c10d::Backend& gloo, c10::Device device, const std::vector<int>& peers,
+                     int tag) {
+  const at::Tensor own = at::scalar_tensor(physical_index(device), at::kInt);
+  std::map<int, at::Tensor> answers;
+  std::vector<Transfer> introductions;
+  for (const int peer : peers) {
+    if (peer == gloo.getRank()) continue;
+    answers[peer] = at::scalar_tensor(-1, at::kInt);
+    introductions.push_back({.direction = Direction::send, .peer = peer, .tensor = own});
+    introductions.push_back(
+        {.direction = Direction::receive, .peer = peer, .tensor = answers[peer]});
   }
-
- private:
-  WorkPtr gloo_;
-  at::Tensor tensor_;
-  std::function<void()> on_end_;
-};
+  transfer_together(gloo, introductions, tag);
+  std::map<int, int> devices{{gloo.getRank(), own.item<int>()}};
+  for (const auto& [peer, answer] : answers) devices[peer] = answer.item<int>();
+  refuse_duplicates(devices);
+}
 
 }  // namespace
 
+void Communicator::bind(c10::Device device) {
+  const std::scoped_lock group_lock(group_mutex_);
+  join(device);
+  const std::scoped_lock state_lock(state_mutex_);
+  bound_device_ = device;
+}
+
+std::optional<c10::Device> Communicator::used_device() {
+  const std::scoped_lock lock(state_mutex_);
+  return used_device_;
+}
+
 WorkPtr Communicator::run(std::optional<c10::Device> device, Tensors results, bool async,
                           const std::function<Exchange()>& start) {
-  std::unique_lock lock(collective_mutex_);
+  std::unique_lock lock(group_mutex_);
   if (previous_) previous_->waitAndThrow();
   if (device) join(*device);
   const DeliveryDefects defects(results, /*sender=*/std::nullopt);
@@ -153,50 +133,97 @@ WorkPtr Communicator::run(std::optional<c10::Device> device, Tensors results, bo
   return nullptr;
 }
 
+void Communicator::mark_connected(c10::Device device, Direction direction, int peer) {
+  const std::scoped_lock lock(group_mutex_);
+  join(device).mark_connected(direction, peer);
+}
+
+WorkPtr Communicator::transfer(const Transfer& transfer) {
+  TORCH_CHECK_WITH(DistBackendError, 0 <= transfer.peer && transfer.peer < gloo_->getSize(),
+                   "NCCL error: invalid argument. The peer ", transfer.peer, " is not among the ",
+                   gloo_->getSize(), " ranks");
+  std::unique_lock state_lock(state_mutex_);
+  if (open_batch_) {
+    TORCH_CHECK(
+        open_batch_->empty() || open_batch_->front().tensor.device() == transfer.tensor.device(),
+        "Expected all tensors to be on the same device within a batch of transfers");
+    open_batch_->push_back(transfer);
+    return nullptr;
+  }
+  const bool is_bound = bound_device_.has_value();
+  state_lock.unlock();
+  if (!is_bound) return enqueue_on_pair(transfer);
+  const std::scoped_lock group_lock(group_mutex_);
+  return enqueue_on_group({transfer});
+}
+
+void Communicator::start_batch() {
+  const std::scoped_lock lock(state_mutex_);
+  open_batch_.emplace();
+}
+
+/// Collectives within a batch have started already, so the work covers them too.
+WorkPtr Communicator::end_batch() {
+  std::unique_lock state_lock(state_mutex_);
+  const auto batch = std::exchange(open_batch_, std::nullopt).value_or(std::vector<Transfer>());
+  state_lock.unlock();
+  const std::scoped_lock group_lock(group_mutex_);
+  if (!batch.empty()) return enqueue_on_group(batch);
+  return previous_ ? work_of({}, previous_) : nullptr;
+}
+
+void Communicator::drain() {
+  std::unique_lock state_lock(state_mutex_);
+  std::vector<Pair*> pairs;
+  pairs.reserve(pairs_.size());
+  for (auto& [peer, pair] : pairs_) pairs.push_back(&pair);
+  state_lock.unlock();
+  for (Pair* pair : pairs) {
+    const std::scoped_lock lock(pair->mutex);
+    if (pair->previous) pair->previous->wait();
+  }
+  const std::scoped_lock lock(group_mutex_);
+  if (previous_) previous_->wait();
+}
+
 /// NCCL has a communicator for each device that a rank uses, and makes it with all the other ranks.
 /// So a rank that changes device alone waits here for ever, as it does on real GPUs.
-void Communicator::join(c10::Device device) {
-  if (joined_devices_.contains(device.index())) return;
-  std::map<int, Introduction> introductions;
-  for (int peer = 0; peer < gloo_->getSize(); ++peer) {
-    if (peer != gloo_->getRank()) introductions.try_emplace(peer, *gloo_, device, peer, kGroupTag);
+TransferQueue& Communicator::join(c10::Device device) {
+  if (const auto found = joined_devices_.find(device.index()); found != joined_devices_.end()) {
+    return found->second;
   }
-  std::map<int, int> devices{{gloo_->getRank(), physical_index(device)}};
-  for (auto& [peer, introduction] : introductions) devices[peer] = introduction.peer_device();
-  refuse_duplicates(devices);
-  joined_devices_.insert(device.index());
+  note_use(device);
+  std::vector<int> ranks(static_cast<std::size_t>(gloo_->getSize()));
+  std::iota(ranks.begin(), ranks.end(), 0);
+  compare_devices(*gloo_, device, ranks, kGroupTags.introduction);
+  return joined_devices_.try_emplace(device.index(), gloo_, kGroupTags).first->second;
 }
 
-WorkPtr Communicator::send(const at::Tensor& tensor, int peer) {
-  Tensors bytes{bytes_of(tensor)};
-  return track_transfer(gloo_->send(bytes, peer, kTransferTag), tensor, peer, {});
+WorkPtr Communicator::enqueue_on_group(const std::vector<Transfer>& batch) {
+  previous_ = join(batch.front().tensor.device()).enqueue(batch, previous_);
+  return work_of(batch, previous_);
 }
 
-WorkPtr Communicator::receive(const at::Tensor& tensor, int peer) {
-  Tensors bytes{bytes_of(tensor)};
-  const DeliveryDefects defects({tensor}, peer);
-  return track_transfer(gloo_->recv(bytes, peer, kTransferTag), tensor, peer, defects);
-}
-
-/// A pair's devices are compared when its first transfer is awaited. Blocking any earlier would
-/// deadlock a ring of ranks that batch their sends and receives.
-WorkPtr Communicator::track_transfer(WorkPtr transfer, const at::Tensor& tensor, int peer,
-                                     const DeliveryDefects& defects) {
-  const std::scoped_lock lock(transfer_mutex_);
-  std::function<void()> check_devices = [] {};
-  if (joined_peers_.insert(peer).second) {
-    check_devices = [introduction = Introduction(*gloo_, tensor.device(), peer, kPairTag), peer,
-                     rank = gloo_->getRank(), index = physical_index(tensor.device())]() mutable {
-      refuse_duplicates({{rank, index}, {peer, introduction.peer_device()}});
-    };
+WorkPtr Communicator::enqueue_on_pair(const Transfer& transfer) {
+  std::unique_lock state_lock(state_mutex_);
+  Pair& pair = pairs_[transfer.peer];
+  state_lock.unlock();
+  const std::scoped_lock lock(pair.mutex);
+  if (!pair.queue) {
+    note_use(transfer.tensor.device());
+    compare_devices(*gloo_, transfer.tensor.device(), {transfer.peer}, kPairTags.introduction);
+    pair.queue.emplace(gloo_, kPairTags);
   }
-  const auto on_end = [=] {
-    check_devices();
-    defects.strike();
-  };
-  std::erase_if(unfinished_transfers_, [](const WorkPtr& work) { return work->isCompleted(); });
-  return unfinished_transfers_.emplace_back(
-      c10::make_intrusive<TransferWork>(std::move(transfer), tensor, on_end));
+  pair.previous = pair.queue->enqueue({transfer}, pair.previous);
+  return work_of({transfer}, pair.previous);
+}
+
+void Communicator::note_use(c10::Device device) {
+  const std::scoped_lock lock(state_mutex_);
+  TORCH_CHECK_WITH(DistBackendError, bound_device_.value_or(device) == device,
+                   "Tensor found on device ", device, " but backend constrained to ",
+                   bound_device_.value_or(device));
+  if (!used_device_ || device.index() < used_device_->index()) used_device_ = device;
 }
 
 }  // namespace rankcheck::virtual_gpus

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "harness/backends/virtual/forks.h"
+
 namespace rankcheck::virtual_gpus {
 namespace {
 
@@ -92,6 +94,7 @@ void set_device_count(int count) {
   TORCH_CHECK_VALUE(count >= 1 && count <= kMaxDevices, "there can be 1 to ", kMaxDevices,
                     " virtual GPUs, not ", count);
   machine().count = static_cast<DeviceIndex>(count);
+  forget_fork();
 }
 
 c10::DeviceType device_type() { return machine().type; }
@@ -99,6 +102,7 @@ c10::DeviceType device_type() { return machine().type; }
 DeviceIndex device_count() { return machine().count; }
 
 Device device(int index) {
+  check_not_forked();
   TORCH_CHECK(index < device_count(), "invalid device ordinal: ", index,
               ", and the number of virtual GPUs is ", +device_count());
   return {device_type(), index < 0 ? current_index() : static_cast<DeviceIndex>(index)};

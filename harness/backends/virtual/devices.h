@@ -17,17 +17,18 @@ inline constexpr int kCurrent = -1;
 void register_devices(c10::DeviceType type);
 
 /// Call it before the process's first backward pass, when autograd starts a thread for each device.
+/// A forked process that calls it has devices of its own, whatever its parent did.
 void set_device_count(int count);
 
 c10::DeviceType device_type();
 c10::DeviceIndex device_count();
 
-/// Throws if there is no such device.
+/// Throws if there is no such device, or if this process may not use any.
 c10::Device device(int index);
 
 c10::DispatchKey dispatch_key(c10::Device device, c10::Layout layout = c10::kStrided);
 
-/// Kernels finish before they return, so only collectives are left for `synchronize` to wait for.
+/// Kernels finish before they return, so `synchronize` waits only for collectives and transfers.
 void add_running_collective(c10::intrusive_ptr<c10::ivalue::Future> done);
 void synchronize();
 

@@ -1,6 +1,7 @@
 #include "harness/backends/virtual/gloo_on_devices.h"
 
 #include <algorithm>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "harness/backends/virtual/communicator.h"
 #include "harness/backends/virtual/devices.h"
@@ -34,6 +35,17 @@ class GlooOnDevices final : public c10d::Backend {
   c10::intrusive_ptr<Options> getBackendOptions() override { return gloo().getBackendOptions(); }
   void setTimeout(std::chrono::milliseconds timeout) override { gloo().setTimeout(timeout); }
   std::uint64_t getSequenceNumberForGroup() override { return gloo().getSequenceNumberForGroup(); }
+
+  bool supportsSplitting() const override { return gloo().supportsSplitting(); }
+  c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
+                                    const std::vector<int>& ranks,
+                                    const c10::intrusive_ptr<Options>& options) override {
+    // The same Gloo backend is split over the same store for the host's tensors.
+    const auto part =
+        gloo().split(c10::make_intrusive<c10d::PrefixStore>("devices", store), ranks, options);
+    if (!part) return nullptr;
+    return c10::make_intrusive<GlooOnDevices>(part);
+  }
 
   WorkPtr barrier(const c10d::BarrierOptions& o) override { return gloo().barrier(o); }
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& o) override {

@@ -1,4 +1,4 @@
-// The virtual GPUs' process group: it takes and refuses what ProcessGroupNCCL does.
+// The virtual GPUs' process group, around the backend of nccl_backend.h.
 #pragma once
 
 #include "harness/backends/rendezvous.h"

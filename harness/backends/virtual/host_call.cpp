@@ -3,6 +3,8 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "harness/backends/virtual/defects.h"
+#include "harness/backends/virtual/dtypes.h"
+#include "harness/backends/virtual/forks.h"
 #include "harness/backends/virtual/generators.h"
 #include "harness/backends/virtual/placement.h"
 #include "harness/backends/virtual/twins.h"
@@ -41,6 +43,8 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const auto& formals = op.schema().arguments();
   const std::size_t first = stack->size() - formals.size();
   const c10::Device device = place_call(op, torch::jit::last(*stack, formals.size()));
+  check_not_forked();
+  check_dtypes(op, torch::jit::last(*stack, formals.size()));
   const KernelDefects defects(op, device);
   Twins twins(device);
   c10::SmallVector<at::Tensor, 4> written;
@@ -49,9 +53,9 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   for (std::size_t i = 0; i < formals.size(); ++i) {
     IValue& argument = (*stack)[first + i];
     if (argument.isGenerator()) {
-      argument = host_generator(argument.toGenerator());
+      argument = next_host_generator(argument.toGenerator());
     } else if (formals[i].name() == "generator") {
-      argument = host_generator(default_generator(device));
+      argument = next_host_generator(default_generator(device));
     } else if (argument.isDevice()) {
       argument = c10::Device(c10::kCPU);
     } else if (argument.isStorage()) {

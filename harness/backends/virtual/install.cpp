@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "harness/backends/virtual/devices.h"
+#include "harness/backends/virtual/forks.h"
 #include "harness/backends/virtual/generators.h"
 #include "harness/backends/virtual/group.h"
 #include "harness/backends/virtual/kernels.h"
@@ -22,7 +23,9 @@ struct Hooks : Interface {
   void init() const override {}
   [[nodiscard]] bool isBuilt() const override { return true; }
   [[nodiscard]] bool isAvailable() const override { return true; }
-  [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+  [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override {
+    return !is_in_bad_fork();
+  }
   [[nodiscard]] c10::DeviceIndex deviceCount() const override { return device_count(); }
   [[nodiscard]] c10::DeviceIndex getCurrentDevice() const override {
     return device(kCurrent).index();
@@ -90,6 +93,7 @@ void install(c10::DeviceType type) {
     become_vgpu();
   }
   register_devices(type);
+  register_fork_handler();
   c10::SetAllocator(type, &device_allocator());
   register_kernels();
   register_group_support();

@@ -12,6 +12,8 @@
 #include <string>
 
 #include "harness/backends/virtual/devices.h"
+#include "harness/backends/virtual/dtypes.h"
+#include "harness/backends/virtual/forks.h"
 #include "harness/backends/virtual/host_call.h"
 #include "harness/backends/virtual/memory.h"
 #include "harness/backends/virtual/placement.h"
@@ -51,6 +53,7 @@ Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride,
 /// The one operator that may span devices.
 Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
   if (to.is_meta()) return to;
+  check_not_forked();
   Twins twins(c10::kCPU);
   const auto host = [&](const Tensor& tensor) {
     return tensor.device().type() == device_type() ? twins.of(tensor) : tensor;
@@ -100,6 +103,7 @@ void register_special_kernels(torch::Library& aten) {
   aten.impl("empty_strided", TORCH_FN(empty_strided));
   aten.impl("copy_", TORCH_FN(copy));
   aten.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
+  aten.impl("histc", TORCH_FN(histogram));
   aten.impl("record_stream", [](Tensor& /*tensor*/, c10::Stream /*stream*/) {});
   aten.impl("_softmax", &softmax<at::_ops::_softmax>);
   aten.impl("_log_softmax", &softmax<at::_ops::_log_softmax>);

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "harness/backends/virtual/devices.h"
+#include "harness/backends/virtual/forks.h"
 
 namespace rankcheck::virtual_gpus {
 namespace {
@@ -91,6 +92,7 @@ class PinnedMemory final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(std::size_t bytes) override {
+    start_driver();
     void* data = c10::alloc_cpu(bytes);
     const std::scoped_lock lock(mutex_);
     if (data != nullptr) blocks_.insert(data);
@@ -123,6 +125,7 @@ c10::DeviceAllocator& device_allocator() {
 }
 
 c10::DataPtr move_to_device(c10::DataPtr host, std::size_t bytes, c10::Device device) {
+  start_driver();
   void* data = host.get();
   auto block = std::make_unique<Block>(std::move(host), bytes, usage(device.index()));
   const auto release = [](void* owned) {

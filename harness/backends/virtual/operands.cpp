@@ -6,6 +6,7 @@
 #include <string>
 #include <torch/csrc/distributed/c10d/Utils.hpp>
 
+#include "harness/backends/torch_release.h"
 #include "harness/backends/virtual/devices.h"
 #include "harness/backends/virtual/twins.h"
 #include "harness/backends/virtual/unsupported.h"
@@ -56,6 +57,17 @@ Tensor premultiplier(const ReduceOp& op, at::ScalarType dtype) {
   TORCH_CHECK_TYPE(at::isFloatingType(dtype) && !c10::isFloat8Type(dtype),
                    "PreMulSum Data type must be half, float, bfloat16 or double");
   const auto& given = dynamic_cast<const c10d::NCCLPreMulSumSupplement&>(*op.supplement_);
+  // Before 2.14, torch passes a 4-byte float for bfloat16, and NCCL reads the first two bytes.
+  if constexpr (RANKCHECK_TORCH_RELEASE < 214) {
+    if (dtype == at::kBFloat16) {
+      const Tensor factor = given.tensor_factor.defined()
+                                ? on_host(given.tensor_factor)
+                                : at::scalar_tensor(given.double_factor, at::kFloat);
+      TORCH_CHECK(factor.scalar_type() == at::kFloat, "expected scalar type Float but found ",
+                  factor.scalar_type());
+      return factor.reshape({1}).view(at::kBFloat16)[0];
+    }
+  }
   return given.tensor_factor.defined() ? on_host(given.tensor_factor).reshape({})
                                        : at::scalar_tensor(given.double_factor, dtype);
 }

@@ -28,7 +28,7 @@ constexpr auto kHostTensors = std::to_array<Parameter>({
     {"aten::_ctc_loss_backward", "target_lengths"},
 });
 
-/// These take a host tensor that has no dimensions, as the inputs of any pointwise operator do.
+/// These take a host tensor that has no dimensions, as the inputs of most pointwise operators do.
 constexpr auto kHostScalars = std::to_array<Parameter>({
     {"aten::fill_", "value"},
     {"aten::masked_fill_", "value"},
@@ -46,6 +46,31 @@ constexpr auto kUntaggedPointwise = std::to_array<std::string_view>(
      "aten::floor_divide", "aten::floor_divide_", "aten::copysign_", "aten::__irshift__",
      "aten::where"});
 
+/// Pointwise operators whose CUDA kernels are generated with a check that makes no exception for a
+/// host scalar: native_functions.yaml does not say `device_check: NoCheck` for them.
+// clang-format off
+constexpr auto kCheckedPointwise = std::to_array<std::string_view>({
+    "aten::clamp.Tensor", "aten::clamp_.Tensor", "aten::clamp_max.Tensor",
+    "aten::clamp_max_.Tensor", "aten::clamp_min.Tensor", "aten::clamp_min_.Tensor", "aten::equal",
+    "aten::gcd", "aten::gcd.out", "aten::lcm", "aten::lcm.out",
+    "aten::igamma", "aten::igamma_", "aten::igamma.out",
+    "aten::igammac", "aten::igammac_", "aten::igammac.out",
+    "aten::logaddexp", "aten::logaddexp.out", "aten::logaddexp2", "aten::logaddexp2.out",
+    "aten::nextafter", "aten::nextafter_", "aten::nextafter.out",
+    "aten::gelu_backward", "aten::native_dropout_backward", "aten::threshold_backward",
+    "aten::logit_backward", "aten::logit_backward.grad_input",
+    "aten::sigmoid_backward", "aten::sigmoid_backward.grad_input",
+    "aten::silu_backward", "aten::silu_backward.grad_input",
+    "aten::tanh_backward", "aten::tanh_backward.grad_input"});
+// clang-format on
+
+/// Inputs of pointwise operators that the kernel itself refuses as host scalars.
+constexpr auto kDeviceScalars = std::to_array<Parameter>({
+    {"aten::addcmul", "self"},
+    {"aten::addcmul", "tensor1"},
+    {"aten::addcmul_", "tensor1"},
+});
+
 bool contains(const auto& table, const auto& entry) {
   return std::ranges::find(table, entry) != table.end();
 }
@@ -55,8 +80,10 @@ bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argume
   const Parameter parameter{.op = op.schema().name(), .name = argument.name()};
   if (contains(kHostTensors, parameter)) return true;
   if (tensor.dim() != 0 || is_written(argument)) return false;
-  return tensor.unsafeGetTensorImpl()->is_wrapped_number() || op.hasTag(at::Tag::pointwise) ||
-         contains(kUntaggedPointwise, parameter.op) || contains(kHostScalars, parameter);
+  if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return true;
+  if (contains(kHostScalars, parameter) || contains(kUntaggedPointwise, parameter.op)) return true;
+  return op.hasTag(at::Tag::pointwise) && !contains(kDeviceScalars, parameter) &&
+         !contains(kCheckedPointwise, c10::toString(op.operator_name()));
 }
 
 /// Where a value lives, or nothing if it has no say in where the call runs.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "harness/backends/virtual/devices.h"
+#include "harness/backends/virtual/forks.h"
 #include "harness/backends/virtual/generators.h"
 #include "harness/backends/virtual/gloo_on_devices.h"
 #include "harness/backends/virtual/group.h"
@@ -62,6 +63,15 @@ extern "C" [[gnu::visibility("default")]] const char* rankcheck_install_virtual_
     message = error.what_without_backtrace();
     return message.c_str();
   }
+}
+
+// Not operators, because torch asks at times when a dispatch mode would intercept one.
+extern "C" [[gnu::visibility("default")]] bool rankcheck_is_in_bad_fork() {
+  return is_in_bad_fork();
+}
+
+extern "C" [[gnu::visibility("default")]] void rankcheck_start_driver() {
+  if (!is_in_bad_fork()) start_driver();
 }
 
 extern "C" [[gnu::visibility("default")]] void rankcheck_set_unsupported_handler(
