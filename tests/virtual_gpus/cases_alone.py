@@ -173,6 +173,7 @@ def case_streams_and_events():
     module.current_stream().wait_stream(stream)
     module.synchronize()
     assert (x.device, module.current_device()) == (gpu(2), 0)
+    assert module.Stream.priority_range()[1] <= stream.priority == -1
     assert start.elapsed_time(end) > 0
 
 
@@ -323,3 +324,14 @@ def cuda_case_unsupported_features_are_named():
         with pytest.raises(NotImplementedError, match=name):
             getattr(torch.cuda, name)()
         assert name in heard.pop()
+    torch.set_default_tensor_type(torch.DoubleTensor)
+    assert torch.ones(1).dtype == torch.float64
+    for kind in (torch.cuda.FloatTensor, "torch.cuda.FloatTensor"):
+        with pytest.raises(NotImplementedError, match="set_default_tensor_type"):
+            torch.set_default_tensor_type(kind)
+
+
+def cuda_case_profiler_sees_the_host():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.ones(2, device=gpu(0)).neg()
+    assert "aten::neg" in profile.key_averages().table(sort_by="cuda_time_total")

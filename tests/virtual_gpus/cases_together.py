@@ -100,9 +100,9 @@ def case_one_device_for_both_ranks(rank):
 
 def case_bound_group_refuses_other_devices(rank):
     restart(rank, device_id=gpu(rank))
-    for group in (None, dist.new_group(), dist.split_group(split_ranks=[[0, 1]])):
+    for group in (dist.group.WORLD, dist.new_group(), dist.group.WORLD.split_group([0, 1])):
         with pytest.raises(dist.DistBackendError, match="constrained to"):
-            dist.all_reduce(torch.ones(1, device=gpu(rank + 2)), group=group)
+            group.allreduce([torch.ones(1, device=gpu(rank + 2))])
     dist.new_group([1])  # Rank 0 is outside it.
 
 

@@ -82,3 +82,31 @@ def test_posing_after_torch_is_imported_is_refused(python, library, poses_as_cud
 def test_settings_need_an_installation(python):
     early = python("from rankcheck import virtual_gpus; virtual_gpus.set_device_count(2)")
     assert "call install() first" in early.stderr
+
+
+@pytest.mark.parametrize(
+    ("statement", "status", "named"),
+    [
+        ("backend.comm_split_count()", 125, "ProcessGroupNCCL.comm_split_count"),
+        ("dist.group.WORLD._enable_collectives_timing()", 125, "enableCollectivesTiming"),
+        ("from torch._C._distributed_c10d import ProcessGroupNCCL", 125, "ProcessGroupNCCL"),
+        ("dist.recv(torch.ones(1).cuda())", 1, "recvAnysource"),  # NCCL cannot either.
+    ],
+    ids=["attribute", "method", "import", "not on NCCL either"],
+)
+def test_watch_blames_no_script_for_what_they_lack(
+    statement, status, named, rankcheck, build, poses_as_cuda, tmp_path
+):
+    if not poses_as_cuda:
+        pytest.skip("`watch` needs the virtual GPUs to pose as CUDA")
+    (tmp_path / "script.py").write_text(
+        "import torch, torch.distributed as dist\n"
+        "dist.init_process_group('nccl')\n"
+        "backend = dist.group.WORLD._get_backend(torch.device('cuda'))\n"
+        f"{statement}\n"
+    )
+    run = rankcheck(
+        "watch", "--backend=virtual", "--ranks=1", "--", build / "bin/python", "script.py"
+    )
+    assert run.status == status, run.output
+    assert named in run.output

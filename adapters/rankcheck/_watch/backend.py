@@ -12,9 +12,10 @@ from rankcheck._rank import bridge
 from rankcheck._watch import endings, trace
 
 _USE_VIRTUAL = "the script needs a GPU, and has none: add --backend virtual"
-# The second half is how c10d refuses a method that a backend lacks. NCCL lacks three of them too.
+# The last part is how c10d refuses a method that a backend lacks. NCCL lacks three of them too.
 _COMPILED_OUT = re.compile(
-    "dummy base class|not compiled with CUDA|Backend nccl (is missing implementation|"
+    "dummy base class|not compiled with CUDA|Dynamo tracing is disabled|"
+    "Backend nccl (is missing implementation|"
     "does not (support|implement) (?!recvAnysource|allgather_coalesced|monitoredBarrier))"
 )
 

@@ -99,6 +99,7 @@ def _supply_bindings() -> None:
         _cuda_ipc_collect=_nothing,
         _cuda_clearCublasWorkspaces=_nothing,
         _cuda_sleep=_nothing,
+        _cuda_set_sync_debug_mode=_nothing,
         _nccl_version=lambda: _NCCL_VERSION,
         _nccl_version_suffix=lambda: b"",
     )
@@ -165,6 +166,27 @@ def _supply_legacy_tensor_types() -> None:
         members = {"on_host": on_host, "dtype": on_host.dtype, "is_cuda": True}
         # `Tensor.type` goes by the class's name.
         setattr(torch.cuda, name, _LegacyTensorType(f"torch.cuda.{name}", (), members))
+    set_default = torch.set_default_tensor_type
+
+    def set_default_on_host(kind: Any) -> None:
+        if getattr(kind, "__name__", kind).startswith("torch.cuda."):
+            operators.unsupported("a CUDA type in torch.set_default_tensor_type")
+        set_default(kind)
+
+    vars(torch).update(set_default_tensor_type=set_default_on_host)
+
+
+def _profile_only_the_host() -> None:
+    """Asked for CUDA's activity, the profiler would print a backtrace for every operator."""
+    profile: Any = torch.autograd.profiler.profile
+    start = profile.__init__
+
+    @functools.wraps(start)
+    def start_on_host(*args: Any, **options: Any) -> None:
+        options.pop("use_cuda", None)
+        start(*args, **options | {"use_device": None, "use_cpu": True})
+
+    profile.__init__ = start_on_host
 
 
 def install(driver: Driver) -> None:
@@ -173,5 +195,6 @@ def install(driver: Driver) -> None:
     _supply_functions()
     _supply_storages()
     _supply_legacy_tensor_types()
+    _profile_only_the_host()
     _runtime.avoid_gpu_only_paths()
     torch.backends.cudnn.enabled = False  # Or every LSTM warns that there is none.

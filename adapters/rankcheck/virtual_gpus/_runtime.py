@@ -68,9 +68,16 @@ class Stream(torch.Stream):
     """Every stream of a device is the same one, since kernels finish before they return."""
 
     cuda_stream = 0
+    priority: int
 
     def __new__(cls, device: Device = None, priority: int = 0) -> Self:
-        return super().__new__(cls, index_of(device), priority=priority)
+        stream = super().__new__(cls, index_of(device), priority=priority)
+        stream.priority = priority
+        return stream
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
 
 
 @contextlib.contextmanager
