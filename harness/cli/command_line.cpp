@@ -232,7 +232,8 @@ int run_command_line(int argc, const char* const* argv) {
   });
   if (status == 0 && !answer) status = parser.run();
   if (status != kBadInputStatus) return status;
-  withdraw_verdict_for(words, std::string(last_refusal()));
+  // Under a launcher, the other ranks only pass on the status of the one that was refused.
+  if (!last_refusal().empty()) withdraw_verdict_for(words, std::string(last_refusal()));
   if (!is_under_git_bisect()) return status;
   print_error("`git bisect run` would take this for a bad commit, so the status is 125, a skip");
   return kNoVerdictStatus;

@@ -17,7 +17,7 @@ namespace {
 
 /// Every path is below the root, which says nothing.
 std::optional<fs::path> path_below(const fs::path& folder, const fs::path& path) {
-  const fs::path relative = path.lexically_relative(folder);
+  fs::path relative = path.lexically_relative(folder);
   if (!folder.has_relative_path() || relative.empty() || *relative.begin() == "..") {
     return std::nullopt;
   }

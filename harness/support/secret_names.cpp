@@ -91,7 +91,11 @@ bool names_secret(std::string_view name, std::string_view value, NameUse use, bo
     if (at + 1 < words.size()) continue;
     const bool is_given =
         use == NameUse::setting || (is_quoted && value.size() >= kShortestLiteral);
-    is_sure |= has(kServices, before) || (is_doubtful && is_given);
+    // An option such as --label-key names a column, but a variable such as MY_KEY hardly does.
+    const bool is_own_key = word == "key" && use == NameUse::setting &&
+                            value.size() >= kShortestLiteral &&
+                            (name == "--key" || name.ends_with("KEY"));
+    is_sure |= has(kServices, before) || (is_doubtful && is_given) || is_own_key;
   }
   return (is_sure || (is_possible && looks_random(value))) && !is_plainly_public(value);
 }

@@ -20,7 +20,9 @@ def split_stack(finding: Finding) -> tuple[str, list[str]]:
         frames = [line for line in lines if _WATCHED_FRAME.match(line)]
         return "\n".join(line for line in lines if line not in frames), frames
 
-    found = [each for each in _PYTHON_FRAME.findall(finding.detail) if not _RANKCHECK.search(each[0])]
+    found = [
+        each for each in _PYTHON_FRAME.findall(finding.detail) if not _RANKCHECK.search(each[0])
+    ]
     # A trainer that is installed, as the built-in ones are, has only a library's frames.
     users = [each for each in found if not _LIBRARY.search(each[0])] or found
     frames = [f"{file}:{line} in {name}: {code}".rstrip(": ") for file, line, name, code in users]

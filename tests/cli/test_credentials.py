@@ -20,7 +20,9 @@ def leaks(folder, *outputs):
     for file in folder.rglob("*"):
         if file.suffix != ".py" and ".git" not in file.parts:
             texts[str(file)] = file.name.encode() + (file.read_bytes() if file.is_file() else b"")
-    return [(name, each) for name, text in texts.items() for each in SECRETS if each.encode() in text]
+    return [
+        (name, each) for name, text in texts.items() for each in SECRETS if each.encode() in text
+    ]
 
 
 def test_a_watched_command_and_what_it_prints(rankcheck, build, tmp_path):

@@ -118,13 +118,19 @@ def test_an_edited_report_is_set_aside(rankcheck, out, words, edit):
 
 
 @pytest.mark.parametrize("words", ["report", "run --baseline", "run --failed", "validate --like"])
-@pytest.mark.parametrize(("size", "cause"), [(3 << 30, "is too long"), (900 << 20, "does not hold")])
+@pytest.mark.parametrize(
+    ("size", "cause"), [(3 << 30, "is too long"), (900 << 20, "does not hold")]
+)
 def test_a_huge_file_is_refused_unread(build, tmp_path, words, size, cause):
     (tmp_path / "huge").touch()
     os.truncate(tmp_path / "huge", size)
     limited = ["sh", "-c", 'ulimit -v 400000 && exec "$@"', "sh", build / "bin/rankcheck"]
     run = subprocess.run(
-        [*limited, *words.split(), "huge"], cwd=tmp_path, capture_output=True, text=True, check=False
+        [*limited, *words.split(), "huge"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert run.returncode == 2
     assert f"huge {cause}" in run.stderr

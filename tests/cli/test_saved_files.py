@@ -113,7 +113,12 @@ def test_a_form_that_is_not_toml_is_refused_with_its_cause(rankcheck, save, name
 
 @pytest.mark.parametrize(
     "arguments",
-    ["run --trainer=saved.py", "run --baseline=saved", "run --failed=saved", "validate --like=saved"],
+    [
+        "run --trainer=saved.py",
+        "run --baseline=saved",
+        "run --failed=saved",
+        "validate --like=saved",
+    ],
 )
 def test_a_trainer_or_results_in_utf_16_are_refused_as_such(rankcheck, tmp_path, arguments):
     (tmp_path / arguments.partition("=")[2]).write_text("{}", encoding="utf-16")
@@ -152,6 +157,8 @@ def test_an_axis_reads_the_same_in_every_file(rankcheck, tmp_path, backend, rank
 def test_so_does_one_of_a_known_deviation(rankcheck, save):
     folder = save(str.encode)
     where = 'where = { backend = "gloo", ranks = "2..3" }\nreason ='
-    (folder / "écarts connus.toml").write_text(FILES["écarts connus.toml"].replace("reason =", where))
+    (folder / "écarts connus.toml").write_text(
+        FILES["écarts connus.toml"].replace("reason =", where)
+    )
     run = rankcheck("run", "--fault=rank0-logger-name", "--ranks=3..4", "--out=out", cwd=folder)
     assert [case["verdict"] for case in run.cases] == ["known", "fail"]

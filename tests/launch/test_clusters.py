@@ -163,7 +163,9 @@ def test_the_first_node_may_know_itself_as_loopback(build, processes, hosts, sce
         command = (build / "bin/rankcheck", "run", scenario, "--backend=gloo")
         processes.start(*hosts[node], *torchrun(build, *options), *command)
     assert processes.statuses() == [0, 0], processes.output()
-    assert [(case["ranks"], case["verdict"]) for case in results(tmp_path)["cases"]] == [(2, "pass")]
+    assert [(case["ranks"], case["verdict"]) for case in results(tmp_path)["cases"]] == [
+        (2, "pass")
+    ]
 
 
 def test_torchrun_resumes_across_hosts_that_share_no_files(

@@ -118,5 +118,5 @@ def test_out_may_be_a_folder_full_of_the_users_files(rankcheck, misbehaving, sce
 
     after = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     assert {path: after.get(path) for path in before} == before
-    ours = {"results.json", "junit.xml", ".rankcheck-written-2"}
+    ours = {"results.json", "junit.xml", ".rankcheck-written-2", ".rankcheck-working-folder"}
     assert {path.name for path in after.keys() - before} == ours

@@ -102,11 +102,8 @@ TEST(Launcher, NamesWhatIsMissingOrWrong) {
                          {"OMPI_COMM_WORLD_SIZE", "4"},
                          {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}};
   EXPECT_THAT([&] { find_launcher(mpi); }, ThrowsMessage<UsageError>(HasSubstr("-x MASTER_ADDR")));
-  EXPECT_THAT(
-      [&] {
-        find_launcher(with({{"OMPI_COMM_WORLD_RANK", "4"}}, mpi));
-      },
-      ThrowsMessage<UsageError>(HasSubstr("from 0 to 3")));
+  EXPECT_THAT([&] { find_launcher(with({{"OMPI_COMM_WORLD_RANK", "4"}}, mpi)); },
+              ThrowsMessage<UsageError>(HasSubstr("from 0 to 3")));
 }
 
 TEST(Launcher, ReadsSlurmsNodeLists) {
