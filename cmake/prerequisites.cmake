@@ -22,10 +22,11 @@ function(find_absent_headers variable text)
   list(TRANSFORM arg_DEFINITIONS PREPEND -D)
   set(source "${PROJECT_BINARY_DIR}/${variable}.cpp")
   file(WRITE "${source}" "${text}")
+  separate_arguments(arguments UNIX_COMMAND "${CMAKE_CXX_COMPILER_ARG1}")
   # -MG lists a header that it cannot find as it was spelled, and one that it can by its full path.
   execute_process(
-    COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -M -MG -MT absent ${arg_FOLDERS} ${arg_DEFINITIONS}
-            "${source}"
+    COMMAND "${CMAKE_CXX_COMPILER}" ${arguments} -std=c++20 -M -MG -MT absent ${arg_FOLDERS}
+            ${arg_DEFINITIONS} "${source}"
     OUTPUT_VARIABLE rule ERROR_QUIET)
   string(REPLACE "\\\n" " " rule "${rule}")
   string(REPLACE "\\ " "_" rule "${rule}")
@@ -42,12 +43,18 @@ endif()
 
 # `enable_language` would stop at once without a compiler, with nothing said of the rest.
 include(CheckLanguage)
-check_language(CXX)
-find_program(compiler NAMES "${CMAKE_CXX_COMPILER}" NO_CACHE)
+if(DEFINED CMAKE_CXX_COMPILER)
+  find_program(compiler NAMES ${CMAKE_CXX_COMPILER} NO_CACHE)
+else()
+  check_language(CXX)
+  set(compiler "${CMAKE_CXX_COMPILER}")
+  # Its answer lacks the arguments in CXX="ccache g++", and would keep a later run from looking.
+  unset(CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)
+endif()
 set(compiler_advice "On Debian or Ubuntu: apt-get install g++. CXX=PATH names another.")
 if(NOT compiler)
   note_missing("GCC 12 or newer. No C++ compiler that works was found. ${compiler_advice}")
-  unset(CMAKE_CXX_COMPILER CACHE) # So that the next run looks again.
 else()
   enable_language(CXX)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
