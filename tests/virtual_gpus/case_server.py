@@ -47,12 +47,12 @@ def run_case(case, ranks, folder):
 def main(library, folder):
     virtual_gpus.install(Path(library))
     import cases_alone
+    import cases_forked
     import cases_together
 
     for line in sys.stdin:
         name = line.strip()
-        if hasattr(cases_alone, name):
-            alone = getattr(cases_alone, name)
+        if alone := (vars(cases_alone) | vars(cases_forked)).get(name):
             result = run_case(lambda *_, alone=alone: alone(), 1, Path(folder, name))
         else:
             result = run_case(cases_together.in_group(name), 2, Path(folder, name))
