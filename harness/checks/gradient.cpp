@@ -116,12 +116,18 @@ class GradientJudge {
       finding.kind = "scaled";
       finding.message =
           fmt::format("{} is {} times the expected gradient", miss.tensor, format_factor(factor));
+      const double tolerance = kMargin * expected.noise / norm(expected.gradient);
+      const std::optional<double> loss_scale =
+          subject_.launch.traces[rank].steps[expected.step].loss_scale;
       finding.likely =
-          explain_factor(factor, kMargin * expected.noise / norm(expected.gradient), job_,
-                         subject_.launch.traces[rank].steps[expected.step].loss_scale, "gradients")
-              .value_or("");
+          explain_factor(factor, tolerance, job_, loss_scale, "gradients").value_or("");
       if (job_.clip_norm && !expected.worst_miss(observed, step.exact.gradient).is_excessive()) {
         finding.likely = "the gradient was not clipped";
+      }
+      // Clipped with the loss scale on it, its norm ends up as the limit divided by that scale.
+      if (job_.clip_norm && loss_scale.value_or(1) != 1 &&
+          within((norm(observed) * *loss_scale / *job_.clip_norm) - 1, tolerance)) {
+        finding.likely = "the gradients were clipped before they were unscaled";
       }
     } else if (blames_weighting(
                    equally_weighted(step.shares),

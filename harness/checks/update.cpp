@@ -23,6 +23,12 @@ NamedValues values_of(const OptimizerState& state) {
   return values;
 }
 
+/// A sum's rounding error goes by its terms. If an update nearly cancels the old value, they are
+/// far larger than the result.
+double size_of_sum(const Values& old, const Values& updated) {
+  return std::max(norm(old), norm(updated));
+}
+
 std::optional<Finding> judge_parameter(const Job& job, const Step& step,
                                        const ParameterStep& parameter) {
   const ParameterState before{parameter.before.values(), values_of(parameter.state_before)};
@@ -37,11 +43,13 @@ std::optional<Finding> judge_parameter(const Job& job, const Step& step,
         apply_update(job.optimizer, step.learning_rate, before, gradient, Arithmetic::rounded);
   }
 
-  const auto compare = [&](const std::string& name, const Values& observed, const Values& expected,
+  const auto compare = [&](const std::string& name, const Values& old, const Values& observed,
+                           const Values& expected,
                            const Values& replayed) -> std::optional<Finding> {
     const double error = distance(observed, expected);
-    const double tolerance = kMargin * (distance(replayed, expected) +
-                                        (unit_roundoff(Precision::fp32) * norm(expected)));
+    const double tolerance =
+        kMargin * (distance(replayed, expected) +
+                   (unit_roundoff(Precision::fp32) * size_of_sum(old, expected)));
     if (!all_finite(replayed) || within(error, tolerance)) return std::nullopt;
     return Finding{
         .kind = "wrong",
@@ -52,11 +60,14 @@ std::optional<Finding> judge_parameter(const Job& job, const Step& step,
         .observed = norm(observed),
         .tolerance = tolerance};
   };
-  auto finding = compare(parameter.name, parameter.after.values(), exact.weights, rounded.weights);
+  auto finding = compare(parameter.name, before.weights, parameter.after.values(), exact.weights,
+                         rounded.weights);
+  NamedValues old_state = before.state;
   NamedValues state = values_of(parameter.state_after);
   for (const auto& [key, expected] : exact.state) {
     if (!finding)
-      finding = compare(parameter.name + "." + key, state[key], expected, rounded.state[key]);
+      finding = compare(parameter.name + "." + key, old_state[key], state[key], expected,
+                        rounded.state[key]);
   }
   return finding;
 }
@@ -70,7 +81,7 @@ std::optional<Finding> judge_buffer(const Job& job, const StepReplay& replay,
   // With half weights the buffers are stored in 16 bits too.
   const double roundoff = unit_roundoff(job.has_master_weights() ? job.precision : Precision::fp32);
   const double tolerance = kMargin * (distance(replay.rounded.buffers.at(buffer.name), expected) +
-                                      (roundoff * norm(expected)));
+                                      (roundoff * size_of_sum(buffer.before.values(), expected)));
   if (within(error, tolerance)) return std::nullopt;
   return Finding{
       .kind = "buffers",

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "harness/checks/optimizers.h"
+#include "harness/checks/tolerance.h"
 #include "tests/core/checks/toy.h"
 
 namespace rankcheck {
@@ -149,12 +150,45 @@ TEST(Gradient, HasNoEvidenceIfEveryStepIsSkipped) {
   EXPECT_TRUE(run_check(check_gradient, run).gap);
 }
 
+TEST(Gradient, TellsAClipBeforeUnscalingFromASecondUnscaling) {
+  const auto cause = [](std::optional<double> limit) {
+    Job job = toy_job();
+    job.precision = Precision::fp16;
+    job.loss_scale.initial = 1024;
+    Evidence run = sound_run(job);
+    run.launches[0].job.clip_norm = limit;
+    for (Trace& trace : run.launches[0].traces) {
+      for (Step& step : trace.steps) {
+        TensorData& gradient = *step.parameters[0].gradient;
+        scale(gradient, (limit ? *limit / norm(gradient.values()) : 1) / 1024);
+      }
+    }
+    return run_check(check_gradient, run).findings.at(0).likely;
+  };
+  EXPECT_THAT(cause(0.001), testing::HasSubstr("clipped before they were unscaled"));
+  EXPECT_THAT(cause(std::nullopt), testing::HasSubstr("unscaled twice"));
+}
+
 TEST(Update, HoldsForASoundRun) { EXPECT_THAT(run_check(check_update, sound_run()), Holds()); }
 
 TEST(Update, SeesWeightsThatDoNotFollowFromTheGradient) {
   Evidence run = sound_run();
   scale(step_of(run, 1, 3).parameters[0].after, 1.00001);
   EXPECT_THAT(run_check(check_update, run), Finds("wrong", 1, 3));
+}
+
+TEST(Update, AllowsForTheRoundingOfAStepThatCancelsAWeight) {
+  const auto leaving = [](double rest) {
+    Evidence run = sound_run();
+    Step& step = step_of(run, 1, 3);
+    ParameterStep& weight = step.parameters[0];
+    weight.gradient = weight.after = weight.before;
+    scale(*weight.gradient, 1 / step.learning_rate);
+    scale(weight.after, rest);
+    return run_check(check_update, run);
+  };
+  EXPECT_THAT(leaving(0x1p-23), Holds());  // The last bit of the old weight.
+  EXPECT_THAT(leaving(1e-5), Finds("wrong", 1, 3));
 }
 
 TEST(Update, SeesAParameterMoveWithoutAGradient) {
