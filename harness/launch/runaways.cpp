@@ -5,12 +5,11 @@
 
 #include <algorithm>
 #include <csignal>
-#include <fstream>
-#include <limits>
 #include <utility>
 #include <vector>
 
 #include "harness/launch/descendants.h"
+#include "harness/launch/memory.h"
 #include "harness/support/large_files.h"
 #include "harness/trace/excess.h"
 
@@ -28,19 +27,8 @@ constexpr std::int64_t kWrittenBytes = 4 * kGiB;  ///< Beside the trace.
 constexpr std::int64_t kMemoryBytes = 4 * kGiB;
 constexpr std::int64_t kLeastSpareBytes = kGiB;
 
-/// The number after `key` in a file of /proc, if both exist.
-std::optional<std::int64_t> proc_number(const std::string& file, std::string_view key) {
-  std::ifstream words("/proc/" + file);
-  std::int64_t number = 0;
-  for (std::string word; words >> word;) {
-    if (word == key && words >> number) return number;
-    words.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-  }
-  return std::nullopt;
-}
-
 std::int64_t process_number(pid_t pid, std::string_view file, std::string_view key) {
-  return proc_number(fmt::format("{}/{}", pid, file), key).value_or(0);
+  return number_after(fmt::format("/proc/{}/{}", pid, file), key).value_or(0);
 }
 
 std::int64_t written_by(pid_t pid) { return process_number(pid, "io", "wchar:"); }
@@ -115,9 +103,7 @@ std::optional<RankEnd> RunawayGuard::check() {
                      .memory = std::max<std::int64_t>(0, memory - server_memory)});
   }
   next_check_ = after(kCheckPeriod);
-  const std::optional<std::int64_t> spare_kib = proc_number("meminfo", "MemAvailable:");
-  std::optional<RankEnd> end =
-      find_runaway(usage, trace_allowance_, spare_kib ? *spare_kib * kKiB : kLeastSpareBytes);
+  std::optional<RankEnd> end = find_runaway(usage, trace_allowance_, spare_memory());
   if (!end || !stops_runaways_) return std::nullopt;
 
   for (const auto& [rank, pid] : std::exchange(pids_, {})) {
