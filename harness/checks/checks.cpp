@@ -72,6 +72,8 @@ class Judge {
       left_a_mess = judge_launch({evidence_, launch, oracle_, replay}).contains(Check::checkpoint);
     }
     if (!judgement_.findings.empty()) judgement_.exhibits.steps = measure_steps(main);
+    judgement_.took_step = std::ranges::any_of(
+        evidence_.main().traces, [](const Trace& trace) { return !trace.steps.empty(); });
     judgement_.judged.assign(judged_.begin(), judged_.end());
     return judgement_;
   }

@@ -74,8 +74,11 @@ struct Judgement {
   /// Why a check that applied could not judge. With any of these, a case cannot pass.
   std::vector<std::string> gaps;
   Exhibits exhibits = {};
+  /// Findings that one of `findings` may have caused. They count once all of those are accepted.
+  std::vector<Finding> consequences = {};
+  bool took_step = false;  ///< Some rank came to an optimizer step, if only to skip it.
 };
 
-RANKCHECK_JSON_FIELDS(Judgement, findings, judged, gaps, exhibits)
+RANKCHECK_JSON_FIELDS(Judgement, findings, judged, gaps, exhibits, consequences, took_step)
 
 }  // namespace rankcheck

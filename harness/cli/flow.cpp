@@ -179,6 +179,8 @@ class OneRun final : public Flow {
     results_.cases = decided_cases();
     if (results_.complete) {
       results_.shortfalls = shortfalls_;
+      if (const auto lack = find_lack_of_steps(results_.cases))
+        results_.shortfalls.push_back(*lack);
       results_.unmatched_known = unmatched_known();
     }
     baseline_.compare(results_, options_.deselected);

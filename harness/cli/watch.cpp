@@ -7,22 +7,24 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/flow.h"
 #include "harness/cli/rerun.h"
+#include "harness/launch/cluster/launcher.h"
 #include "harness/results/text.h"
 #include "harness/results/verdict.h"
 #include "harness/support/text.h"
+#include "harness/support/user_files.h"
 #include "harness/trace/case_folder.h"
-#include "harness/watch/launch.h"
+#include "harness/watch/choice_of_ranks.h"
 
 namespace rankcheck {
 namespace {
 
 using watch::Order;
 
-constexpr int kRanksWhenNeeded = 2;
 constexpr int kLogLines = 20;
 
 constexpr const char* kWatchFooter =
-    "The script really runs, once for each case, and writes its usual files.\n"
+    "The script really runs, once for each case, and writes its usual files. A copy of each file\n"
+    "that it overwrites or removes is kept under --out, in originals/.\n"
     "  rankcheck watch --ranks 2 -- python train.py --epochs 1\n"
     "  rankcheck watch --ranks 2,4 --backend virtual --steps 20 -- python train_on_gpus.py\n"
     "  rankcheck watch -- python starts_its_own_ranks.py\n\n";
@@ -119,26 +121,27 @@ std::vector<Order> cross(const WatchOptions& options, const SharedOptions& share
 }
 
 void run_case(Flow& flow, std::size_t index, Order order, CaseResult result,
-              const watch::Ignored& ignored) {
+              const watch::Ignored& ignored, watch::Originals& originals) {
   const Clock::time_point start = Clock::now();
   const auto tick = [&] { flow.tick(); };
-  std::optional<TemporaryFolder> folder(std::in_place);
-  watch::Watched watched = watch::launch(order, folder->path(), tick);
-  if (!order.ranks && watched.observation.wants_launcher()) {
-    order.ranks = kRanksWhenNeeded;
-    watched = watch::launch(order, folder.emplace().path(), tick);
-  }
+  const std::optional<int> ranks_asked_for = order.ranks;
+  std::optional<TemporaryFolder> folder;
+  const watch::Watched watched = watch::launch_on_fitting_ranks(order, [&](const Order& each) {
+    return watch::launch(each, folder.emplace().path(), originals, tick);
+  });
+  result.originals = originals.collect();
   const watch::Observation& seen = watched.observation;
   result.seconds = Seconds(Clock::now() - start).count();
   result.ranks = seen.ranks();
   result.strategy = seen.strategy();
+  result.parallelism = seen.parallelism();
   result.precision = seen.precision();
   if (!order.backend && seen.uses_gpus()) result.backend = Backend::nccl;
   result.device_kind = !seen.uses_gpus()                        ? "cpu"
                        : order.backend == Backend::virtual_gpus ? "virtual"
                                                                 : "cuda";
   Judgement judgement = seen.judge(watched.timed_out, ignored);
-  if (order.ranks > 1 && order.ranks != result.ranks && judgement.gaps.empty()) {
+  if (ranks_asked_for > 1 && ranks_asked_for != result.ranks && judgement.gaps.empty()) {
     judgement.gaps.push_back(fmt::format("--ranks asks for {}, but the script starts {} itself",
                                          *order.ranks, count_of(result.ranks, "rank")));
   }
@@ -149,7 +152,26 @@ void run_case(Flow& flow, std::size_t index, Order order, CaseResult result,
   flow.record(index, std::move(result), folder->path());
 }
 
+void tell_of_originals(Flow& flow, watch::Originals& originals) {
+  const std::vector<std::string> copies = originals.collect();
+  if (copies.empty()) return;
+  const fs::path first = fs::path(copies.front()).lexically_relative(originals.folder());
+  flow.say(fmt::format("The script overwrote or removed {}{}. What was there before is kept in {}/",
+                       first.string(),
+                       copies.size() > 1 ? " and " + count_of(copies.size() - 1, "other file") : "",
+                       (flow.options().out / originals.folder()).string()));
+}
+
 Conclusion watch_cases(const WatchOptions& options, const SharedOptions& shared) {
+  if (const std::optional<Launcher> launcher = find_launcher(current_environment())) {
+    throw UsageError(fmt::format(
+        "watch was started by {}, but it starts the script's ranks itself. Run it once, on one "
+        "machine: rankcheck watch --ranks {} -- COMMAND",
+        launcher->name, launcher->size));
+  }
+  for (const std::string& word : options.command) {
+    if (word.ends_with(".py")) refuse_utf16(word);
+  }
   const std::vector<Order> orders = cross(options, shared);
   const std::string first_line =
       fmt::format("The script really runs, once for each case, and writes its usual files: {}",
@@ -160,12 +182,19 @@ Conclusion watch_cases(const WatchOptions& options, const SharedOptions& shared)
     for (const Order& order : orders) planned.push_back(plan_case(order, options, flow.options()));
     // One at a time, as they write the same files.
     flow.begin(planned, {}, /*jobs=*/1);
-    for (std::size_t index = 0; index < orders.size(); ++index) {
-      for (int run = 0; run < flow.options().repeat; ++run) {
-        flow.started(index);
-        run_case(flow, index, orders[index], planned[index], options.ignored);
+    watch::Originals originals(flow.options().out);
+    try {
+      for (std::size_t index = 0; index < orders.size(); ++index) {
+        for (int run = 0; run < flow.options().repeat; ++run) {
+          flow.started(index);
+          run_case(flow, index, orders[index], planned[index], options.ignored, originals);
+        }
       }
+    } catch (const std::exception&) {
+      tell_of_originals(flow, originals);
+      throw;
     }
+    tell_of_originals(flow, originals);
   });
 }
 
@@ -189,8 +218,8 @@ class WatchCommand final : public Command {
     declare_flow_options(arguments, shared_);
     declare_gate_options(arguments, shared_);
     arguments.at("--ranks").help =
-        "Start this many copies, as torchrun would, such as 1,2,4 (default: start the command "
-        "once, or on 2 ranks if it needs a launcher)";
+        "Start this many copies, as torchrun would, such as 1,2,4 (default: 2 if the script can "
+        "run under a launcher, and otherwise the command as typed)";
     arguments.at("--backend").help =
         "virtual gives the script virtual GPUs, gloo hides real ones, and nccl and gloo-cuda "
         "require them (default: the machine as it is)";

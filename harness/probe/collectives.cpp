@@ -9,6 +9,8 @@
 #include <map>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "harness/probe/exchanges.h"
+#include "harness/probe/lineage.h"
 #include "harness/probe/probe.h"
 
 namespace rankcheck {
@@ -44,11 +46,36 @@ std::string reduction_name(const c10d::ReduceOp& reduction) {
   return reduction.op_ < kNames.size() ? kNames.at(reduction.op_) : "unknown";
 }
 
-void describe_all(const c10::IValue& value, Json& operands) {
-  if (value.isTensor() && value.toTensor().defined())
-    operands.push_back(describe(value.toTensor()));
+using Operands = std::vector<at::Tensor>;
+
+void collect_operands(const c10::IValue& value, Operands& operands) {
+  if (value.isTensor() && value.toTensor().defined()) operands.push_back(value.toTensor());
   if (!value.isList()) return;
-  for (const c10::IValue& item : value.toListRef()) describe_all(item, operands);
+  for (const c10::IValue& item : value.toListRef()) collect_operands(item, operands);
+}
+
+Json describe_all(const Operands& operands) {
+  Json entries = Json::array();
+  for (const at::Tensor& operand : operands) entries.push_back(describe(operand));
+  return entries;
+}
+
+/// An operation with no outputs works in place.
+Exchange exchange_of(const std::string& operation, const std::string& route, bool is_root,
+                     const Operands& inputs, const Operands& outputs) {
+  const bool sends = operation != "recv" && (operation != "broadcast" || is_root);
+  const bool receives_in_place = operation.starts_with("all_reduce") || operation == "recv" ||
+                                 operation == (is_root ? "reduce" : "broadcast");
+  return note_exchange(operation, route, sends ? inputs : Operands(),
+                       receives_in_place ? inputs : outputs);
+}
+
+/// Whether the group sends tensors of this device through NCCL, or through what poses as it.
+bool goes_through_nccl(c10d::ProcessGroup& group, c10::Device device) {
+  if (!device.is_cuda()) return false;
+  const std::vector<c10::Device> devices = group.getDeviceTypes();
+  return std::ranges::any_of(devices, &c10::Device::is_cuda) &&
+         group.getBackend(c10::kCUDA)->getBackendName() != "gloo";
 }
 
 /// The global ranks, in the group's order. Empty for all ranks, or if the backend does not tell.
@@ -66,8 +93,9 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
                                   const torch::jit::Stack& stack) {
   const std::string operation = operation_name(schema.name());
   c10::intrusive_ptr<c10d::ProcessGroup> group;
-  Json inputs = Json::array();
-  Json outputs = Json::array();
+  Operands inputs;
+  Operands outputs;
+  std::int64_t root = -1;
   std::vector<std::string> options;
   const c10::ArrayRef<c10::IValue> values = torch::jit::last(stack, schema.arguments().size());
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -78,26 +106,35 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
     } else if (name == "reduce_op") {
       options.push_back(reduction_name(*value.toCustomClass<c10d::ReduceOp>()));
     } else if (name == "root_rank") {
-      options.push_back(fmt::format("root {}", value.toInt()));
+      root = value.toInt();
+      options.push_back(fmt::format("root {}", root));
     } else if (name == "dst" || name == "src") {
       options.push_back(fmt::format("peer {}", value.toInt()));
     } else if (name == "tag") {  // It follows the group. NCCL ignores it.
       if (value.toInt() != 0 && group && group->getBackendName() == "gloo") {
         options.push_back(fmt::format("tag {}", value.toInt()));
       }
-    } else if (!operation.ends_with("barrier")) {  // Its tensor only picks the backend.
-      describe_all(value, name.starts_with("output") ? outputs : inputs);
+    } else {
+      collect_operands(value, name.starts_with("output") ? outputs : inputs);
     }
   }
   if (!group) return std::nullopt;
+  const Operands& any = inputs.empty() ? outputs : inputs;
+  const bool is_on_nccl = !any.empty() && goes_through_nccl(*group, any.front().device());
+  if (operation.ends_with("barrier")) inputs.clear();  // Its tensor only picks the backend.
   Json fields = roomy_object();
   fields["operation"] = operation;
   fields["group"] = group->hasBackends() ? group->getGroupName() : "";
   fields["group_size"] = group->getSize();
-  fields["inputs"] = std::move(inputs);
-  fields["outputs"] = std::move(outputs);
+  fields["inputs"] = describe_all(inputs);
+  fields["outputs"] = describe_all(outputs);
   fields["options"] = fmt::format("{}", fmt::join(options, ", "));
   if (const auto members = members_of(*group); !members.empty()) fields["members"] = members;
+  if (is_on_nccl) fields["nccl"] = true;
+  if (is_following_lineage()) {
+    const std::string route = to_text(fields["group"]) + to_text(fields["options"]);
+    fields["exchange"] = exchange_of(operation, route, root == group->getRank(), inputs, outputs);
+  }
   return fields;
 }
 

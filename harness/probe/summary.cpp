@@ -15,6 +15,21 @@ constexpr std::size_t kBlockBytes = 256;
 constexpr std::size_t kWidestElement = 8;
 constexpr std::uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
 
+/// In a random sequence, two numbers in three are above or below both of their neighbours.
+template <class Number>
+bool looks_random(std::span<const Number> numbers) {
+  constexpr std::size_t kFewest = 8;
+  constexpr std::size_t kEnough = 64;
+  const std::size_t count = std::min(numbers.size(), kEnough);
+  std::size_t turns = 0;
+  for (std::size_t i = 2; i < count; ++i) {
+    const double middle = numbers[i - 1];
+    const double rise = middle - static_cast<double>(numbers[i - 2]);
+    turns += rise * (static_cast<double>(numbers[i]) - middle) < 0 ? 1 : 0;
+  }
+  return count >= kFewest && 3 * turns >= count - 2;
+}
+
 template <class Number>
 void add_up(std::string_view bytes, Summary& summary) {
   const std::span numbers(reinterpret_cast<const Number*>(bytes.data()),
@@ -36,17 +51,15 @@ void add_up(std::string_view bytes, Summary& summary) {
     summary.total += totals[lane];
     summary.squares += squares[lane];
   }
-  summary.varied = summary.varied || !std::ranges::all_of(numbers, [&](double value) {
-                     return value == static_cast<double>(numbers.front());
-                   });
+  if (summary.digest == 0) summary.looks_random = looks_random(numbers);  // The first block.
 }
 
 void add_block(std::string_view bytes, Element element, Summary& summary) {
-  summary.digest = (summary.digest * kOddMultiplier) + std::hash<std::string_view>()(bytes);
   if (element == Element::float16) add_up<c10::Half>(bytes, summary);
   if (element == Element::bfloat16) add_up<c10::BFloat16>(bytes, summary);
   if (element == Element::float32) add_up<float>(bytes, summary);
   if (element == Element::float64) add_up<double>(bytes, summary);
+  summary.digest = (summary.digest * kOddMultiplier) + std::hash<std::string_view>()(bytes);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ struct Summary {
   std::uint64_t digest = 0;  ///< Of the bytes, in order. Never 0.
   double total = 0;          ///< This and the next are of the elements, and 0 for bytes.
   double squares = 0;
-  bool varied = false;  ///< Not all elements are equal.
+  bool looks_random = false;  ///< Unlike a constant, a ramp or a repeated table.
 };
 
 /// Reads `most_bytes` at most, in blocks that are spread evenly and depend on the size alone.

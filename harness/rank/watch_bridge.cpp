@@ -4,6 +4,7 @@
 #include <string>
 
 #include "harness/probe/collectives.h"
+#include "harness/probe/lineage.h"
 #include "harness/probe/summary.h"
 
 namespace rankcheck {
@@ -34,6 +35,21 @@ void rankcheck_observe_collectives(Observer observer) {
 void rankcheck_summarize(const char* bytes, std::size_t size, int element, std::size_t most_bytes,
                          Summary* summary) {
   *summary = summarize({bytes, size}, static_cast<Element>(element), most_bytes);
+}
+
+void rankcheck_follow_lineage(bool is_wanted) { follow_lineage(is_wanted); }
+
+/// `tensor` is a Python tensor's `_cdata`, which also serves as a weight's id.
+ExchangeSet rankcheck_exchanges_behind(c10::TensorImpl* tensor) {
+  using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  return lineage_of(at::Tensor(Pointer::reclaim_copy(tensor))).exchanges;
+}
+
+/// As JSON, which lasts until the next call.
+const char* rankcheck_first_use(WeightId weight) {
+  static std::string text;
+  text = to_text(first_use_of(weight));
+  return text.c_str();
 }
 
 }  // extern "C"

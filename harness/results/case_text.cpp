@@ -115,7 +115,7 @@ TableRow case_cells(const CaseResult& result) {
   return {result.scenario,
           result.variant.value_or(""),
           result.trainer,
-          std::string(trains ? name_of(result.strategy) : ""),
+          trains ? result.strategy_name() : "",
           fmt::format("{} x{}{}", name_of(result.backend), result.ranks,
                       result.shared_gpus ? " (shared GPUs)" : ""),
           std::string(trains ? name_of(result.precision) : ""),
@@ -166,6 +166,11 @@ std::string describe_findings(const CaseResult& result) {
   }
   if (left_out > 0) {
     text += labelled("more", count_of(left_out, "finding") + " of these kinds, in results.json");
+  }
+  for (const MergedFinding& merged : merge_ranks(result.consequences)) {
+    text += labelled(
+        "then", fmt::format("{}: {}", check_and_kind(merged.finding->check, merged.finding->kind),
+                            first_line(sentence(merged))));
   }
   return text + labelled("likely", fmt::to_string(fmt::join(causes, "\n"))) +
          describe_known(result);

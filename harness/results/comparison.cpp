@@ -56,7 +56,7 @@ std::string why_absent(const CaseResult& before, const Environment& now) {
 }  // namespace
 
 bool has_finding(const CaseResult& result, Check check, std::string_view kind) {
-  return std::ranges::any_of(result.findings, [&](const Finding& finding) {
+  return std::ranges::any_of(result.all_findings(), [&](const Finding& finding) {
     return finding.check == check && finding.kind == kind;
   });
 }

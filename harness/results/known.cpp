@@ -17,7 +17,7 @@ bool allows(const auto& axis, const auto& value) {
 bool matches(const KnownDeviation& entry, const CaseResult& result) {
   if (!applies(entry, result)) return false;
   bool found = false;
-  for (const Finding& each : result.findings) {
+  for (const Finding& each : result.all_findings()) {
     if (each.check != entry.check || each.kind != entry.kind) continue;
     if ((each.message + "\n" + each.detail).find(entry.error) == std::string::npos) return false;
     found = true;
@@ -27,6 +27,10 @@ bool matches(const KnownDeviation& entry, const CaseResult& result) {
 
 void settle_verdict(CaseResult& result) {
   if (result.known.empty() || !result.new_findings().empty()) return;
+  // To accept a finding is not to accept all that comes after it.
+  result.findings = result.all_findings();
+  result.consequences.clear();
+  if (!result.new_findings().empty()) return;
   std::vector<std::string> reasons;
   reasons.reserve(result.known.size());
   for (const auto& [name, reason] : result.known) reasons.push_back(name + ": " + reason);
@@ -59,7 +63,7 @@ void accept_known(CaseResult& result, const std::vector<KnownDeviation>& known) 
 
 void accept_baseline(CaseResult& result, const CaseResult& before,
                      const std::vector<KnownDeviation>& known) {
-  for (const Finding& finding : result.findings) {
+  for (const Finding& finding : result.all_findings()) {
     const auto narrows = [&](const KnownDeviation& entry) {
       return entry.check == finding.check && entry.kind == finding.kind && !entry.error.empty() &&
              applies(entry, result);

@@ -70,7 +70,8 @@ std::string draft_known(const std::vector<CaseResult>& cases) {
   std::string text = fmt::format("format = {}\n", kKnownFormat);
   std::set<std::string> entries;
   for (const CaseResult& result : cases) {
-    for (const Finding& finding : result.new_findings()) {
+    for (const Finding& finding : result.all_findings()) {
+      if (result.known.contains(check_and_kind(finding.check, finding.kind))) continue;
       // A JSON string is a TOML string too.
       const std::string entry =
           fmt::format("[[known]]\nscenario = {}\ncheck = \"{}\"\nkind = \"{}\"\nreason = \"{}\"\n",

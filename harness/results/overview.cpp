@@ -141,16 +141,18 @@ std::string describe_alike(const AlikeCases& cases) {
   const auto others = std::span(cases).subspan(1);
   if (others.empty()) return "";
   std::set<std::string> variants;
+  std::set<std::string> strategies;
   RankSet ranks;
   for (const CaseResult* result : others) {
+    strategies.insert(result->strategy_name());
     if (result->variant) variants.insert(*result->variant);
     ranks.insert(result->ranks);
   }
-  return fmt::format(
-      "{}: {}{}{}; {}; {} {}; {}", count_of(others.size(), "more case"), fmt::join(variants, ", "),
-      variants.empty() ? "" : "; ", values_of(others, &CaseResult::strategy),
-      values_of(others, &CaseResult::backend), describe_numbers(ranks),
-      ranks == RankSet{1} ? "rank" : "ranks", values_of(others, &CaseResult::precision));
+  return fmt::format("{}: {}{}{}; {}; {} {}; {}", count_of(others.size(), "more case"),
+                     fmt::join(variants, ", "), variants.empty() ? "" : "; ",
+                     fmt::join(strategies, ", "), values_of(others, &CaseResult::backend),
+                     describe_numbers(ranks), ranks == RankSet{1} ? "rank" : "ranks",
+                     values_of(others, &CaseResult::precision));
 }
 
 std::string describe_evidence(const Results& results) {

@@ -14,6 +14,12 @@ std::vector<Finding> CaseResult::new_findings() const {
   return rest;
 }
 
+std::vector<Finding> CaseResult::all_findings() const {
+  std::vector<Finding> all = findings;
+  all.insert(all.end(), consequences.begin(), consequences.end());
+  return all;
+}
+
 std::size_t Results::count(Verdict verdict) const {
   return std::ranges::count(cases, verdict, &CaseResult::verdict);
 }

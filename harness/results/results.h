@@ -49,6 +49,9 @@ struct CaseResult {
   std::optional<std::string> variant;
   std::string trainer;
   Strategy strategy = Strategy::ddp;
+  /// Under `watch`, what a script with one process per device turned out to use, such as
+  /// "fsdp+tp". It is shown and stored in the place of "ddp".
+  std::string parallelism;
   Backend backend = Backend::gloo;
   int ranks = 1;
   Precision precision = Precision::fp32;
@@ -65,13 +68,24 @@ struct CaseResult {
   double seconds = 0;
   std::string rerun;
   std::optional<std::string> logs;  ///< A folder beside results.json.
+  /// Under `watch`, the copies of the files that the script overwrote or removed, from there too.
+  std::vector<std::string> originals;
   std::vector<Finding> findings;
+  std::vector<Finding> consequences;         ///< As a `Judgement`'s.
   std::map<std::string, std::string> known;  ///< By "check/kind", why findings are accepted.
   std::vector<Check> judged;
   std::vector<std::string> gaps;
   std::optional<Repeats> repeats;
   std::optional<Exhibits> exhibits;    ///< Unless it passed with no findings.
   std::vector<std::string> log_tails;  ///< By rank, if it went wrong.
+  bool took_step = false;
+
+  [[nodiscard]] std::string strategy_name() const {
+    return parallelism.empty() ? std::string(name_of(strategy)) : parallelism;
+  }
+
+  /// With the consequences.
+  [[nodiscard]] std::vector<Finding> all_findings() const;
 
   /// Those that are not known.
   [[nodiscard]] std::vector<Finding> new_findings() const;

@@ -13,8 +13,8 @@ namespace rankcheck {
 RANKCHECK_JSON_FIELDS(Repeats, runs, failed, known, errors)
 RANKCHECK_JSON_FIELDS(CaseResult, id, scenario, variant, trainer, strategy, backend, ranks,
                       precision, fault, fault_must, seed, device_kind, shared_gpus, verdict, reason,
-                      caught_by, seconds, rerun, logs, findings, known, judged, gaps, repeats,
-                      exhibits, log_tails)
+                      caught_by, seconds, rerun, logs, originals, findings, consequences, known,
+                      judged, gaps, repeats, exhibits, log_tails)
 RANKCHECK_JSON_FIELDS(BackendFacts, absent, gpus, facts)
 RANKCHECK_JSON_FIELDS(Environment, rankcheck, host, system, cores, backends)
 RANKCHECK_JSON_FIELDS(UnmatchedEntry, place, scenario, check, kind)
@@ -69,6 +69,7 @@ constexpr std::array kTrainingAxes = {"strategy", "precision"};
 
 Json write_case(const CaseResult& result) {
   Json json = result;
+  json["strategy"] = result.strategy_name();
   if (result.is_hardware_stage()) {
     for (const char* key : kTrainingAxes) json[key] = nullptr;
   }
@@ -83,7 +84,15 @@ CaseResult read_case(Json json) {
   for (const Json& finding : json["findings"]) {
     for (const char* key : {"check", "kind"}) static_cast<void>(finding.at(key));
   }
-  return json.get<CaseResult>();
+  std::string parallelism;
+  if (const std::string strategy = json.value("strategy", "ddp");
+      !from_name<Strategy>(strategy) && json.value("scenario", "") == kWatchScenario) {
+    parallelism = strategy;
+    json.erase("strategy");
+  }
+  auto result = json.get<CaseResult>();
+  result.parallelism = std::move(parallelism);
+  return result;
 }
 
 std::string line_for_each_key(const Json& object, std::string_view indent) {

@@ -101,6 +101,7 @@ bool merge_repeat(CaseResult& merged, CaseResult run) {
   if (is_worst) std::swap(merged, run);
   // The findings of a run that caught its fault would contradict one that let it escape.
   if (merged.fault_must != FaultMust::show) take_other_kinds(merged, run);
+  merged.took_step |= run.took_step;
   merged.repeats = repeats;
   merged.seconds = seconds;
   return is_worst;
@@ -108,6 +109,8 @@ bool merge_repeat(CaseResult& merged, CaseResult run) {
 
 void decide_verdict(CaseResult& result, const Judgement& judgement) {
   result.findings = judgement.findings;
+  result.consequences = judgement.consequences;
+  result.took_step = judgement.took_step;
   result.judged = judgement.judged;
   result.gaps = judgement.gaps;
   result.exhibits = judgement.exhibits;
@@ -123,6 +126,15 @@ void decide_verdict(CaseResult& result, const Judgement& judgement) {
     result.verdict = Verdict::pass;
     result.exhibits.reset();
   }
+}
+
+std::optional<std::string> find_lack_of_steps(const std::vector<CaseResult>& cases) {
+  const auto has = [&](Verdict verdict) {
+    return std::ranges::count(cases, verdict, &CaseResult::verdict) > 0;
+  };
+  if (!has(Verdict::known) || has(Verdict::pass)) return std::nullopt;
+  if (std::ranges::any_of(cases, &CaseResult::took_step)) return std::nullopt;
+  return "no case came to an optimizer step, so nothing was tested, whatever is accepted";
 }
 
 void decide_fault_verdict(CaseResult& result, const Judgement& judgement,

@@ -22,4 +22,7 @@ void decide_fault_verdict(CaseResult& result, const Judgement& judgement,
 /// has become that one.
 bool merge_repeat(CaseResult& merged, CaseResult run);
 
+/// Why a run has no verdict, if it would pass by its accepted findings alone, without any training.
+std::optional<std::string> find_lack_of_steps(const std::vector<CaseResult>& cases);
+
 }  // namespace rankcheck

@@ -29,6 +29,12 @@ class Hider {
     if (text) hide(*text);
   }
 
+  void hide(Finding& finding) {
+    for (std::string* text : {&finding.message, &finding.detail, &finding.likely}) hide(*text);
+    hide(finding.source);
+    hide(finding.tensor);
+  }
+
   void hide_in_name(CaseResult& result) {
     if (result.scenario != kWatchScenario) return;
     hide(result.trainer);
@@ -38,11 +44,9 @@ class Hider {
 
   void hide_in_texts(CaseResult& result) {
     hide(result.reason);
-    for (Finding& finding : result.findings) {
-      for (std::string* text : {&finding.message, &finding.detail, &finding.likely}) hide(*text);
-      hide(finding.source);
-      hide(finding.tensor);
-    }
+    for (Finding& finding : result.findings) hide(finding);
+    for (Finding& finding : result.consequences) hide(finding);
+    for (std::string& copy : result.originals) hide(copy);
     for (std::string& gap : result.gaps) hide(gap);
     for (std::string& tail : result.log_tails) hide(tail);
     for (auto& [kind, reason] : result.known) hide(reason);

@@ -4,9 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <tuple>
-
-#include "harness/support/text.h"
 
 namespace rankcheck {
 namespace {
@@ -34,52 +31,19 @@ std::vector<Wait> waits_at(const Sequences& members, std::size_t index) {
   return waits;
 }
 
-/// As a global rank. Nothing for a receive from any source, or if the members are not known.
-std::optional<int> peer_of(const Collective& transfer, int world) {
-  int peer = named_peer(transfer).value_or(-1);
-  if (!transfer.members.empty()) {
-    peer = 0 <= peer && peer < std::ssize(transfer.members) ? transfer.members[peer] : -1;
-  } else if (transfer.group_size != world) {
-    return std::nullopt;
-  }
-  return 0 <= peer && peer < world ? std::optional(peer) : std::nullopt;
-}
-
 /// Leaves out those of a rank that has done other things since: it does not wait for them.
 std::vector<Wait> unmatched_transfers(std::span<const Trace> traces) {
-  struct Halves {
-    std::vector<const Collective*> sends;
-    std::vector<const Collective*> receives;
-  };
-  // By group, sender, receiver and tag.
-  std::map<std::tuple<GroupKey, int, int, std::string>, Halves> routes;
-  std::set<GroupKey> unknowable;
   const int world = static_cast<int>(traces.size());
+  TransferMatcher<const Collective*> matcher(world);
   for (int rank = 0; rank < world; ++rank) {
     for (const Collective& call : traces[rank].collectives) {
-      if (call.refused || !is_transfer(call.operation)) continue;
-      const GroupKey group{call.group, call.members};
-      const std::optional<int> peer = peer_of(call, world);
-      const std::string tag =
-          call.options.substr(std::min(call.options.find(','), call.options.size()));
-      if (!peer) {
-        unknowable.insert(group);
-      } else if (call.operation == "send") {
-        routes[{group, rank, *peer, tag}].sends.push_back(&call);
-      } else {
-        routes[{group, *peer, rank, tag}].receives.push_back(&call);
-      }
+      const std::optional<Transfer> transfer = transfer_of(call);
+      if (transfer && !call.refused) matcher.add(rank, *transfer, &call);
     }
   }
   std::vector<Wait> waits;
-  for (const auto& [route, halves] : routes) {
-    const auto& [group, sender, receiver, tag] = route;
-    if (unknowable.contains(group)) continue;
-    const auto sends = static_cast<int>(halves.sends.size());
-    const auto receives = static_cast<int>(halves.receives.size());
-    if (sends > receives)
-      waits.push_back({sender, receives, halves.sends[receives], {receiver}, {}});
-    if (receives > sends) waits.push_back({receiver, sends, halves.receives[sends], {sender}, {}});
+  for (const auto& half : matcher.unmatched()) {
+    waits.push_back({half.rank, half.index, half.call, {half.peer}, {}});
   }
   std::erase_if(waits, [&](const Wait& wait) {
     const Trace& trace = traces[wait.rank];
@@ -89,16 +53,6 @@ std::vector<Wait> unmatched_transfers(std::span<const Trace> traces) {
 }
 
 }  // namespace
-
-bool is_transfer(std::string_view operation) { return operation == "send" || operation == "recv"; }
-
-std::optional<int> named_peer(const Collective& transfer) {
-  constexpr std::string_view kPrefix = "peer ";
-  std::string_view options = transfer.options;
-  if (!options.starts_with(kPrefix)) return std::nullopt;
-  options.remove_prefix(kPrefix.size());
-  return parse_number<int>(options.substr(0, options.find(',')));
-}
 
 std::map<GroupKey, Sequences> sequences_by_group(std::span<const Trace> traces) {
   std::map<GroupKey, Sequences> groups;

@@ -2,29 +2,19 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <set>
 #include <span>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
 #include "harness/trace/trace.h"
+#include "harness/trace/transfers.h"
 
 namespace rankcheck {
 
 /// What the ranks of a group must agree on, such as "all_reduce(float32[12], sum)".
 std::string signature(const Collective& collective);
 
-/// A send or a receive, which involves one peer and not the whole group.
-bool is_transfer(std::string_view operation);
-
-/// The peer that a transfer's options name, among its group's members. Nothing for any source.
-std::optional<int> named_peer(const Collective& transfer);
-
-/// A name and the members, since groups with no rank in common may have the same name.
-using GroupKey = std::pair<std::string, std::vector<int>>;
 using Sequences = std::map<int, std::vector<const Collective*>>;  ///< By member.
 
 /// All but the transfers and the refused calls. `traces` is by rank, and the result points into it.

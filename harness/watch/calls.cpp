@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "harness/support/errors.h"
-#include "harness/trace/waits.h"
 
 namespace rankcheck::watch {
 namespace {
@@ -28,11 +27,16 @@ Set only_in(const Set& first, const Set& second) {
 }  // namespace
 
 void CallLog::add(int rank, const Call& call) {
-  const int ranks = static_cast<int>(sources_.size());
   sources_.at(rank).insert(call.source);
-  has_subgroups_ = has_subgroups_ || (1 < call.group_size && call.group_size < ranks);
   const std::vector<int> members = members_of(call);
-  if (is_transfer(call.operation) || members.size() < 2) return;
+  if (call.transfer) {
+    if (const auto other = transfers_.add(rank, *call.transfer, call)) {
+      ties_.add(rank, call, other->rank, other->call);
+      ties_.add(other->rank, other->call, rank, call);
+    }
+    return;
+  }
+  if (members.size() < 2) return;
 
   Group& group = groups_[{call.group, members}];
   for (const int member : members) group.queues.try_emplace(member);
@@ -42,8 +46,9 @@ void CallLog::add(int rank, const Call& call) {
 }
 
 void CallLog::retract(int rank, const Call& call) {
+  if (call.transfer) transfers_.retract(rank, *call.transfer);
   const auto found = groups_.find({call.group, members_of(call)});
-  if (is_transfer(call.operation) || found == groups_.end()) return;
+  if (call.transfer || found == groups_.end()) return;
   Group& group = found->second;
   std::deque<Call>& queue = group.queues.at(rank);
   if (!queue.empty()) {
@@ -85,7 +90,12 @@ void CallLog::settle(Group& group) {
       group.queues, [&](const auto& entry) { return entry.second.front().signature != signature; });
   if (group.is_broken) return;
 
-  for (const auto& [rank, queue] : group.queues) check_order(group, first_rank, rank);
+  for (const auto& [rank, queue] : group.queues) {
+    check_order(group, first_rank, rank);
+    if (!queue.front().exchange) continue;
+    for (const auto& [peer, other] : group.queues)
+      ties_.add(rank, queue.front(), peer, other.front());
+  }
   for (auto& [rank, queue] : group.queues) {
     group.last_settled[rank] = std::move(queue.front());
     queue.pop_front();
@@ -168,6 +178,15 @@ std::vector<CallLog::Knot> CallLog::knots() const {
     if (!knot.issued.empty()) knots.push_back(std::move(knot));
   }
   return knots;
+}
+
+std::optional<Call> CallLog::open_transfer(int rank) const {
+  std::optional<Call> latest;
+  for (auto& half : transfers_.unmatched()) {
+    if (half.rank == rank && (!latest || latest->step <= half.call.step))
+      latest = std::move(half.call);
+  }
+  return latest;
 }
 
 bool CallLog::is_own_line(int rank, const Source& source) const {

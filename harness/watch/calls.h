@@ -1,4 +1,4 @@
-// Lines up the ranks' collectives as they come in, and forgets those that all members have issued.
+// Lines up the ranks' collectives and transfers as they come in, and forgets those that match.
 #pragma once
 
 #include <deque>
@@ -11,6 +11,7 @@
 
 #include "harness/watch/events.h"
 #include "harness/watch/findings.h"
+#include "harness/watch/ties.h"
 
 namespace rankcheck::watch {
 
@@ -25,16 +26,21 @@ class CallLog {
     Lineup lineup;
   };
 
-  explicit CallLog(int ranks) : sources_(ranks) {}
+  explicit CallLog(int ranks) : sources_(ranks), transfers_(ranks), ties_(ranks) {}
 
-  /// Sends and receives are left out, as they do not involve the whole group.
   void add(int rank, const Call& call);
 
   /// Takes back the rank's last call, which was refused before it sent anything.
   void retract(int rank, const Call& call);
 
   [[nodiscard]] std::vector<Knot> knots() const;
-  [[nodiscard]] bool has_subgroups() const { return has_subgroups_; }
+
+  /// The rank's latest send or receive that lacks its other half.
+  [[nodiscard]] std::optional<Call> open_transfer(int rank) const;
+
+  /// What the matched calls have carried.
+  [[nodiscard]] Ties& ties() { return ties_; }
+  [[nodiscard]] const Ties& ties() const { return ties_; }
 
   /// No other rank has ever issued a collective from this line.
   [[nodiscard]] bool is_own_line(int rank, const Source& source) const;
@@ -70,7 +76,8 @@ class CallLog {
 
   std::map<std::pair<std::string, std::vector<int>>, Group> groups_;  ///< By name and members.
   std::vector<std::set<Source>> sources_;                             ///< By rank.
-  bool has_subgroups_ = false;
+  TransferMatcher<Call> transfers_;
+  Ties ties_;
   Findings findings_;
 };
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/support/has.h"
+
 namespace rankcheck::watch {
 namespace {
 
@@ -24,7 +26,15 @@ double arrived_total(const Step& step) {
 
 }  // namespace
 
-void Comparison::add(int rank, const std::shared_ptr<const Step>& step, bool has_subgroups) {
+void Comparison::add(int rank, const Optimizer& optimizer) {
+  for (const Parameter& parameter : optimizer.parameters) {
+    for (const int partner : parameter.partners) {
+      concluded_.declared_partners.emplace(rank, partner, has(parameter.data_partners, partner));
+    }
+  }
+}
+
+void Comparison::add(int rank, const std::shared_ptr<const Step>& step, const Ties& ties) {
   if (ranks_ == 1) return;
   Lane& lane = lanes_[step->optimizer];
   const auto holders = [](const Row& row) { return row.size() - std::ranges::count(row, nullptr); };
@@ -38,10 +48,10 @@ void Comparison::add(int rank, const std::shared_ptr<const Step>& step, bool has
   for (int peer = 0; peer < ranks_; ++peer) {
     if (peer == rank || !row[peer]) continue;
     const auto [first, second] = std::minmax(rank, peer);
-    compare(lane, {first, second, row[first], row[second]}, has_subgroups);
+    compare(lane, {first, second, row[first], row[second]}, ties);
   }
   if (holders(row) == row.size()) {
-    check_mean(lane, row);
+    check_mean(lane, row, ties);
     lane.rows.erase(lane.rows.begin(), lane.rows.upper_bound(step->step));
   }
 }
@@ -55,16 +65,16 @@ void Comparison::add(int rank, const FinalWeights& weights) {
   lane.final_weights.emplace(rank, weights);
 }
 
-void Comparison::compare(Lane& lane, const StepPair& steps, bool has_subgroups) {
+void Comparison::compare(Lane& lane, const StepPair& steps, const Ties& ties) {
   const Ranks ranks{steps.first_rank, steps.second_rank};
   const auto [entry, is_new] = lane.pairs.try_emplace(ranks, steps);
   ReplicaPair& pair = entry->second;
   if (is_new) check_devices(steps);
   if (!pair.continues(steps)) {
-    concluded_.add(ranks, pair);
+    concluded_.add(ranks, pair.conclude(ties));
     pair = ReplicaPair(steps);
   }
-  pair.add(steps, has_subgroups);
+  pair.add(steps);
   data_.add(steps);
 }
 
@@ -87,15 +97,14 @@ void Comparison::check_devices(const StepPair& steps) {
 }
 
 /// Where each rank's loss is plainly a mean, the gradient that is due is the mean of theirs.
-void Comparison::check_mean(Lane& lane, const Row& row) {
+void Comparison::check_mean(Lane& lane, const Row& row, const Ties& ties) {
   const Step& first = *row.front();
   if (first.skipped) return;
   double sum = 0;
-  bool applies = first.used.total && first.passes == 1;
+  bool applies = first.used.total && first.passes == 1 && !ties.has_activations();
   for (const auto& step : row) {
     sum += arrived_total(*step);
-    applies = applies && step->reduction == "mean" && !step->model_parallel &&
-              step->used.digest == first.used.digest;
+    applies = applies && step->reduction == "mean" && step->used.digest == first.used.digest;
   }
   const double world = ranks_;
   const bool summed = applies && is_near(*first.used.total, sum);
@@ -118,25 +127,21 @@ void Comparison::check_mean(Lane& lane, const Row& row) {
        .source = first.source});
 }
 
-void Comparison::Conclusions::add(Ranks ranks, const ReplicaPair& pair) {
-  if (pair.is_coupled()) findings.judged.insert(Check::replicas);
-  if (pair.is_data_parallel()) data_parallel.insert(ranks);
-  std::optional<Finding> finding = pair.finding();
-  if (finding && (!first_split || finding->step < first_split->step)) {
-    first_split = std::move(finding);
-  }
+void Comparison::Conclusions::add(Ranks ranks, const PairConclusion& pair) {
+  findings.merge(pair.findings);
+  if (pair.data_parallel) data_parallel.insert(ranks);
+  if (pair.come_together) come_together.insert(ranks);
+  has_shards |= pair.has_shards;
 }
 
-Findings Comparison::findings() const {
+Comparison::Conclusions Comparison::conclude(const Ties& ties) const {
   Conclusions all = concluded_;
   for (const auto& [optimizer, lane] : lanes_) {
-    for (const auto& [ranks, pair] : lane.pairs) all.add(ranks, pair);
+    for (const auto& [ranks, pair] : lane.pairs) all.add(ranks, pair.conclude(ties));
   }
-  // Once some weights differ, all else follows.
-  if (all.first_split) all.findings.note(*all.first_split);
   all.findings.merge(data_.findings(
       [&](int first, int second) { return all.data_parallel.contains({first, second}); }));
-  return all.findings;
+  return all;
 }
 
 std::size_t Comparison::held_steps() const {

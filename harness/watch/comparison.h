@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -16,20 +17,33 @@ namespace rankcheck::watch {
 
 class Comparison {
  public:
+  using Ranks = std::pair<int, int>;  ///< The lower first.
+
+  struct Conclusions {
+    Findings findings;
+    std::set<Ranks> data_parallel;
+    std::set<Ranks> come_together;  ///< As a `PairConclusion` has it.
+    /// A rank, one that a wrapper says it works with, and whether they split the data.
+    std::set<std::tuple<int, int, bool>> declared_partners;
+    bool has_shards = false;
+
+    void add(Ranks ranks, const PairConclusion& pair);
+  };
+
   explicit Comparison(int ranks) : ranks_(ranks), data_(ranks) {}
 
-  void add(int rank, const std::shared_ptr<const Step>& step, bool has_subgroups);
+  void add(int rank, const Optimizer& optimizer);
+  void add(int rank, const std::shared_ptr<const Step>& step, const Ties& ties);
   void add(int rank, const FinalWeights& weights);
 
   DataChecks& data() { return data_; }
-  [[nodiscard]] Findings findings() const;
+  [[nodiscard]] Conclusions conclude(const Ties& ties) const;
 
   /// How many steps are held for a rank that has yet to take them.
   [[nodiscard]] std::size_t held_steps() const;
 
  private:
   using Row = std::vector<std::shared_ptr<const Step>>;  ///< By rank.
-  using Ranks = std::pair<int, int>;
 
   struct Lane {
     std::map<int, Row> rows;  ///< By step.
@@ -38,16 +52,8 @@ class Comparison {
     int misscaled_steps = 0;                    ///< In a row.
   };
 
-  struct Conclusions {
-    Findings findings;
-    std::optional<Finding> first_split;
-    std::set<Ranks> data_parallel;
-
-    void add(Ranks ranks, const ReplicaPair& pair);
-  };
-
-  void compare(Lane& lane, const StepPair& steps, bool has_subgroups);
-  void check_mean(Lane& lane, const Row& row);
+  void compare(Lane& lane, const StepPair& steps, const Ties& ties);
+  void check_mean(Lane& lane, const Row& row, const Ties& ties);
   void check_devices(const StepPair& steps);
 
   int ranks_;

@@ -8,7 +8,6 @@
 #include <tuple>
 
 #include "harness/support/text.h"
-#include "harness/trace/waits.h"
 
 namespace rankcheck::watch {
 namespace {
@@ -30,6 +29,9 @@ constexpr auto kKnownErrors = std::to_array<KnownError>({
     {"tensors are not at the same device", true, kMoveIt},
     {"device type tensor to numpy", true, "call .cpu() before .numpy()"},
     {"Duplicate GPU detected", true, kSetDevice},
+    {"Multiple Ranks are using the same GPU", true, kSetDevice},  // NCCL 2.30 and later.
+    {"Cannot re-initialize CUDA in forked subprocess", false,
+     "keep a loader's workers on the host, or give it multiprocessing_context=\"spawn\""},
     {"only for scalar outputs", false,
      "the loss is a vector, as when DataParallel gathers one from each device: take its .mean()"},
     {"Expected to have finished reduction", false,
@@ -41,7 +43,7 @@ constexpr auto kKnownErrors = std::to_array<KnownError>({
 });
 
 bool is_pending(std::span<const CallLog::Knot> knots, int rank, const RankState& state) {
-  return (state.ends_in_call && is_transfer(state.last_call->operation)) ||
+  return (state.ends_in_call && state.last_call->transfer) ||
          std::ranges::any_of(knots, [&](const auto& knot) { return knot.issued.contains(rank); });
 }
 

@@ -7,7 +7,6 @@
 #include <tuple>
 
 #include "harness/support/text.h"
-#include "harness/trace/waits.h"
 #include "harness/watch/crashes.h"
 
 namespace rankcheck::watch {
@@ -26,8 +25,12 @@ const Call* pending_call(Ranks ranks, std::span<const Knot> knots, int rank) {
     if (knot.issued.contains(rank)) return &knot.issued.at(rank);
   }
   const RankState& state = ranks[rank];
-  return state.ends_in_call && is_transfer(state.last_call->operation) ? &*state.last_call
-                                                                       : nullptr;
+  if (state.open_transfer) return &*state.open_transfer;
+  // A transfer that has its other half can still be stuck, behind another in its stream. That
+  // shows only in a rank that is seen to be idle. On a real GPU, it may be connecting for seconds.
+  const bool may_be_busy = state.stall && state.stall->may_be_busy;
+  return state.ends_in_call && state.last_call->transfer && !may_be_busy ? &*state.last_call
+                                                                         : nullptr;
 }
 
 /// What each rank is doing, with its stack. Ranks that do the same share their lines.
@@ -105,11 +108,10 @@ std::optional<Breakdown> missing(Ranks ranks, const CallLog& calls, std::span<co
     }
   }
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    const Call* call = pending_call(ranks, {}, rank);
-    const bool is_stuck = ranks[rank].is_waiting() || ranks[rank].failure;
-    if (call == nullptr || !is_stuck || !call->peer) continue;
-    const int peer = call->members.empty() ? *call->peer : call->members.at(*call->peer);
-    if (peer < 0 || peer >= std::ssize(ranks) || ranks[peer].life != Life::finished) continue;
+    const std::optional<Call>& call = ranks[rank].open_transfer;
+    if (!call || !(ranks[rank].is_waiting() || ranks[rank].failure)) continue;
+    const int peer = call->transfer->peer(static_cast<int>(ranks.size())).value_or(rank);
+    if (ranks[peer].life != Life::finished) continue;
     Finding finding = describe(peer, rank, *call);
     finding.likely = "give every send a receive, and every receive a send";
     return Breakdown{finding};
@@ -129,8 +131,13 @@ Breakdown hang(Ranks ranks, std::span<const Knot> knots) {
                   .likely = "all ranks must make groups, and use them, in the same order",
                   .source = ranks[rank].stall->source};
   if (ranks[rank].connecting) finding.likely = "every rank must call init_process_group";
-  if (call != nullptr && is_transfer(call->operation)) {
+  if (call != nullptr && call->transfer) {
     finding.likely = "let one side receive first, or use batch_isend_irecv";
+    if (!ranks[rank].open_transfer) {
+      finding.likely =
+          "on NCCL, batch transfers that wait for each other with batch_isend_irecv, and let all "
+          "of a group's ranks take part in its first call";
+    }
   }
   return {finding, knots.empty() ? std::nullopt : std::optional(knots.front().lineup)};
 }
@@ -195,6 +202,18 @@ bool all_wait_in_knots(Ranks ranks, const CallLog& calls) {
     if (ranks[rank].is_waiting() && std::ranges::none_of(knots, has_it)) return false;
   }
   return true;
+}
+
+bool some_may_be_busy(Ranks ranks, const CallLog& calls) {
+  const std::vector<Knot> knots = calls.knots();
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    const RankState& state = ranks[rank];
+    const Call* call = pending_call(ranks, knots, rank);
+    const bool has_gone_on = state.is_waiting() && state.stall->may_be_busy && call != nullptr &&
+                             call->source != state.stall->source;
+    if (has_gone_on && call->transfer) return true;
+  }
+  return false;
 }
 
 std::optional<Breakdown> find_breakdown(Ranks ranks, const CallLog& calls,

@@ -29,7 +29,8 @@ struct RankState {
   std::optional<Place> failure = {};
   std::optional<Place> stall = {};  ///< Where it is, if it has recorded nothing for a while.
   std::optional<Call> last_call = {};
-  bool ends_in_call = false;  ///< It has done nothing since that call.
+  bool ends_in_call = false;               ///< It has done nothing since that call.
+  std::optional<Call> open_transfer = {};  ///< One of this step that lacks its other half.
   Source last_source = {};
   /// It died only after a failed rank's process had gone, as when a launcher ends the others.
   bool died_late = false;
@@ -43,6 +44,9 @@ bool is_deadlocked(std::span<const RankState> ranks, const CallLog& calls);
 
 /// Of a deadlock: no rank is in it by a send, a receive or a rendezvous, which may merely be slow.
 bool all_wait_in_knots(std::span<const RankState> ranks, const CallLog& calls);
+
+/// Of a deadlock: a rank on a real GPU has gone on from its unfinished call, and may be computing.
+bool some_may_be_busy(std::span<const RankState> ranks, const CallLog& calls);
 
 struct Breakdown {
   Finding finding;

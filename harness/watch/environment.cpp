@@ -30,6 +30,16 @@ Variables torchrun_variables(int rank, int ranks, int port) {
   return variables;
 }
 
+/// LD_PRELOAD cannot hold a path with a space, which an installation's may have.
+const std::string& preloadable_shim() {
+  static const std::string link = [] {
+    const fs::path path = scratch_root() / kShimLibrary;
+    fs::create_symlink(shim_folder() / kShimLibrary, path);
+    return path.string();
+  }();
+  return link;
+}
+
 }  // namespace
 
 Variables environment_for(const Order& order, int copy, int port, const fs::path& folder,
@@ -42,18 +52,24 @@ Variables environment_for(const Order& order, int copy, int port, const fs::path
   if (ranks > 1) variables.try_emplace("OMP_NUM_THREADS", "1");
   variables.try_emplace("PYTHONUNBUFFERED", "1");
   variables.try_emplace("GLOO_SOCKET_IFNAME", "lo");
+  variables.try_emplace("NCCL_SOCKET_IFNAME", "lo");
   // Fresh processes differ in it, and these do so repeatably.
   const bool own_hash_seed =
       order.ranks && variables.try_emplace("PYTHONHASHSEED", std::to_string(copy + 1)).second;
   if (order.backend == Backend::gloo) variables["CUDA_VISIBLE_DEVICES"] = "";
   if (order.backend == Backend::virtual_gpus) variables.erase("CUDA_VISIBLE_DEVICES");
 
-  std::string& path = variables["PYTHONPATH"];
-  const fs::path site = prefix() / "share/rankcheck/python/rankcheck/_watch/site";
-  path = path.empty() ? site.string() : fmt::format("{}:{}", site.string(), path);
+  const auto prepend = [&](const char* variable, const std::string& entry) {
+    std::string& list = variables[variable];
+    list = list.empty() ? entry : fmt::format("{}:{}", entry, list);
+  };
+  prepend("PYTHONPATH", prefix() / "share/rankcheck/python/rankcheck/_watch/site");
+  prepend("LD_PRELOAD", preloadable_shim());
   variables["_RANKCHECK_WATCH"] = to_text({{"folder", folder.string()},
                                            {"sockets", scratch_root().string()},
                                            {"library", (prefix() / "lib/librankcheck.so").string()},
+                                           {"shim", preloadable_shim()},
+                                           {"on_trial", order.is_on_trial},
                                            {"backend", order.backend},
                                            {"gpus", ranks > 1 ? ranks : kDefaultVirtualGpus},
                                            {"steps", order.steps},

@@ -10,19 +10,24 @@
 
 namespace rankcheck::watch {
 
-READS(Place, source, stack, communicating, waiting, makes_group, message, time, wants_launcher)
-READS(Parameter, name, group, shape, dtype, device, varied, state, replicas, partners,
-      data_parallel)
-READS(Optimizer, optimizer, source, parameters, has_spare_devices)
+READS(Place, source, stack, communicating, waiting, may_be_busy, makes_group, message, time,
+      wants_launcher)
+READS(Parameter, name, group, shape, dtype, device, id, in_model, random, first_use, state,
+      replicas, partners, data_partners, under_ddp)
+READS(Optimizer, optimizer, source, parameters, model_parameters, has_spare_devices, is_sharded,
+      follows_load)
+READS(Model, parallelism, dtypes)
 READS(Gradients, digest, total, norm)
 READS(Clip, limit, norm, parameter, scale_was_read, source)
 READS(EarlySchedule, position, length, source)
 READS(EvalMode, layer, evaluated, source)
 READS(Step, optimizer, step, source, skipped, rates, scaler_scale, loss_scale, unscaled,
       fused_scale, passes, all_passes, backward, loss, reduction, discarded, clip, early_schedule,
-      eval_mode, batch, autocast, model_parallel, joined, arrived, used, gradients, before, after,
-      whole, stale, bad_gradients, bad_weights, spoiled, split_data, reloaded)
-READS(FinalWeights, optimizer, digests, reloaded)
+      eval_mode, batch, joined, arrived, used, gradients, before, after, whole, stale,
+      bad_gradients, bad_weights, spoiled, split_data, reloaded, has_no_finite_loss,
+      is_given_gradient, loss_exchanges, cut_off, has_gradients, has_gradient_outside_sample,
+      gradient_exchanges, model_weights)
+READS(FinalWeights, optimizer, digests, whole, reloaded)
 READS(Unserved, name, source, optimizer, passes, rounds, steps, fed, scheduled, changed, stray)
 READS(Epoch, data, shuffler, order, workers, batches, source)
 READS(FileAccess, access, path, round, locked, time, source)
@@ -44,19 +49,26 @@ std::vector<TensorData> operands(const Json& entries) {
 }  // namespace
 
 static void from_json(const Json& event, Call& call) {
+  if (event.contains("members")) event.at("members").get_to(call.members);
   const Collective collective{.operation = event.at("operation"),
+                              .group = event.at("group"),
+                              .group_size = event.at("group_size"),
                               .inputs = operands(event.at("inputs")),
                               .outputs = operands(event.at("outputs")),
-                              .options = event.at("options")};
+                              .options = event.at("options"),
+                              .members = call.members};
   call.operation = collective.operation;
   call.signature = signature(collective);
-  event.at("group").get_to(call.group);
-  if (event.contains("members")) event.at("members").get_to(call.members);
-  event.at("group_size").get_to(call.group_size);
+  call.group = collective.group;
+  call.group_size = collective.group_size;
   event.at("source").get_to(call.source);
   if (event.contains("labels")) event.at("labels").get_to(call.labels);
   if (event.contains("handling")) event.at("handling").get_to(call.handling);
-  call.peer = named_peer(collective);
+  if (event.contains("exchange")) event.at("exchange").get_to(call.exchange);
+  if (call.exchange && (call.exchange->number < 0 || call.exchange->number >= kMostExchanges)) {
+    throw HarnessError("an exchange has an impossible number");
+  }
+  call.transfer = transfer_of(collective);
   for (const auto* side : {&collective.inputs, &collective.outputs}) {
     for (const TensorData& operand : *side) call.devices.push_back(operand.device);
   }
@@ -70,6 +82,7 @@ T read_event(const Json& event) {
 template Place read_event(const Json&);
 template Call read_event(const Json&);
 template Optimizer read_event(const Json&);
+template Model read_event(const Json&);
 template Step read_event(const Json&);
 template FinalWeights read_event(const Json&);
 template Unserved read_event(const Json&);

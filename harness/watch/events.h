@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "harness/support/json.h"
+#include "harness/trace/exchange.h"
+#include "harness/trace/transfers.h"
 
 namespace rankcheck::watch {
 
@@ -23,7 +25,9 @@ struct Place {
   std::vector<std::string> stack = {};  ///< The user's frames, innermost first.
   bool communicating = false;           ///< In code that may wait for other ranks.
   bool waiting = false;                 ///< It has stood idle there for a while.
-  bool makes_group = false;             ///< In `new_group`, which waits for the members.
+  /// It uses NCCL on a real GPU, where a host that waits looks like one that computes.
+  bool may_be_busy = false;
+  bool makes_group = false;  ///< In `new_group`, which waits for the members.
   std::string message = {};
   double time = 0;              ///< On a clock that all ranks share.
   bool wants_launcher = false;  ///< It failed for lack of torchrun's variables.
@@ -35,7 +39,8 @@ struct Call {
   std::string group;
   std::vector<int> members;  ///< Empty if they are unknown.
   int group_size = 0;
-  std::optional<int> peer = {};  ///< Of a send or a receive, among the members.
+  std::optional<Transfer> transfer = {};
+  std::optional<Exchange> exchange = {};  ///< Unless wrappers declare all that the ranks share.
   std::vector<std::string> devices = {};
   Source source = {};
   std::map<std::string, Digest> labels = {};  ///< The callers' string variables.
@@ -50,19 +55,34 @@ struct Parameter {
   std::vector<std::int64_t> shape = {};
   std::string dtype = "float32";
   std::string device = "cpu";
-  bool varied = true;  ///< It does not start as one value throughout.
-  Digest state = 0;    ///< The optimizer's, before its first step.
+  WeightId id = 0;
+  bool in_model = true;  ///< Unlike a master copy, or a slice of flattened weights.
+  bool random = true;    ///< Its first values look so.
+  FirstUse first_use = {};
+  Digest state = 0;  ///< The optimizer's, before its first step.
   // What DDP, FSDP or a DTensor declares.
   std::optional<std::vector<int>> replicas = {};  ///< The ranks that hold the same values.
   std::vector<int> partners = {};                 ///< Those, and the ones with its other shards.
-  bool data_parallel = false;                     ///< The partners are to see different data.
+  std::vector<int> data_partners = {};            ///< Those of them that are to see other data.
+  bool under_ddp = false;
 };
 
 struct Optimizer {
   std::string optimizer;  ///< A key that is the same on all ranks.
   Source source = {};
   std::vector<Parameter> parameters = {};
+  /// The names of the models' parameters, if some that get gradients are in no optimizer: they
+  /// are then copied from its tensors, or sent by other ranks.
+  std::vector<std::string> model_parameters = {};
   bool has_spare_devices = false;  ///< The machine has a GPU for each rank.
+  bool is_sharded = false;         ///< It is a ZeroRedundancyOptimizer.
+  bool follows_load = false;       ///< The script has loaded a checkpoint before.
+};
+
+/// What the script's models show of how it trains.
+struct Model {
+  std::vector<std::string> parallelism = {};  ///< "ddp", "fsdp" or "tp", as wrappers declare.
+  std::vector<std::string> dtypes = {};       ///< Those of 16 bits that it computes in.
 };
 
 /// Of all the gradients of a step.
@@ -111,25 +131,31 @@ struct Step {
   int all_passes = 0;
   Source backward = {};
   std::optional<double> loss = {};  ///< Summed over the passes.
+  bool has_no_finite_loss = false;  ///< In any of them, and not because of a loss scale.
+  bool is_given_gradient = false;   ///< Some pass began at activations, and not at a loss.
+  ExchangeSet loss_exchanges = 0;   ///< Those whose results have fed a pass.
+  Source cut_off = {};              ///< Where its model runs, if no pass has ever reached that.
   std::string reduction = {};       ///< "mean", "sum of means", or empty if unknown.
   bool discarded = false;           ///< A pass's gradients were cleared before the next.
   std::optional<Clip> clip = {};
   std::optional<EarlySchedule> early_schedule = {};
   std::optional<EvalMode> eval_mode = {};
   Digest batch = 0;
-  std::optional<std::string> autocast = {};
-  bool model_parallel = false;  ///< The rank has exchanged activations or shards.
-  bool joined = false;          ///< It has been through a Join, so its steps are its own count.
+  bool joined = false;      ///< It has been through a Join, so its steps are its own count.
   bool split_data = false;  ///< A sampler splits its data over all ranks, and it has no wrapper.
   bool reloaded = false;    ///< A checkpoint has replaced the weights that the last step left.
 
-  Gradients arrived = {};  ///< From the last backward pass.
-  Gradients used = {};     ///< By the first clip or else by the step.
+  Gradients arrived = {};      ///< From the last backward pass.
+  Gradients used = {};         ///< By the first clip or else by the step.
+  bool has_gradients = false;  ///< Even if they are zeros.
+  bool has_gradient_outside_sample = false;
   // By parameter. `whole` is not sampled, and only some steps have it.
   std::vector<Digest> gradients = {};
+  std::vector<ExchangeSet> gradient_exchanges = {};
   std::vector<Digest> before = {};
   std::vector<Digest> after = {};
   std::vector<Digest> whole = {};
+  std::vector<Digest> model_weights = {};  ///< Before the step, by `model_parameters`.
   // Indices of parameters.
   std::vector<int> stale = {};
   std::vector<int> bad_gradients = {};
@@ -147,6 +173,7 @@ struct Step {
 struct FinalWeights {
   std::string optimizer;
   std::vector<Digest> digests = {};  ///< By parameter. 0 for one that is gone or not finite.
+  std::vector<Digest> whole = {};    ///< The same, and not sampled.
   bool reloaded = false;             ///< As a step's.
 };
 

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -13,7 +15,8 @@ namespace rankcheck::watch {
 
 struct Findings {
   std::vector<Finding> all;
-  std::set<Check> judged;  ///< The checks that had evidence.
+  std::set<Check> judged;             ///< The checks that had evidence.
+  std::map<Check, std::string> gaps;  ///< Why a check could not tell.
 
   /// Keeps the earliest finding of each kind, as the others have the same cause.
   void note(Finding finding) {
@@ -34,6 +37,7 @@ struct Findings {
   void merge(const Findings& other) {
     for (const Finding& finding : other.all) note(finding);
     judged.insert(other.judged.begin(), other.judged.end());
+    gaps.insert(other.gaps.begin(), other.gaps.end());
   }
 };
 

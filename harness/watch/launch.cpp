@@ -7,6 +7,7 @@
 
 #include <deque>
 
+#include "harness/launch/memory.h"
 #include "harness/launch/sockets.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/scratch.h"
@@ -32,6 +33,8 @@ std::optional<Seconds> patience(Outlook outlook) {
       return Seconds(5);  // For the script's `finally` blocks.
     case Outlook::stuck:
       return Seconds(1.6);
+    case Outlook::unclear:
+      return Seconds(120);  // Longer than NCCL takes to connect a pair, or a backward pass.
     case Outlook::deadlocked:
       return Seconds(0.3);
     case Outlook::over:
@@ -55,23 +58,36 @@ Descriptor reserve_port() {
   return socket;
 }
 
+/// A real model may need nearly all of the memory, so there is no limit but what is there. This
+/// much is left over, as ranks go on allocating between two looks.
+std::int64_t memory_reserve(std::int64_t spare_at_start) {
+  constexpr std::int64_t kMostBytes = std::int64_t{4} << 30;
+  return std::min(spare_at_start / 12, kMostBytes);
+}
+
 }  // namespace
 
-Watched launch(const Order& order, const fs::path& folder, const std::function<void()>& tick) {
+Watched launch(const Order& order, const fs::path& folder, Originals& originals,
+               const std::function<void()>& tick) {
   const int copies = order.ranks.value_or(1);
   Watched watched{Observation(copies)};
   Observation& observation = watched.observation;
   const Descriptor reserved = reserve_port();
   const int port = port_of(reserved);
+  const std::int64_t spare_at_start = spare_memory();
+  Variables inherited = originals.variables();
+  inherited.merge(current_environment());
   std::deque<ProcessTree> trees;
   for (int copy = 0; copy < copies; ++copy) {
     try {
-      trees.emplace_back(order.command,
-                         environment_for(order, copy, port, folder, current_environment()),
+      trees.emplace_back(order.command, environment_for(order, copy, port, folder, inherited),
                          RankFiles(folder, copy).log);
       observation.copy_started(copy, trees.back().program());
     } catch (const CannotStart& error) {
-      throw UsageError(error.what());
+      const std::string& program = order.command.front();
+      if (!program.ends_with(".py")) throw UsageError(error.what());
+      throw UsageError(fmt::format("{}\n{} is a script and not a program: write `-- python {}`",
+                                   error.what(), program, program));
     }
   }
 
@@ -83,6 +99,13 @@ Watched launch(const Order& order, const fs::path& folder, const std::function<v
   Outlook outlook = Outlook::running;
   while (true) {
     throw_if_interrupted();
+    if (const std::int64_t spare = spare_memory(); spare < memory_reserve(spare_at_start)) {
+      observation.abandon(fmt::format(
+          "the script was stopped before memory ran out: {} MiB were free at its start, and {} MiB "
+          "at the end. It has a leak, or needs fewer ranks or a smaller model",
+          spare_at_start >> 20, spare >> 20));
+      break;
+    }
     for (int copy = 0; copy < copies; ++copy) {
       if (observation.is_surplus(copy)) trees[copy].kill();
       if (const std::optional<int> status = trees[copy].take_status()) {
@@ -98,7 +121,8 @@ Watched launch(const Order& order, const fs::path& folder, const std::function<v
         outlook_since = now;
       }
       const std::optional<Seconds> limit = patience(outlook);
-      const bool needs_quiet = outlook == Outlook::stuck || outlook == Outlook::deadlocked;
+      const bool needs_quiet = outlook == Outlook::stuck || outlook == Outlook::unclear ||
+                               outlook == Outlook::deadlocked;
       const Clock::time_point since =
           needs_quiet ? std::max(outlook_since, last_event) : outlook_since;
       if (limit && now - since >= *limit) break;
@@ -113,6 +137,8 @@ Watched launch(const Order& order, const fs::path& folder, const std::function<v
     tick();
     if (!progress.is_behind) wait_for_input({}, kPollPeriod);
   }
+  if (std::optional<std::string> why = originals.take_refusal())
+    observation.abandon(*std::move(why));
   // A script that cannot print fails, through no fault of its own.
   if (const std::optional<std::string> full = find_full_disk(folder)) {
     const Judgement judgement = observation.judge(watched.timed_out, {});

@@ -11,6 +11,7 @@
 #include "harness/launch/channel.h"
 #include "harness/launch/process_tree.h"
 #include "harness/watch/observation.h"
+#include "harness/watch/originals.h"
 
 namespace rankcheck::watch {
 
@@ -21,6 +22,9 @@ struct Order {
   std::optional<Backend> backend = {};  ///< Unset, the script has the machine as it is.
   std::optional<int> steps = {};
   std::optional<Seconds> timeout = {};  ///< Unset, only a long silence ends the case.
+  /// The script is to stop if it comes to train in one process, although it has been given a
+  /// launcher's variables or has looked for them.
+  bool is_on_trial = false;
 };
 
 /// The whole environment of one copy. `port` is a free one, for the ranks' store.
@@ -33,6 +37,7 @@ struct Watched {
 };
 
 /// `folder` gets the logs and the traces. No process is left when this returns or throws.
-Watched launch(const Order& order, const fs::path& folder, const std::function<void()>& tick);
+Watched launch(const Order& order, const fs::path& folder, Originals& originals,
+               const std::function<void()>& tick);
 
 }  // namespace rankcheck::watch

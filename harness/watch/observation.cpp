@@ -34,6 +34,8 @@ void Observation::add(int process_number, const Json& event) {
   } else if (type == "unwatchable") {
     const Source source = event.value("source", Source());
     abandon(event.at("why").get<std::string>() + (source ? " (" + *source + ")" : ""));
+  } else if (type == "alone") {
+    trains_alone_ = true;
   } else if (type == "data-parallel") {
     replicas_ = std::max(replicas_, event.at("devices").get<int>());
   } else if (type != "python") {
@@ -45,7 +47,7 @@ void Observation::add(int process_number, const Json& event) {
     if (type == "exit") return;
     if (process.world != nullptr) {
       process.world->add(process.rank, event);
-    } else if (type == "file" || type == "training") {
+    } else if (type == "file" || type == "training" || type == "model") {
       process.backlog.push_back(event);
     }
   }
@@ -99,6 +101,11 @@ Place Observation::failure_of(int copy) const {
 
 std::vector<RankState> Observation::states_of(const World& world) const {
   std::vector<RankState> states = world.ranks();
+  for (int rank = 0; rank < std::ssize(states); ++rank) {
+    std::optional<Call> call = world.calls().open_transfer(rank);
+    if (call && call->step == states[rank].step.value_or(0))
+      states[rank].open_transfer = std::move(call);
+  }
   const bool has_copy_per_rank =
       states.size() == copies_.size() && std::ranges::none_of(copies_, &Copy::is_surplus);
   for (const auto& [number, process] : processes_) {
@@ -138,7 +145,7 @@ bool Observation::wants_launcher() const {
 Outlook Observation::outlook() const {
   const auto is_done = [](const Copy& copy) { return copy.status || copy.is_surplus; };
   const auto is_live = [](const World& world) { return any_is(world, Life::running); };
-  if (obstacle_) return Outlook::over;
+  if (obstacle_ || trains_alone_) return Outlook::over;
   if (std::ranges::all_of(copies_, is_done) && std::ranges::none_of(worlds_, is_live)) {
     return Outlook::over;
   }
@@ -149,6 +156,7 @@ Outlook Observation::outlook() const {
         states, [](const RankState& each) { return each.has_ended() || each.is_waiting(); });
     if (any_is(world, Life::stopped) && is_still) return Outlook::stopping;
     if (is_deadlocked(states, world.calls())) {
+      if (some_may_be_busy(states, world.calls())) return Outlook::unclear;
       // The exit status of a rank that is just leaving may yet show that it failed.
       const bool is_certain = all_wait_in_knots(states, world.calls()) &&
                               std::ranges::none_of(processes_, [](const auto& entry) {
@@ -237,17 +245,20 @@ Judgement Observation::judge(const std::optional<std::string>& timed_out,
     if (lacks_rank && world.steps() == 0 && failure_outside_ranks({})) continue;
     broke_off |= find_breakdown(states, world.calls(), timed_out).has_value();
     Judgement part = world.judge(states, timed_out, ignored);
-    found.merge({part.findings, {part.judged.begin(), part.judged.end()}});
+    found.merge({part.findings, {part.judged.begin(), part.judged.end()}, {}});
+    std::ranges::move(part.consequences, std::back_inserter(whole.consequences));
+    whole.took_step |= world.steps() > 0;
     whole.gaps.insert(whole.gaps.end(), part.gaps.begin(), part.gaps.end());
     if (&world == main_world()) whole.exhibits.steps = std::move(part.exhibits.steps);
     if (part.exhibits.collectives) whole.exhibits.collectives = part.exhibits.collectives;
   }
-  if (!broke_off) {
-    if (const std::optional<Finding> failure = failure_outside_ranks(timed_out)) {
-      found.note(*failure);
-    } else if (std::optional<std::string> gap = find_gap()) {
-      whole.gaps.push_back(*std::move(gap));
-    }
+  const std::optional<Finding> failure =
+      broke_off ? std::nullopt : failure_outside_ranks(timed_out);
+  if (failure) found.note(*failure);
+  // A script that fails before its first step has not been tested, even if that is accepted.
+  if (const std::optional<std::string> gap = find_gap();
+      gap && (!whole.took_step || (!broke_off && !failure))) {
+    whole.gaps.push_back(*gap);
   }
   whole.findings = std::move(found.all);
   whole.judged.assign(found.judged.begin(), found.judged.end());
@@ -277,10 +288,18 @@ Strategy Observation::strategy() const {
   return (worlds_.empty() ? copies_.size() : size) > 1 ? Strategy::ddp : Strategy::single;
 }
 
-Precision Observation::precision() const {
-  return worlds_.empty() ? Precision::fp32 : main_world()->precision();
+std::string Observation::parallelism() const try {
+  return strategy() == Strategy::ddp && !worlds_.empty() ? main_world()->parallelism() : "";
+} catch (const std::out_of_range&) {
+  return "";  // `judge` reports the damaged trace.
 }
 
-bool Observation::uses_gpus() const { return std::ranges::any_of(worlds_, &World::uses_gpus); }
+Precision Observation::precision() const {
+  return worlds_.empty() ? Precision::fp32 : main_world()->traits().precision();
+}
+
+bool Observation::uses_gpus() const {
+  return std::ranges::any_of(worlds_, [](const World& each) { return each.traits().uses_gpus(); });
+}
 
 }  // namespace rankcheck::watch

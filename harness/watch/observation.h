@@ -18,6 +18,7 @@ enum class Outlook : std::uint8_t {
   doomed,      ///< Something has failed. Ranks that are at work may yet fail in their own way.
   stopping,    ///< --steps has stopped every rank that can get that far.
   stuck,       ///< Every live rank seems to wait for another, and some do so for a single peer.
+  unclear,     ///< The same, but one is on a real GPU, and may only be computing.
   deadlocked,  ///< They all wait in collectives that the traces show cannot complete.
   over,
 };
@@ -39,6 +40,8 @@ class Observation {
   [[nodiscard]] bool is_surplus(int copy) const { return copies_.at(copy).is_surplus; }
   /// The script failed on looking for torchrun's variables.
   [[nodiscard]] bool wants_launcher() const;
+  /// A launch on trial has come to train in one process. See `Order::is_on_trial`.
+  [[nodiscard]] bool trains_alone() const { return trains_alone_; }
   [[nodiscard]] Outlook outlook() const;
 
   [[nodiscard]] Judgement judge(const std::optional<std::string>& timed_out,
@@ -47,6 +50,7 @@ class Observation {
   // What the script turned out to do.
   [[nodiscard]] int ranks() const;
   [[nodiscard]] Strategy strategy() const;
+  [[nodiscard]] std::string parallelism() const;
   [[nodiscard]] Precision precision() const;
   [[nodiscard]] bool uses_gpus() const;
 
@@ -86,6 +90,7 @@ class Observation {
   std::deque<World> worlds_;  ///< A script may start ranks several times.
   std::optional<std::string> obstacle_;
   int replicas_ = 1;  ///< Under DataParallel.
+  bool trains_alone_ = false;
   bool failed_process_is_gone_ = false;
 };
 

@@ -1,16 +1,17 @@
 // Ranks that train one model agree on its weights, its learning rate and its loss scale.
 //
-// Not all that two ranks hold under one name is meant to be equal: it may be a shard, or a model of
-// the rank's own. DDP, FSDP and DTensors declare which is which. Any other parameter counts as a
-// replica only on evidence; see `ReplicaPair::is_replicated`.
+// Not all that two ranks hold under one name is meant to be equal: it may be a shard, or a layer of
+// the rank's own. roles.h tells which is which. This follows where they part, and says why.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "harness/watch/events.h"
 #include "harness/watch/findings.h"
+#include "harness/watch/roles.h"
 
 namespace rankcheck::watch {
 
@@ -20,6 +21,14 @@ struct StepPair {
   int second_rank = 0;
   std::shared_ptr<const Step> first;
   std::shared_ptr<const Step> second;
+};
+
+struct PairConclusion {
+  Findings findings = {};
+  bool data_parallel = false;  ///< The ranks are to train one model, each on data of its own.
+  /// Their gradients or weights show that they communicate, by whatever means.
+  bool come_together = false;
+  bool has_shards = false;
 };
 
 /// Follows one optimizer on two ranks, for as long as it holds the same parameters.
@@ -32,46 +41,36 @@ class ReplicaPair {
     return steps.first->of == start_.first->of && steps.second->of == start_.second->of;
   }
 
-  /// `has_subgroups`: some collective has been among a part of the ranks.
-  void add(const StepPair& steps, bool has_subgroups);
+  void add(const StepPair& steps);
 
   /// Takes in the weights that the two ranks end with.
   void settle(const FinalWeights& first, const FinalWeights& second);
 
-  /// The ranks train one model.
-  [[nodiscard]] bool is_coupled() const;
-  /// Each is to train it on data of its own.
-  [[nodiscard]] bool is_data_parallel() const;
-
-  /// The first thing that set them apart. Weights that came together again, as under periodic
-  /// averaging, were meant to part.
-  [[nodiscard]] std::optional<Finding> finding() const;
+  /// Weights that came together again, as under periodic averaging, were meant to part.
+  [[nodiscard]] PairConclusion conclude(const Ties& ties) const;
 
  private:
-  struct Track {
-    bool comparable = false;
-    bool started_equal = false;
-    bool trained = false;        ///< Both ranks had a gradient for it at some step.
-    bool gradients_met = false;  ///< They were equal, and not zero, at some step.
-    bool apart = false;          ///< After the last step.
-    bool healed = false;
-    std::optional<StepPair> split;  ///< The first step with different weights.
+  /// The first step with different weights.
+  struct Split {
+    StepPair steps;
+    bool is_outside_sample = false;  ///< So it may have come about some steps before.
   };
 
-  [[nodiscard]] bool is_replicated(std::size_t index) const;
-  [[nodiscard]] bool is_partner(std::size_t index) const;
-  [[nodiscard]] std::optional<Finding> weights_finding() const;
-  [[nodiscard]] Finding explain(std::size_t index) const;
+  [[nodiscard]] Finding explain(std::size_t index, const Tie& tie) const;
+  void note_drifts(std::span<const Role> roles, const Tie& tie, Findings& findings) const;
 
   StepPair start_;
   StepPair last_;
-  std::vector<Track> tracks_;  ///< By parameter. Empty if the optimizers are not alike.
-  bool started_alike_ = true;
-  bool claims_data_parallel_ = false;  ///< By a sampler, or by a wrapper round other parameters.
-  bool model_parallel_ = false;
-  bool has_subgroups_ = false;
+  // By parameter. Empty if the optimizers are not alike.
+  std::vector<ParameterHistory> histories_;
+  std::vector<std::optional<Split>> splits_;
   std::vector<std::optional<StepPair>> rate_splits_;  ///< By parameter group.
   std::optional<StepPair> scaler_split_;              ///< In the scale, or in skipping.
+  /// By index among `model_parameters`, for those that started equal and differ now.
+  std::map<std::size_t, StepPair> model_splits_;
+  bool splits_data_ = false;
+  bool batches_differ_ = false;
+  bool batches_are_same_ = true;
 };
 
 }  // namespace rankcheck::watch

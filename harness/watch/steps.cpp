@@ -75,7 +75,8 @@ std::optional<Finding> scale_fault(const Step& step) {
         .source = step.clip->source};
   } else {
     constexpr double kLeastSoundGain = 1e-3;
-    constexpr double kRounding = 0.01;
+    constexpr double kRounding =
+        1e-5;  // A clip by hand comes close, if the norm is near its limit.
     const double left = factor.value_or(1) * scale;
     const bool is_twice = std::abs((left * scale) - 1) < kRounding;
     if (!is_twice && !(is_mean && left < kLeastSoundGain)) return std::nullopt;

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "harness/watch/causes.h"
+#include "harness/watch/isolation.h"
+
 namespace rankcheck::watch {
 namespace {
 
@@ -14,48 +17,9 @@ std::string name(const Finding& finding) {
   return fmt::format("{}/{}", finding.check, finding.kind);
 }
 
-bool is_divergence(const Finding& finding) {
-  return finding.check == Check::replicas || finding.kind == "unsynchronized" ||
-         finding.kind == "partial-skip";
-}
-
-/// Whether `effect` would go away with `cause`.
-bool explains(const Finding& cause, const Finding& effect) {
-  const int lag = effect.step.value_or(0) - cause.step.value_or(0);
-  const bool is_crash = effect.kind == "crash";
-  if (cause.kind == "non-finite") {
-    // A NaN starts in one rank's loss, and the reduction takes it into all the gradients.
-    if (effect.kind == "non-finite")
-      return std::pair(cause.step, cause.check) < std::pair(effect.step, effect.check);
-    const bool is_ending = effect.check == Check::completion || effect.check == Check::collectives;
-    return is_ending ? lag == 0 || lag == 1 : lag > 0 && is_divergence(effect);
-  }
-  if (effect.kind == "non-finite") {
-    return lag >= 0 && (cause.check == Check::gradient || is_divergence(cause));
-  }
-  if (cause.check == Check::collectives) return is_divergence(effect) && lag >= -1;
-  // DDP says only at the next forward pass that a reduction was never finished.
-  if (cause.kind == "crash") return effect.kind == "unsynchronized" && lag >= -1;
-  if (cause.kind == "read-too-early") return is_crash && effect.source == cause.source;
-  if (cause.kind == "several-writers")
-    return is_crash && lag == 0 && effect.message.starts_with("File");
-  if (is_divergence(cause)) {
-    return effect.kind == "never-updated" || name(effect) == "update/learning-rate";
-  }
-  return false;
-}
-
-Precision precision_of(const Step& step) {
-  const std::string& weights = step.parameter(0).dtype;
-  if (weights == "float16") return Precision::fp16_weights;
-  if (weights == "bfloat16") return Precision::bf16_weights;
-  if (!step.autocast) return Precision::fp32;
-  return step.autocast == "bfloat16" ? Precision::bf16 : Precision::fp16;
-}
-
 }  // namespace
 
-World::World(int size) : ranks_(size), calls_(size), comparison_(size) {
+World::World(int size) : ranks_(size), calls_(size), comparison_(size), learning_(size) {
   for (int rank = 0; rank < size; ++rank) training_.push_back({StepChecks(rank)});
 }
 
@@ -81,11 +45,16 @@ void World::add(int rank, const Json& event) {
   } else if (type == "rank" || type == "connected") {
     state.life = Life::running;
     state.connecting = event.value("connecting", false);
+    has_process_group_ |= type == "connected";
+  } else if (type == "model") {
+    traits_.add(read_event<Model>(event));
   } else if (type == "training") {
     state.step = step;
   } else if (type == "optimizer") {
     const auto optimizer = std::make_shared<const Optimizer>(read_event<Optimizer>(event));
     training.optimizers[optimizer->optimizer] = optimizer;
+    comparison_.add(rank, *optimizer);
+    traits_.add(*optimizer);
     // Its first step comes after the first epoch has begun, so only a later one starts afresh.
     if (step > 0) comparison_.data().restart(rank);
   } else if (type == "samples") {
@@ -128,14 +97,19 @@ void World::add_step(int rank, Step step) {
   state.ends_in_call = false;
   ++steps_;
   updates_ += step.skipped ? 0 : 1;
-  precision_ = precision_of(step);
-  uses_gpus_ = uses_gpus_ || step.parameter(0).device != "cpu";
+  if (step.of->parameters.empty()) throw HarnessError("a step has no parameters");
   if (rank == 0) add_figures(step);
   Training& training = training_[rank];
   training.checks.add(step);
   const auto shared = std::make_shared<const Step>(std::move(step));
   if (!shared->skipped && training.updates++ == 0) training.first_update = shared;
-  comparison_.add(rank, shared, calls_.has_subgroups());
+  learning_.add(rank, shared);
+  calls_.ties().add(rank, *shared);
+  comparison_.add(rank, shared, calls_.ties());
+}
+
+std::string World::parallelism() const {
+  return traits_.parallelism(calls_.ties(), comparison_.conclude(calls_.ties()).has_shards);
 }
 
 /// A rank without any step is in no pair of steps. It is sound if a peer sends it the weights.
@@ -150,7 +124,7 @@ std::optional<Finding> World::never_steps(int rank) const {
         continue;
       const bool is_shared = other->replicas ? std::ranges::count(other->partners, rank) > 0
                                              : own.optimizer && own.optimizer == step.of->source &&
-                                                   !step.model_parallel;
+                                                   !calls_.ties().has_activations();
       if (!is_shared) continue;
       return Finding{
           .check = Check::update,
@@ -180,6 +154,25 @@ void World::add_figures(const Step& step) {
                       .loss = step.passes > 0 ? step.loss : std::nullopt});
 }
 
+Findings World::judge_training(bool broke_off) const {
+  Findings found;
+  std::vector<std::shared_ptr<const Step>> first_updates;
+  for (int rank = 0; rank < std::ssize(training_); ++rank) {
+    found.merge(training_[rank].checks.findings());
+    if (std::optional<Finding> finding = never_steps(rank)) found.note(*std::move(finding));
+    first_updates.push_back(training_[rank].first_update);
+  }
+  const auto has_finished = [](const RankState& each) { return each.life == Life::finished; };
+  found.merge(learning_.findings(/*ran_out=*/std::ranges::all_of(ranks_, has_finished)));
+  const Comparison::Conclusions compared = comparison_.conclude(calls_.ties());
+  found.merge(compared.findings);
+  // Ranks that were cut short may have been about to exchange their weights.
+  if (has_process_group_ && !broke_off) {
+    found.merge(check_isolation(first_updates, calls_.ties(), compared));
+  }
+  return found;
+}
+
 Judgement World::judge(std::span<const RankState> ranks,
                        const std::optional<std::string>& timed_out, const Ignored& ignored) const {
   Judgement judgement;
@@ -189,15 +182,11 @@ Judgement World::judge(std::span<const RankState> ranks,
     found.note(breakdown->finding);
     judgement.exhibits.collectives = breakdown->lineup;
   }
-  for (const Training& training : training_) found.merge(training.checks.findings());
-  for (int rank = 0; rank < std::ssize(training_); ++rank) {
-    if (std::optional<Finding> finding = never_steps(rank)) found.note(*std::move(finding));
-  }
-  found.merge(comparison_.findings());
+  found.merge(judge_training(breakdown.has_value()));
   found.merge(calls_.findings());
   found.merge(files_.findings());
   if (steps_ > 0) found.judged.insert(Check::completion);
-  if (uses_gpus_) found.judged.insert(Check::placement);
+  if (traits_.uses_gpus()) found.judged.insert(Check::placement);
 
   const auto is_ignored = [&](Check check) {
     return ignored.contains(std::string(name_of(check)));
@@ -206,20 +195,15 @@ Judgement World::judge(std::span<const RankState> ranks,
   std::erase_if(found.all, [&](const Finding& each) {
     return is_ignored(each.check) || ignored.contains(name(each));
   });
-  // One by one, so that two which explain each other do not both go.
-  std::vector<Finding>& findings = found.all;
-  for (auto effect = findings.end(); effect != findings.begin();) {
-    --effect;
-    const auto is_cause = [&](const Finding& each) {
-      return &each != &*effect && explains(each, *effect);
-    };
-    if (std::ranges::any_of(findings, is_cause)) effect = findings.erase(effect);
-  }
   // Whatever is ignored, a run that broke off is no pass.
-  if (breakdown && std::ranges::count(findings, name(breakdown->finding), name) == 0) {
+  if (breakdown && std::ranges::count(found.all, name(breakdown->finding), name) == 0) {
     judgement.gaps.push_back("the run broke off: " + breakdown->finding.message);
   }
-  judgement.findings = std::move(findings);
+  for (const auto& [check, why] : found.gaps) {
+    if (!is_ignored(check)) judgement.gaps.push_back(why);
+  }
+  judgement.findings = std::move(found.all);
+  set_consequences_aside(judgement);
   judgement.judged.assign(found.judged.begin(), found.judged.end());
   judgement.exhibits.steps = figures_;
   return judgement;

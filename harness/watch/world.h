@@ -16,7 +16,9 @@
 #include "harness/watch/comparison.h"
 #include "harness/watch/endings.h"
 #include "harness/watch/files.h"
+#include "harness/watch/learning.h"
 #include "harness/watch/steps.h"
+#include "harness/watch/traits.h"
 
 namespace rankcheck::watch {
 
@@ -36,11 +38,10 @@ class World {
   [[nodiscard]] int steps() const { return steps_; }      ///< Of all ranks and optimizers.
   [[nodiscard]] int updates() const { return updates_; }  ///< Those that were not skipped.
   [[nodiscard]] int passes() const { return passes_; }
-  [[nodiscard]] Precision precision() const { return precision_; }
-  [[nodiscard]] bool uses_gpus() const { return uses_gpus_; }
+  [[nodiscard]] const Traits& traits() const { return traits_; }
+  [[nodiscard]] std::string parallelism() const;
 
-  /// `ranks` are this world's, with what is known of their processes filled in. One cause gives
-  /// one finding.
+  /// `ranks` are this world's, with what is known of their processes filled in.
   [[nodiscard]] Judgement judge(std::span<const RankState> ranks,
                                 const std::optional<std::string>& timed_out,
                                 const Ignored& ignored) const;
@@ -57,17 +58,19 @@ class World {
   void add_step(int rank, Step step);
   void add_figures(const Step& step);
   [[nodiscard]] std::optional<Finding> never_steps(int rank) const;
+  [[nodiscard]] Findings judge_training(bool broke_off) const;
 
   std::vector<RankState> ranks_;
   std::vector<Training> training_;  ///< By rank.
   CallLog calls_;
   Comparison comparison_;
   FileChecks files_;
+  LearningChecks learning_;
+  Traits traits_;
+  bool has_process_group_ = false;
   int steps_ = 0;
   int updates_ = 0;
   int passes_ = 0;
-  Precision precision_ = Precision::fp32;
-  bool uses_gpus_ = false;
   std::vector<StepFigures> figures_;
   int figure_stride_ = 1;
 };

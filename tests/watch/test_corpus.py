@@ -66,7 +66,16 @@ def test_no_false_alarm(watch, entry):
     run = watch(entry, text_of(entry, "mend"))
     print(run.output)
     assert run.status == 0
-    assert {"completion", "gradient", "update"} <= set(run.cases[0]["judged"])
+    due = {"completion", "gradient", "update"} - set(entry.get("without", []))
+    assert due <= set(run.cases[0]["judged"])
+
+
+@pytest.mark.parametrize("entry", chosen(MANIFEST["undecided"]))
+def test_no_verdict_where_the_intent_cannot_be_told(watch, entry):
+    run = watch(entry, text_of(entry, "mend"))
+    print(run.output)
+    assert (run.status, run.cases[0]["findings"]) == (125, [])
+    assert entry["reason"] in run.cases[0]["reason"]
 
 
 def test_every_edit_applies():

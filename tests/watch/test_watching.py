@@ -58,20 +58,6 @@ NUMBERS = """
 """
 
 
-@pytest.fixture
-def python(build):
-    return build / "bin/python"
-
-
-@pytest.fixture
-def watch(rankcheck, python, tmp_path):
-    def run(script, *options, arguments=(), **settings):
-        (tmp_path / "train.py").write_text(textwrap.dedent(script))
-        return rankcheck("watch", *options, "--", python, "train.py", *arguments, **settings)
-
-    return run
-
-
 def is_alive(pid):
     return Path(f"/proc/{pid}").exists()
 
@@ -112,6 +98,98 @@ def test_a_script_that_needs_a_launcher_gets_two_ranks(watch, read):
     run = watch(f"import os\nassert int(os.{read}) == 0\n")
     [finding] = run.cases[0]["findings"]
     assert (run.cases[0]["ranks"], finding["rank"], finding["source"]) == (2, 1, "train.py:2")
+
+
+ALONE = """
+    weight = torch.ones(2, requires_grad=True)
+    weight.sum().backward()
+    torch.optim.SGD([weight], lr=0.1).step()
+    print(os.getenv("WORLD_SIZE"), file=open("trained", "a"))
+"""
+
+
+def test_a_script_that_reads_its_rank_only_for_a_log_trains_once_and_alone(watch, tmp_path):
+    run = watch("    import os, torch\n    print(os.getenv('RANK'))" + ALONE)
+    assert (run.status, run.cases[0]["ranks"]) == (0, 1), run.output
+    assert (tmp_path / "trained").read_text() == "None\n"
+
+
+def test_a_script_that_cannot_be_started_twice_gets_no_verdict(watch):
+    run = watch("    import os, torch\n    os.mkdir(os.getenv('RANK', '0'))" + ALONE)
+    assert run.status == 125, run.output
+    assert "pass --ranks" in run.cases[0]["reason"]
+
+
+def test_watch_under_a_launcher_is_refused(watch):
+    launcher = {"RANK": 0, "WORLD_SIZE": 2, "TORCHELASTIC_RUN_ID": "x", "MASTER_PORT": 1}
+    run = watch("pass", env=launcher | {"MASTER_ADDR": "127.0.0.1"})
+    assert run.status == 2
+    assert "started by torchrun" in run.stderr
+
+
+LISTENS = """
+    import os, torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    own = {os.readlink(entry) for entry in os.scandir("/proc/self/fd")}
+    for line in [*open("/proc/net/tcp"), *open("/proc/net/tcp6")]:
+        _, address, _, state, *rest = line.split()
+        if state == "0A" and f"socket:[{rest[5]}]" in own:
+            print(address, os.environ["MASTER_PORT"], file=open("listening", "a"))
+    dist.barrier()
+"""
+
+
+def test_the_ranks_listen_on_loopback_alone(watch, tmp_path):
+    watch(LISTENS, "--ranks", 2)
+    sockets = [line.split() for line in (tmp_path / "listening").read_text().splitlines()]
+    assert {address.split(":")[0] for address, _ in sockets} == {"0100007F"}
+    assert any(int(address.split(":")[1], 16) == int(store) for address, store in sockets)
+
+
+# To the probe, these GPUs are real. The thread spins, as a host that waits for CUDA does.
+SPINS_IN_A_BARRIER = """
+    import os, sys, threading
+    from pathlib import Path
+    from rankcheck import virtual_gpus
+
+    virtual_gpus.install(Path(sys.argv[1]))
+    virtual_gpus.set_device_count(2)
+    import torch, torch.distributed as dist
+
+    def spin():
+        while True:
+            pass
+
+    torch.cuda.set_device(int(os.environ["RANK"]))
+    dist.init_process_group("nccl")
+    if dist.get_rank() == 0:
+        threading.Thread(target=spin, daemon=True).start()
+        dist.barrier()
+    else:
+        dist.recv(torch.empty(1, device="cuda"), 0)
+"""
+
+
+def test_a_rank_that_spins_in_a_barrier_on_a_gpu_is_seen_to_wait(watch, build):
+    library = build / "lib/librankcheck.so"
+    run = watch(SPINS_IN_A_BARRIER, "--ranks", 2, "--timeout", 120, arguments=[library])
+    assert [finding["kind"] for finding in run.cases[0]["findings"]] == ["hang"], run.output
+
+
+def test_a_script_is_stopped_before_memory_runs_out(build, python, tmp_path):
+    (tmp_path / "meminfo").write_text("MemAvailable: 9000000 kB\n")
+    script = "import time; open('meminfo', 'r+').write('MemAvailable: 0009000'); time.sleep(600)"
+    mount = 'mount --bind meminfo /proc/meminfo && exec "$@"'
+    isolated = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    if subprocess.run([*isolated, "true"], cwd=tmp_path, check=False).returncode != 0:
+        pytest.skip("mount namespaces cannot be made here")
+    command = [*isolated, build / "bin/rankcheck", "watch", "--", python, "-c", script]
+    run = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False
+    )
+    assert run.returncode == 125
+    assert "stopped before memory ran out" in run.stdout
 
 
 @pytest.mark.parametrize(
@@ -205,6 +283,7 @@ def test_a_script_that_is_killed_leaves_no_socket(rankcheck, python, padding):
     ("arguments", "message"),
     [
         (["--", "no-such-program"], "cannot start no-such-program"),
+        (["--", "train.py"], "write `-- python train.py`"),
         (["--ignore", "dat", "--", "true"], "data"),
         (["--ignore", "data/order", "--", "true"], "same-order"),
         (["--python", "python3", "--", "true"], "must start with"),
@@ -214,6 +293,12 @@ def test_bad_arguments(rankcheck, arguments, message):
     run = rankcheck("watch", *arguments)
     assert run.status == 2
     assert message in run.stderr
+
+
+def test_a_script_in_utf16_is_refused(rankcheck, python, tmp_path):
+    (tmp_path / "train.py").write_text("pass", encoding="utf-16")
+    run = rankcheck("watch", "--", python, "train.py")
+    assert (run.status, "UTF-16" in run.stderr) == (2, True)
 
 
 def test_another_torch_is_an_error(watch, tmp_path):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rankcheck._watch import collectives, models, trace
+from rankcheck._watch import models, trace
 from rankcheck._watch.patching import guarded
 from rankcheck._watch.summaries import combine, row_digests, summarize, tensors_in
 
@@ -30,7 +30,7 @@ class Batches:
         self.passes = 0
         self.evaluations = 0  # Calls without gradients, of models that have been trained.
         self.last = 0  # The digest of the last pass's data.
-        self.autocast: str | None = None
+        self.autocast: set[torch.dtype] = set()  # A compiled graph does not show these.
         self._calls: list[_Call] = []  # The latest ones that no backward pass has followed yet.
         self._has_begun = False
         self._window = 0
@@ -77,16 +77,16 @@ class Batches:
         if model is None:
             return
         models.note_call(model)
-        collectives.state.in_forward = torch.is_grad_enabled()
         if not torch.is_grad_enabled():
             self.evaluations += model.source is not None
             return
+        for device in ("cuda", "cpu"):
+            if torch.is_autocast_enabled(device):
+                self.autocast.add(torch.get_autocast_dtype(device))
         if not self._has_begun:
             self._has_begun = True
             trace.record("training")
-        for device in ("cuda", "cpu"):
-            if torch.is_autocast_enabled(device):
-                self.autocast = str(torch.get_autocast_dtype(device)).removeprefix("torch.")
+            models.record_traits(self.autocast)
         inputs = [each for each in tensors_in(arguments, depth=4) if each.grad_fn is None]
         if inputs:
             digest = combine(*(summarize(each).digest for each in inputs))

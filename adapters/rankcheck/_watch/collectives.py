@@ -19,15 +19,13 @@ _SMALL = 8
 _MOST_LABELS = 16
 _LONGEST_LABEL = 48
 _SYNC_BATCH_NORM = "/torch/nn/modules/_functions.py"
+_DIFFERENTIABLE = "/torch/distributed/_functional_collectives.py"
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
 
 
 @dataclass
 class State:
-    in_forward: bool = False  # From a model's call in training to the backward pass.
-    model_parallel: bool = False  # The ranks have exchanged activations, or shards of anything.
-    shares_outputs: bool = False  # Outside any layer, so it may be only to log them.
-    on_real_gpu: bool = False  # The last collective was.
+    on_real_gpu: bool = False  # The rank has used NCCL, and not what poses as it.
 
 
 state = State()
@@ -44,14 +42,12 @@ def _labels() -> dict[str, int]:
     return dict(list(labels.items())[-_MOST_LABELS:])
 
 
-def _note_in_forward() -> None:
-    codes = [frame.f_code for frame, _ in places.outwards(sys._getframe())]
-    if any(code.co_filename.endswith(_SYNC_BATCH_NORM) for code in codes):
-        return
-    if any(code.co_name == "forward" for code in codes):
-        state.model_parallel = True
-    else:
-        state.shares_outputs = True
+def _complete(exchange: dict[str, Any]) -> None:
+    """Adds what only the callers show."""
+    files = [frame.f_code.co_filename for frame, _ in places.outwards(sys._getframe())]
+    if any(file.endswith(_SYNC_BATCH_NORM) for file in files):  # Statistics are no activations.
+        exchange.update(content="other", relays=0)
+    exchange["in_graph"] |= any(file.endswith(_DIFFERENTIABLE) for file in files)
 
 
 @guarded
@@ -63,13 +59,9 @@ def _observe(event: bytes, text: bytes) -> None:
         trace.process.collectives += 1
         operation, inputs = fields["operation"], fields["inputs"]
         is_small = sum(math.prod(each["shape"]) for each in inputs) <= _SMALL
-        if not is_small and operation != "broadcast":
-            if operation.startswith(("send", "recv", "all_to_all", "reduce_scatter")):
-                state.model_parallel = True
-            elif state.in_forward and not state.model_parallel:
-                _note_in_forward()
-        on_gpu = any(each["device"] != "cpu" for each in inputs)
-        state.on_real_gpu = on_gpu and trace.settings["backend"] != "virtual"
+        if "exchange" in fields:
+            _complete(fields["exchange"])
+        state.on_real_gpu |= fields.get("nccl", False) and trace.settings["backend"] != "virtual"
         fields["source"] = places.source()
         if inputs and is_small and operation.startswith(("all_reduce", "reduce", "all_gather")):
             fields["labels"] = _labels()

@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from rankcheck._watch import leaves, models, places, trace
+from rankcheck._watch import graphs, models, places, trace
 from rankcheck._watch.summaries import NOTHING, Summary, local, summarize
 
 _MOST_REPORTED = 256
@@ -80,9 +80,10 @@ class Ledger:
         self._optimizers.append((weakref.ref(optimizer), source))
         self._population = None
 
-    def of(self, optimizer: Optimizer) -> list[Entry]:
+    def of(self, optimizer: Optimizer, *, is_first_step: bool) -> list[Entry]:
+        """During a backward pass, a model under FSDP may list stand-ins. At a step it does not."""
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
-        if any(id(each) not in self.entries for each in parameters):
+        if is_first_step or any(id(each) not in self.entries for each in parameters):
             self._refresh()
         return [self.entries[id(each)] for each in parameters]
 
@@ -127,10 +128,10 @@ class Ledger:
         self._strays = {e: e.passes for e, passes in self._strays.items() if e.passes > passes}
         found = [
             leaf
-            for leaf in leaves.leaves_of(losses)
+            for leaf in graphs.leaves_of(losses)
             if isinstance(leaf, nn.Parameter) and id(leaf) not in self.entries
         ]
-        names = leaves.names() if found else {}
+        names = graphs.names() if found else {}
         for leaf in found:
             name = names.get(id(leaf), f"a parameter of shape {list(leaf.shape)}")
             entry = Entry(leaf, name, summarize(leaf).digest, stray_at=places.source())
@@ -174,6 +175,35 @@ class Ledger:
             entry.last_seen = summarize(entry.parameter.grad)
             entry.carried = not entry.last_seen.is_zero
             entry.arrived, entry.stale = NOTHING, False
+
+    def is_declared(self) -> bool:
+        """Wrappers say how all that is optimized is laid over all ranks."""
+        layouts = (entry.layout for entry in self.entries.values() if entry.optimizer is not None)
+        return all(
+            layout == {"replicas": []} or models.spans_all_ranks(layout) for layout in layouts
+        )
+
+    def mirrors(self) -> list[Entry]:
+        """The models' trained parameters, if they get their values from other tensors or ranks."""
+        trained = [
+            e
+            for e in self.entries.values()
+            if e.model and e.passes and not models.is_sharded(e.parameter)
+        ]
+        is_held = all(entry.optimizer is not None for entry in trained)
+        return [] if is_held or trace.process.size == 1 else trained
+
+    def cut_off(self, entries: list[Entry]) -> str | None:
+        """Where these parameters' model is called, if no backward pass has ever reached it."""
+        if any(entry.passes > 0 or entry.parameter.grad is not None for entry in entries):
+            return None
+        trained = (
+            e for e in entries if e.parameter.requires_grad and not models.is_sharded(e.parameter)
+        )
+        unreached = {e.model for e in trained} - {
+            e.model for e in self.entries.values() if e.passes
+        }
+        return min((model.source for model in unreached if model and model.source), default=None)
 
     def record_unserved(self) -> None:
         self._refresh()

@@ -3,7 +3,7 @@
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -112,14 +112,22 @@ def is_sharded(parameter: Tensor) -> bool:
 
 def _layout_of_shards(parameter: Any, *, under_fsdp: bool) -> dict[str, object]:
     mesh = parameter.device_mesh
-    holders = tuple(
-        slice(None) if placement.is_replicate() else place
-        for placement, place in zip(parameter.placements, mesh.get_coordinate() or (), strict=False)
-    )
+    is_replicated = [placement.is_replicate() for placement in parameter.placements]
+
+    def ranks_along(dimensions: list[bool]) -> object:
+        places = zip(dimensions, mesh.get_coordinate() or (), strict=False)
+        return (
+            mesh.mesh[tuple(slice(None) if is_free else at for is_free, at in places)]
+            .flatten()
+            .tolist()
+        )
+
+    # FSDP's dimensions come first, up to the one that it shards over.
+    is_fsdps = [under_fsdp and all(is_replicated[:i]) for i in range(mesh.ndim)]
     return {
-        "replicas": mesh.mesh[holders].flatten().tolist(),
+        "replicas": ranks_along(is_replicated),
         "partners": mesh.mesh.flatten().tolist(),
-        "data_parallel": under_fsdp and sum(not p.is_replicate() for p in parameter.placements) < 2,
+        "data_partners": ranks_along(is_fsdps),
     }
 
 
@@ -135,7 +143,12 @@ def parameters_of(model: Model) -> Iterator[tuple[str, Tensor, dict[str, object]
         if wrapping := _wrappings.get(part):
             members = wrapping.members
             for name, parameter in part.named_parameters():
-                shared = {"replicas": members, "partners": members, "data_parallel": True}
+                shared = {
+                    "replicas": members,
+                    "partners": members,
+                    "data_partners": members,
+                    "under_ddp": True,
+                }
                 layouts[id(parameter)] = {"replicas": []} if name in wrapping.ignored else shared
     for path, parameter in module.named_parameters():
         layout = layouts.get(id(parameter), {})
@@ -143,10 +156,30 @@ def parameters_of(model: Model) -> Iterator[tuple[str, Tensor, dict[str, object]
             layout = _layout_of_shards(parameter, under_fsdp=under_fsdp)
         elif _is_flattened(parameter):
             everyone = list(range(trace.process.size))
-            layout = {"replicas": [], "partners": everyone, "data_parallel": True}
+            layout = {"replicas": [], "partners": everyone, "data_partners": everyone}
         elif under_fsdp:
             continue  # It stands in for a shard, from a forward pass to the reduction.
         yield ".".join(part for part in path.split(".") if part not in _WRAPPED), parameter, layout
+
+
+def spans_all_ranks(layout: dict[str, Any]) -> bool:
+    return len(layout.get("partners", ())) == trace.process.size
+
+
+def _parallelism_of(layout: dict[str, Any]) -> Iterator[str]:
+    data_partners = len(layout.get("data_partners", ()))
+    if data_partners > 1:
+        yield "ddp" if layout.get("under_ddp") else "fsdp"
+    if len(layout.get("partners", ())) > data_partners:
+        yield "tp"
+
+
+def record_traits(dtypes: Iterable[torch.dtype] = ()) -> None:
+    """What the case's label is to say."""
+    parameters = (each for model in all_models() for each in parameters_of(model))
+    parallelism = {name for *_, layout in parameters for name in _parallelism_of(layout)}
+    names = [str(dtype).removeprefix("torch.") for dtype in dtypes]
+    trace.record("model", parallelism=sorted(parallelism), dtypes=sorted(names))
 
 
 def device_of(tensor: Tensor) -> str:

@@ -13,10 +13,9 @@ from torch.nn.utils import clip_grad
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ConstantLR, LinearLR, LRScheduler
 
-from rankcheck._watch import collectives, places, ranks
+from rankcheck._watch import graphs, lineage, models, places, ranks
 from rankcheck._watch.batches import Batches
-from rankcheck._watch.gradients import Entry, Ledger
-from rankcheck._watch.leaves import leaves_of
+from rankcheck._watch.gradients import Entry, Ledger, is_thinned_in
 from rankcheck._watch.patching import guarded, wrap
 from rankcheck._watch.summaries import Summary, finite, local, summarize, tensors_in
 
@@ -33,6 +32,7 @@ class Window:
     batch: int = 0
     witness: Entry | None = None
     loss: float = 0  # The sum over the passes.
+    finite_losses: list[bool] = field(default_factory=list)  # For each that is a scalar.
     discarded: bool = False  # A pass's gradients were cleared before the next pass.
     clip: dict[str, object] | None = None
     unclipped: dict[int, Summary] = field(default_factory=dict)  # By the parameter's id.
@@ -61,7 +61,7 @@ def _reduction(loss: Tensor) -> str:
 
 def _differentiates_input(losses: list[Tensor]) -> bool:
     """As an adversarial attack does, to which the parameters' gradients are waste."""
-    return not all(isinstance(leaf, nn.Parameter) for leaf in leaves_of(losses))
+    return not all(isinstance(leaf, nn.Parameter) for leaf in graphs.leaves_of(losses))
 
 
 def _length(scheduler: LRScheduler) -> int:
@@ -75,6 +75,8 @@ def _length(scheduler: LRScheduler) -> int:
 class Passes:
     def __init__(self, ledger: Ledger, batches: Batches) -> None:
         self.window = Window()
+        self.loss_exchanges = 0  # Those whose results have fed a backward pass.
+        self.is_given_gradient = False  # A pass has begun at activations, and not at a loss.
         self._ledger = ledger
         self._batches = batches
         self._scaled: tuple[float, str] | None = None  # The running pass's scale, and its loss's.
@@ -84,7 +86,8 @@ class Passes:
     @guarded
     def _before(self, losses: list[Tensor]) -> None:
         ranks.begin_training()
-        collectives.state.in_forward = False
+        if is_thinned_in(self._ledger.passes):
+            models.record_traits(self._batches.autocast | graphs.half_dtypes(losses))
         window, source = self.window, places.source()
         batch = self._batches.commit()
         if window.witness is not None and window.source == source and window.batch != batch:
@@ -104,7 +107,22 @@ class Passes:
         window.witness = self._ledger.after_pass(scale)
         for loss in losses:
             if loss.numel() == 1:
-                window.loss += summarize(loss).total / (scale or 1)
+                value = summarize(loss).total
+                window.loss += value / (scale or 1)
+                # The scale itself may have made it overflow.
+                window.finite_losses.append(
+                    not math.isnan(value) if scale else math.isfinite(value)
+                )
+
+    @guarded
+    def _starting(self, roots: object, gradients: object, *, creates_graph: bool) -> None:
+        """Of any pass, also one by `torch.autograd.grad`, as a pipeline's schedule may use."""
+        outputs = list(tensors_in(roots))
+        # A gradient penalty starts from a model's outputs too, and keeps its graph for a loss.
+        self.is_given_gradient |= not creates_graph and any(e.numel() > 1 for e in outputs)
+        self.loss_exchanges |= lineage.exchanges_behind([*outputs, *tensors_in(gradients)])
+        if is_thinned_in(self._ledger.passes) and graphs.is_compiled(outputs):
+            self.loss_exchanges = lineage.ALL_EXCHANGES
 
     @guarded
     def _scaling(self, scaler: GradScaler, loss: object, scaled: object) -> None:
@@ -164,6 +182,14 @@ class Passes:
             finally:
                 self._in_pass, self._batches.busy = False, in_call
             self._after(losses)
+
+        @wrap(torch.autograd, "_engine_run_backward")
+        def run(
+            original: Callable[..., Any], roots: Any, gradients: Any, *args: Any, **kwargs: Any
+        ) -> Any:
+            if lineage.is_following() and torch._C._current_autograd_node() is None:
+                self._starting(roots, gradients, creates_graph=any(args[1:2]))
+            return original(roots, gradients, *args, **kwargs)
 
         self._install_scaler()
         self._install_clip("clip_grad_norm_", "max_norm")

@@ -63,6 +63,13 @@ def is_users(frame: FrameType) -> bool:
     return _is_users(frame.f_code.co_filename)
 
 
+def is_plumbing(frame: FrameType) -> bool:
+    """It is the probe's, or the standard library's."""
+    file = frame.f_code.co_filename
+    is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
+    return is_standard or file.startswith(_PROBE)
+
+
 def source() -> str | None:
     """The user's line that has led here."""
     frame = next(user_frames(), None)

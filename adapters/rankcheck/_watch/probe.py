@@ -1,6 +1,6 @@
 """Puts the probe's parts together, once torch is imported."""
 
-from rankcheck._watch import endings, models, ranks
+from rankcheck._watch import endings, models, ranks, stores
 from rankcheck._watch.batches import Batches
 from rankcheck._watch.files import Files
 from rankcheck._watch.gradients import Ledger
@@ -19,7 +19,7 @@ def install() -> None:
     files = Files()
     weights = Weights(ledger, files)
     steps = Steps(ledger, batches, passes, shuffles, weights)
-    for part in (ranks, models, batches, passes, shuffles, steps, files, weights):
+    for part in (ranks, stores, models, batches, passes, shuffles, steps, files, weights):
         part.install()
     # In this order, as the ledger then lets go of the models that the script has dropped.
     endings.summaries += [weights.record_final, ledger.record_unserved]

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qs, urlparse
 
+import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from rankcheck._watch import collectives, launchers, places, trace
+from rankcheck._watch import collectives, launchers, lineage, places, trace
 from rankcheck._watch.patching import wrap
 
 _LOOK_PERIOD_S = 0.1
@@ -36,7 +37,20 @@ def _become(rank: int, size: int, *, connecting: bool) -> None:
         threading.Thread(target=_report_stalls, name="rankcheck", daemon=True).start()
 
 
+def _end_trial() -> None:
+    """The command then starts the script again, on another number of ranks."""
+    on_real_gpu = trace.settings["backend"] != "virtual" and torch.cuda.is_initialized()
+    if on_real_gpu and torch.cuda.device_count() == 1:
+        trace.give_up(
+            "the script can run on several ranks, but there is one GPU: pass --backend virtual to "
+            "test that, or --ranks 1"
+        )
+    launchers.wait_to_be_killed("alone")
+
+
 def begin_training() -> None:
+    if trace.process.size == 1 and launchers.is_on_trial():
+        _end_trial()
     if trace.process.rank is not None:
         return
     if trace.settings["nested"]:  # Its RANK is its parent's.
@@ -72,7 +86,11 @@ def _report_stalls() -> None:
             stack = places.describe(places.outwards(places.main_frame()))
             # NCCL's calls return at once. The host then spins wherever it next needs a result.
             is_blocked = collectives.state.on_real_gpu or (is_idle and stack["communicating"])
-            report = {"waiting": bool(position == before and is_blocked), **stack}
+            report = {
+                "waiting": bool(position == before and is_blocked),
+                "may_be_busy": collectives.state.on_real_gpu,
+                **stack,
+            }
             if report != reported:
                 trace.record("stall", **report)
                 events, reported = events + 1, report
@@ -107,4 +125,5 @@ def install() -> None:
         original(*args, **kwargs)
         if not is_known:
             _become(dist.get_rank(), dist.get_world_size(), connecting=True)
+        lineage.follow(is_wanted=True)
         trace.record("connected")

@@ -1,22 +1,20 @@
 """Observes the order in which each epoch of training goes through its data."""
 
 import itertools
-import random
-import sys
 import weakref
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.utils import _device, data
+from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from rankcheck._watch import places, trace
+from rankcheck._watch import permutations, places, trace
 from rankcheck._watch.batches import Batches
-from rankcheck._watch.patching import guarded, when_imported, wrap
+from rankcheck._watch.patching import guarded, wrap
 from rankcheck._watch.summaries import combine, summarize, tensors_in
 
 _ENOUGH_INDICES = 16
@@ -54,10 +52,15 @@ def _splits(sampler: Any) -> bool:
 
 def _digest(order: Any) -> int:
     """0 for one that is too short. Items that are no numbers count by their identity."""
-    if getattr(order, "ndim", 1) != 1 or len(order) < _FEWEST_INDICES:
+    is_array = isinstance(order, Tensor) or hasattr(order, "tobytes")
+    if not (getattr(order, "ndim", 0) > 0 if is_array else isinstance(order, list)):
+        return 0
+    if len(order) < _FEWEST_INDICES:
         return 0
     if isinstance(order, Tensor):
         return summarize(order).digest
+    if is_array:
+        return zlib.crc32(order[:_ENOUGH_INDICES].tobytes())
     first = itertools.islice(order, _ENOUGH_INDICES)
     return combine(*(hash(each) if isinstance(each, Number | str) else id(each) for each in first))
 
@@ -133,16 +136,9 @@ class Shuffles:
                 steps_ago=self._steps - epoch.first_step,
             )
 
-    def _permuted(self, shuffler: str, order: object) -> None:
-        """Is called by a function that `wrap` has installed."""
-        if not torch.compiler.is_compiling() and not self._batches.busy:
-            caller = sys._getframe(2).f_back  # None in a thread that runs nothing else.
-            if caller is not None and places.is_users(caller):
-                self._keep(shuffler, places.place(caller), order)
-
     @guarded
-    def _keep(self, shuffler: str, source: str, order: object) -> None:
-        if digest := _digest(order):
+    def _permuted(self, shuffler: str, source: str, order: object) -> None:
+        if not self._batches.busy and (digest := _digest(order)):
             self._permutation = shuffler, source, digest
             self._evaluations = self._batches.evaluations
 
@@ -192,45 +188,4 @@ class Shuffles:
             self._delivered(iterator, batch, is_last=False)
             return batch
 
-        self._install_permutations()
-
-    def _install_permutations(self) -> None:
-        # `torch.set_default_device` and TorchScript know the function by its identity.
-        _device._device_constructors()
-
-        @wrap(torch, "randperm")
-        def permute(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-            order = original(*args, **kwargs)
-            self._permuted("torch.randperm", order)
-            return order
-
-        torch.jit._builtins._register_builtin(torch.randperm, "aten::randperm")
-
-        @wrap(data.DistributedSampler, "__iter__")
-        def iterate(original: Callable[[Any], Iterator[int]], sampler: Any) -> Iterator[int]:
-            order = list(original(sampler))
-            if sampler.shuffle:
-                self._permuted("DistributedSampler", order)
-            return iter(order)
-
-        @wrap(random.Random, "shuffle")
-        def shuffle(original: Callable[..., None], generator: random.Random, x: Any) -> None:
-            original(generator, x)
-            self._permuted("random.shuffle", x)
-
-        random.shuffle = vars(random)["_inst"].shuffle
-        when_imported("numpy.random", self._install_numpy)
-
-    def _install_numpy(self, module: object) -> None:
-        """Its generators are compiled types, whose methods cannot be wrapped."""
-
-        @wrap(module, "shuffle")
-        def shuffle(original: Callable[[Any], None], x: Any) -> None:
-            original(x)
-            self._permuted("numpy.random.shuffle", x)
-
-        @wrap(module, "permutation")
-        def permute(original: Callable[[Any], Any], x: Any) -> Any:
-            order = original(x)
-            self._permuted("numpy.random.permutation", order)
-            return order
+        permutations.install(self._permuted)

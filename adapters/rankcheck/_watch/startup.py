@@ -8,7 +8,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from rankcheck._watch import endings, launchers, trace
+from rankcheck._watch import endings, launchers, originals, trace
 from rankcheck._watch.patching import when_imported
 
 _LONGEST_SOCKET_PATH = 107
@@ -40,6 +40,7 @@ def _move_sockets(util: ModuleType) -> None:
 def start() -> None:
     if not trace.settings:
         return
+    originals.install()
     if trace.settings["own_hash_seed"]:
         # Ranks that this process starts would otherwise all share its seed.
         os.environ.pop("PYTHONHASHSEED", None)

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-from torch import Tensor
+import torch.distributed as dist
 from torch._compile import _disable_dynamo
 from torch.amp.grad_scaler import GradScaler
 from torch.optim.optimizer import (
@@ -16,13 +15,13 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from rankcheck._watch import collectives, endings, models, places, ranks, trace
+from rankcheck._watch import endings, lineage, models, optimizers, places, ranks, trace
 from rankcheck._watch.batches import Batches
 from rankcheck._watch.gradients import Entry, Ledger, is_thinned_in
 from rankcheck._watch.passes import Passes, Window
 from rankcheck._watch.patching import guarded, when_imported, wrap
 from rankcheck._watch.shuffles import Shuffles
-from rankcheck._watch.summaries import Summary, combine, finite, local, summarize
+from rankcheck._watch.summaries import Summary, combine, finite, summarize
 from rankcheck._watch.weights import Weights, spoiled
 
 Arguments = tuple[Any, ...]
@@ -39,6 +38,7 @@ class _Career:
     source: str | None
     steps: int  # It carries on the count of those that were made on its line before.
     described: list[int] = field(default_factory=list)
+    mirrors: list[weakref.ref[Entry]] = field(default_factory=list)
 
 
 @dataclass
@@ -49,11 +49,6 @@ class _Step:
     entries: list[Entry]
     weights: list[Summary]
     fields: dict[str, Any]
-
-
-def _state_digest(optimizer: Optimizer, parameter: Tensor) -> int:
-    values = optimizer.state.get(parameter, {}).values()
-    return combine(*(summarize(each).digest for each in values if isinstance(each, Tensor)))
 
 
 def _flow(entries: list[Entry], gradients: list[Summary], window: Window) -> dict[str, Any]:
@@ -90,6 +85,7 @@ class Steps:
         self._made: Counter[str | None] = Counter()  # By line, as is the next.
         self._progress: Counter[str | None] = Counter()
         self._joined = False
+        self._has_learned = False  # Some step has had a gradient that is not zero.
 
     def _enrol(self, optimizer: Optimizer) -> _Career:
         source = places.source()
@@ -103,30 +99,17 @@ class Steps:
         if career.described == identity:
             return
         career.described = identity
-        groups = [i for i, group in enumerate(optimizer.param_groups) for _ in group["params"]]
-        parameters = [
-            {
-                "name": entry.name,
-                "group": group,
-                "shape": list(local(entry.parameter).shape),
-                "dtype": str(entry.parameter.dtype).removeprefix("torch."),
-                "device": models.device_of(entry.parameter),
-                "varied": summarize(entry.parameter).varied,
-                "state": _state_digest(optimizer, entry.parameter),
-                **entry.layout,
-            }
-            for entry, group in zip(entries, groups, strict=True)
-        ]
-        spare = (
-            local(entries[0].parameter).is_cuda and torch.cuda.device_count() >= trace.process.size
-        )
+        mirrors = self._ledger.mirrors()
+        career.mirrors = [weakref.ref(entry) for entry in mirrors]
         trace.record(
             "optimizer",
             optimizer=career.key,
             source=career.source,
-            parameters=parameters,
-            has_spare_devices=spare,
+            model_parameters=[entry.name for entry in mirrors],
+            follows_load=self._weights.has_loaded,
+            **optimizers.describe(optimizer, entries),
         )
+        lineage.follow(is_wanted=dist.is_initialized() and not self._ledger.is_declared())
 
     def _eval_mode(self, entries: list[Entry]) -> dict[str, object] | None:
         found: dict[str, object] | None = None
@@ -136,23 +119,44 @@ class Steps:
             model.modes.clear()
         return found
 
-    def _parallelism(self, entries: list[Entry]) -> dict[str, bool]:
-        state = collectives.state
-        is_wrapped = any(entry.layout.get("data_parallel") for entry in entries)
-        # A script that wraps one model means what it does with the others.
+    def _splits_data(self) -> bool:
+        """A script that wraps one model means what it does with the others."""
         has_wrapper = any(entry.layout for entry in self._ledger.entries.values())
+        return self._shuffles.splits_data and not has_wrapper
+
+    def _learning(self, entries: list[Entry], gradients: list[Summary]) -> dict[str, object]:
+        """Whether anything reaches the optimizer. A sample may miss an embedding's few rows."""
+        present = [entry.parameter.grad for entry in entries if entry.parameter.grad is not None]
+        self._has_learned |= not all(each.is_zero for each in gradients)
+        is_outside_sample = not self._has_learned and not all(
+            summarize(each, whole=True).is_zero for each in present
+        )
+        self._has_learned |= is_outside_sample
+        finite_losses = self._passes.window.finite_losses
         return {
-            "model_parallel": state.model_parallel or (state.shares_outputs and not is_wrapped),
-            "split_data": self._shuffles.splits_data and not has_wrapper,
+            "has_gradients": bool(present),
+            "has_gradient_outside_sample": is_outside_sample,
+            "has_no_finite_loss": bool(finite_losses) and not any(finite_losses),
+            "cut_off": self._ledger.cut_off(entries),
+        }
+
+    def _exchanges(self, entries: list[Entry]) -> dict[str, object]:
+        if not lineage.is_following():
+            return {}
+        return {
+            "loss_exchanges": self._passes.loss_exchanges,
+            "is_given_gradient": self._passes.is_given_gradient,
+            "gradient_exchanges": [lineage.exchanges_behind([e.parameter.grad]) for e in entries],
         }
 
     @guarded
     def _begin(self, optimizer: Optimizer, *, skipped: bool = False) -> None:
         career = self._careers.get(optimizer) or self._enrol(optimizer)  # It may be a copy.
-        entries = self._ledger.of(optimizer)
+        entries = self._ledger.of(optimizer, is_first_step=not career.described)
         rates = [float(group.get("lr") or 0) for group in optimizer.param_groups]
         gradients = [summarize(entry.parameter.grad) for entry in entries]
-        if not entries or (not any(rates) and all(each.is_zero for each in gradients)):
+        is_idle = not any(rates) and all(each.is_zero for each in gradients)
+        if not entries or (is_idle and self._passes.window.passes == 0):
             return  # How torch.distributed.checkpoint allocates the state that it is to load.
         ranks.begin_training()
         if career.steps == trace.settings["steps"]:
@@ -187,8 +191,12 @@ class Steps:
             "early_schedule": window.early_schedule,
             "eval_mode": self._eval_mode(entries),
             "batch": self._batches.take(),
-            "autocast": self._batches.autocast,
-            **self._parallelism(entries),
+            "model_weights": [
+                summarize(e.parameter if (e := each()) else None).digest for each in career.mirrors
+            ],
+            "split_data": self._splits_data(),
+            **self._learning(entries, gradients),
+            **self._exchanges(entries),
             "reloaded": any(entry.reloaded for entry in entries),
             "spoiled": spoiled(entries, weights) if career.steps else [],
             "joined": self._joined,

@@ -22,12 +22,12 @@ class Summary(ctypes.Structure):
     digest: int  # Never 0, which stands for no tensor.
     total: float
     squares: float
-    varied: bool
+    looks_random: bool
     _fields_ = (
         ("digest", ctypes.c_uint64),
         ("total", ctypes.c_double),
         ("squares", ctypes.c_double),
-        ("varied", ctypes.c_bool),
+        ("looks_random", ctypes.c_bool),
     )
 
     @property

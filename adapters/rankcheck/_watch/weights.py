@@ -30,6 +30,10 @@ class Weights:
         self._reads = 0  # Of checkpoints, at the last step.
         self._held: dict[str, list[weakref.ref[Entry]]] = {}  # By the optimizer's key.
 
+    @property
+    def has_loaded(self) -> bool:
+        return self._files.reads > 0
+
     def after_step(self, optimizer: str, entries: list[Entry], weights: list[Summary]) -> None:
         self._reads = self._files.reads
         self._held[optimizer] = [weakref.ref(entry) for entry in entries]
@@ -46,11 +50,14 @@ class Weights:
     def record_final(self) -> None:
         for optimizer, references in self._held.items():
             entries = [reference() for reference in references]
-            weights = [summarize(entry.parameter if entry else None) for entry in entries]
+            parameters = [entry.parameter if entry else None for entry in entries]
+            weights = [summarize(each) for each in parameters]
+            compared = parameters if trace.process.size > 1 else []
             trace.record(
                 "weights",
                 optimizer=optimizer,
                 digests=[each.digest if each.is_finite else 0 for each in weights],
+                whole=[summarize(each, whole=True).digest for each in compared],
                 reloaded=any(entry.reloaded for entry in entries if entry),
             )
 

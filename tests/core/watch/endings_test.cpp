@@ -101,6 +101,30 @@ TEST(WatchedEndings, RanksThatAllReceiveHang) {
   EXPECT_EQ(run.observation.outlook(), Outlook::stuck);
 }
 
+TEST(WatchedEndings, OnRealGpusOnlyATransferThatLacksItsOtherHalfIsPending) {
+  const auto outlook = [](const char* second, const std::string& line) {
+    Written run;
+    run.call(0, "recv", R"({"options": "peer 1"})").call(1, second, R"({"options": "peer 0"})");
+    for (const int rank : {0, 1}) {
+      run.event(rank, "stall",
+                R"({"waiting": true, "may_be_busy": true, "source": ")" + line + "\"}");
+    }
+    return run.observation.outlook();
+  };
+  EXPECT_EQ(outlook("send", "t.py:20"), Outlook::running);  // NCCL connects the pair.
+  EXPECT_EQ(outlook("recv", "t.py:20"), Outlook::stuck);
+  EXPECT_EQ(outlook("recv", "t.py:31"), Outlook::unclear);  // They have gone on to other work.
+}
+
+TEST(WatchedEndings, TwoRanksOnOneGpuAreNamedInTheWordsOfOldAndNewNccl) {
+  for (const char* words :
+       {"Duplicate GPU detected", "Multiple Ranks are using the same GPU/Partition"}) {
+    Written run(1);
+    run.fails(0, fmt::format(R"({{"message": "DistBackendError: invalid usage\n{}"}})", words));
+    EXPECT_EQ(run.kinds(), Kinds{"placement/wrong-device"});
+  }
+}
+
 TEST(WatchedEndings, ARankThatFinishesEarlyIsMissedUnlessItWasStopped) {
   const auto kinds = [](const char* ending) {
     Written run;

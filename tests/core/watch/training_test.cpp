@@ -64,20 +64,40 @@ TEST(WatchedReplicas, ADifferenceOutsideTheSampleShowsInTheWholeDigest) {
   EXPECT_EQ(kinds_of_run(fields), Kinds{"replicas/weights"});
 }
 
-TEST(WatchedReplicas, WithoutAWrapperOnlyEvidenceMakesAReplica) {
-  const auto own = [](const std::string& more) {
-    return [=](int rank, int step) {
-      return fmt::format(R"({{"gradients": [{0}, {0}], "after": [{0}, {0}] {1} {2}}})", rank + 1,
-                         step > 0 ? fmt::format(R"(, "before": [{0}, {0}])", rank + 1) : "", more);
-    };
+TEST(WatchedReplicas, WholeWeightsAreComparedAsTheLastStepLeftThem) {
+  const auto kinds = [](const std::string& of_rank_one) {
+    Written run;
+    run.steps(3).event(0, "weights",
+                       R"({"optimizer": "sgd", "digests": [103, 203], "whole": [1, 2]})");
+    return run.event(1, "weights", R"({"optimizer": "sgd", )" + of_rank_one + "}").finish().kinds();
   };
-  EXPECT_EQ(kinds_of_run(own(""), false), Kinds{"gradient/unsynchronized"});
-  EXPECT_THAT(kinds_of_run(own(R"(, "model_parallel": true)"), false), IsEmpty());
+  EXPECT_THAT(kinds(R"("digests": [103, 203], "whole": [1, 2])"), IsEmpty());
+  EXPECT_EQ(kinds(R"("digests": [103, 203], "whole": [1, 3])"), Kinds{"replicas/weights"});
+  EXPECT_THAT(kinds(R"("digests": [103, 7], "whole": [1, 3])"), IsEmpty());  // For an export.
+}
+
+TEST(WatchedReplicas, ALaterDivergenceIsSetAsideAndNotDropped) {
+  const auto fields = [](int rank, int step) {
+    return rank_one_parts(0, step < 3 ? R"({"rates": [0.2]})" : R"({"scaler_scale": 4})")(rank,
+                                                                                          step);
+  };
+  Written run;
+  EXPECT_EQ(run.steps(5, fields).finish().kinds(), Kinds{"replicas/learning-rate"});
+  EXPECT_EQ(run.judge().consequences.at(0).kind, "loss-scale");
+  EXPECT_EQ(run.judge({"replicas/learning-rate"}).findings.at(0).kind, "loss-scale");
+}
+
+TEST(WatchedReplicas, WithoutAWrapperOnlyEvidenceMakesAReplica) {
+  const auto own = [](int rank, int step) {
+    return fmt::format(R"({{"gradients": [{0}, {0}], "after": [{0}, {0}] {1}}})", rank + 1,
+                       step > 0 ? fmt::format(R"(, "before": [{0}, {0}])", rank + 1) : "");
+  };
+  EXPECT_EQ(kinds_of_run(own, false), Kinds{"gradient/unsynchronized"});
 
   const auto started_apart = [](bool same_gradients) {
     return [=](int rank, int /*step*/) {
       return fmt::format(
-          R"({{"before": [{0}, {0}], "after": [{0}, {0}], "gradients": [{1}, {1}]}})", rank + 1,
+          R"({{"before": [{0}, {0}], "after": [{0}0, {0}0], "gradients": [{1}, {1}]}})", rank + 1,
           same_gradients ? 1 : rank + 1);
     };
   };
@@ -98,28 +118,28 @@ Written::Fields on_their_own(bool start_equal, const std::string& more = "") {
   return [=](int rank, int step) {
     return fmt::format(
         R"({{"before": [{0}, {0}], "after": [{1}, {1}], "gradients": [{1}, {1}] {2}}})",
-        start_equal && step == 0 ? 9 : rank + 1, rank + 1, more);
+        step > 0 ? rank + 1 : (start_equal ? 9 : 8 + rank), rank + 1, more);
   };
 }
 
 TEST(WatchedReplicas, ASamplerMakesReplicasOfWeightsThatStartApart) {
   const std::string split = R"(, "split_data": true)";
   EXPECT_EQ(kinds_of_run(on_their_own(false, split), false), Kinds{"gradient/unsynchronized"});
-  EXPECT_THAT(kinds_of_run(on_their_own(false, split + R"(, "model_parallel": true)"), false),
-              IsEmpty());
 }
 
 TEST(WatchedReplicas, AParameterBesideWrappedOnesIsAReplicaUnlessItIsAShard) {
-  const auto kinds = [](bool model_parallel) {
+  const auto kinds = [](bool feeds_loss) {
     Written run;
     for (const int rank : {0, 1}) {
+      run.call(rank, "all_reduce", R"({"exchange": {"sends": true, "receives": true,
+          "content": "activations", "in_graph": true}})");
       run.event(rank, "optimizer", R"({"optimizer": "sgd", "parameters": [{"name": "head"},
-          {"name": "body", "replicas": [0, 1], "partners": [0, 1], "data_parallel": true}]})");
+          {"name": "body", "replicas": [0, 1], "partners": [0, 1], "data_partners": [0, 1]}]})");
     }
     const auto fields = [&](int rank, int /*step*/) {
       return fmt::format(
-          R"({{"before": [{0}, 5], "after": [{0}, 5], "gradients": [{0}, 5], "model_parallel": {1}}})",
-          rank + 1, model_parallel);
+          R"({{"before": [{0}, 5], "after": [{0}, 6], "gradients": [{0}, 5], "loss_exchanges": {1:d}}})",
+          rank + 1, feeds_loss);
     };
     return run.steps(4, fields).finish().kinds();
   };
@@ -173,7 +193,8 @@ TEST(WatchedReplicas, HoldsABoundedNumberOfStepsForARankThatLags) {
   Comparison comparison(2);
   const auto of = std::make_shared<const Optimizer>();
   for (int step = 0; step < 5000; ++step) {
-    comparison.add(0, std::make_shared<Step>(Step{.optimizer = "", .step = step, .of = of}), false);
+    comparison.add(0, std::make_shared<Step>(Step{.optimizer = "", .step = step, .of = of}),
+                   Ties(2));
   }
   EXPECT_LT(comparison.held_steps(), 1000);
 }

@@ -18,9 +18,9 @@ std::string overlaid(Json sound, const std::string& fields) {
 Written::Written(int ranks, bool ddp) : observation(ranks), steps_(ranks) {
   std::vector<int> all(ranks);
   std::iota(all.begin(), all.end(), 0);
-  Json parameters = Json::parse(R"([{"name": "weight"}, {"name": "bias", "varied": false}])");
+  Json parameters = Json::parse(R"([{"name": "weight"}, {"name": "bias", "random": false}])");
   for (Json& parameter : parameters) {
-    if (ddp) parameter.update({{"replicas", all}, {"partners", all}, {"data_parallel", true}});
+    if (ddp) parameter.update({{"replicas", all}, {"partners", all}, {"data_partners", all}});
   }
   for (const int rank : all) {
     event(rank, "start", fmt::format(R"({{"format": 1, "copy": {0}, "rank": {0}}})", rank));

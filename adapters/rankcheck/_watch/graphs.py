@@ -1,9 +1,10 @@
-"""The tensors that a backward pass is to give gradients, whether or not a model lists them."""
+"""What a loss's autograd graph shows, such as the parameters that no model lists."""
 
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from rankcheck._watch import models, places
@@ -11,17 +12,33 @@ from rankcheck._watch import models, places
 _MOST_ITEMS = 256  # Of a container, which may be the data set.
 
 
-def leaves_of(losses: list[Tensor]) -> Iterator[Tensor]:
+def _nodes(losses: list[Tensor]) -> Iterator[Any]:
     pending: list[Any] = [loss.grad_fn for loss in losses if loss.grad_fn is not None]
     seen = set(pending)
     while pending:
         node = pending.pop()
-        if node.name() == "torch::autograd::AccumulateGrad":
-            yield node.variable
+        yield node
         for source, _ in node.next_functions:
             if source is not None and source not in seen:
                 seen.add(source)
                 pending.append(source)
+
+
+def leaves_of(losses: list[Tensor]) -> Iterator[Tensor]:
+    """The tensors that a backward pass is to give gradients."""
+    nodes = _nodes(losses)
+    return (node.variable for node in nodes if node.name() == "torch::autograd::AccumulateGrad")
+
+
+def is_compiled(losses: list[Tensor]) -> bool:
+    """In some part, by torch.compile, whose kernels are no operators."""
+    return any(node.name() == "CompiledFunctionBackward" for node in _nodes(losses))
+
+
+def half_dtypes(losses: list[Tensor]) -> set[torch.dtype]:
+    """Those that it computes in, by autocast or from copies of the weights."""
+    dtypes = {output.dtype for node in _nodes(losses) for output in node._input_metadata}
+    return dtypes & {torch.float16, torch.bfloat16}
 
 
 def _parameters_in(path: str, value: object, depth: int = 2) -> Iterator[tuple[str, Tensor]]:

@@ -1,0 +1,40 @@
+// A watched script really runs, and may replace a week's checkpoint with a model of 20 steps. So
+// the shim copies each file that was there before, into a folder that no later run touches.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/launch/process_tree.h"
+#include "harness/support/files.h"
+
+namespace rankcheck::watch {
+
+class Originals {
+ public:
+  /// The copies go into a new folder under `out`/originals, which is made only if there are any.
+  explicit Originals(const fs::path& out);
+
+  /// What the shim needs, in every process of the script.
+  [[nodiscard]] Variables variables() const;
+
+  /// From `out`.
+  [[nodiscard]] const fs::path& folder() const { return folder_; }
+
+  /// Once no process is left: the copies so far, from `out`. It removes the copy of a file that
+  /// the script has only opened for writing, and left as it was.
+  std::vector<std::string> collect();
+
+  /// Why the shim has refused the script a change since the last call, if it has.
+  std::optional<std::string> take_refusal();
+
+ private:
+  std::chrono::system_clock::time_point since_ = std::chrono::system_clock::now();
+  fs::path out_;
+  fs::path folder_;
+  TemporaryFolder notes_;
+};
+
+}  // namespace rankcheck::watch

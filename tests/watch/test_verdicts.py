@@ -1,0 +1,37 @@
+"""Each script of verdicts/ gets, on virtual GPUs, the status that its first line gives.
+
+That line says what real GPUs would do, as read from the sources of CUDA's users in torch and of
+NCCL. Most scripts come in pairs, a sound one and a faulty one that differ in a line.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = sorted((Path(__file__).parent / "verdicts").glob("*.py"))
+FINDINGS = {
+    "all_labels_masked": "loss/non-finite",
+    "clamp_host_limit": "placement/wrong-device",
+    "device_id_zero_everywhere": "placement/wrong-device",
+    "first_batch_without_all_ranks": "completion/hang",
+    "forgotten_ddp": "gradient/unsynchronized",
+    "forked_worker_uses_gpu": "completion/crash",
+    "no_backward": "update/nothing-learned",
+    "randint_same_batches": "data/duplicated",
+    "ring_unbatched": "completion/hang",
+    "row_reset_on_one_rank": "replicas/weights",
+    "sequence_parallel_norm_drifts": "gradient/unsynchronized",
+    "sharded_optimizer_same_batches": "data/duplicated",
+    "uncleared_then_nan": "gradient/not-cleared",
+    "unsynchronized_with_a_send": "gradient/unsynchronized",
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+def test_verdict(rankcheck, build, script):
+    ranks, status = map(int, re.match(r"# ranks (\d+), exit (\d+):", script.read_text()).groups())
+    options = ["--backend", "virtual", "--ranks", ranks, "--timeout", 300]
+    run = rankcheck("watch", *options, "--", build / "bin/python", script)
+    kinds = [f"{each['check']}/{each['kind']}" for each in run.cases[0]["findings"]]
+    assert (run.status, kinds) == (status, [FINDINGS[script.stem]] if status else []), run.output

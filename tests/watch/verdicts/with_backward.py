@@ -1,0 +1,22 @@
+# ranks 2, exit 0: Both GPUs train one model on batches of their own.
+import os
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+rank = int(os.environ["LOCAL_RANK"])
+torch.cuda.set_device(rank)
+dist.init_process_group("nccl")
+torch.manual_seed(rank)
+model = nn.parallel.DistributedDataParallel(nn.Linear(16, 4).cuda())
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+for _ in range(3):
+    x = torch.randn(8, 16, device="cuda")
+    loss = nn.functional.cross_entropy(model(x), x[:, :4].argmax(1))
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+dist.destroy_process_group()
