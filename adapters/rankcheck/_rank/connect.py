@@ -1,6 +1,5 @@
 """Brings up a rank's default process group, and the variables that torchrun would have set."""
 
-import ipaddress
 import os
 from datetime import timedelta
 
@@ -50,13 +49,8 @@ def _set_up_transport(rank: Rank, job: Job) -> str:
     if job.backend == "virtual":
         virtual_gpus.set_address(rank.address)
         return virtual_gpus.backend_name()
-    if job.backend != "nccl":
-        return "gloo"
-    # As in harness/backends/cuda/nccl_setup.cpp, which gives the reasons.
-    os.environ.update(TORCH_NCCL_ENABLE_MONITORING="0", TORCH_NCCL_DUMP_ON_TIMEOUT="0")
-    if ipaddress.ip_address(rank.address).is_loopback:
-        os.environ.update(NCCL_SOCKET_IFNAME="=lo", NCCL_NET="Socket", NCCL_IB_DISABLE="1")
-    return "nccl"
+    # The library has set NCCL's variables: see harness/backends/nccl_variables.cpp.
+    return "nccl" if job.backend == "nccl" else "gloo"
 
 
 def connect(rank: Rank, job: Job) -> None:
