@@ -23,6 +23,8 @@ struct KnownError {
 constexpr std::string_view kMoveIt = "make the tensor on this rank's device, or move it there";
 constexpr std::string_view kSetDevice =
     "call torch.cuda.set_device(local_rank) before making or moving any tensor";
+constexpr std::string_view kOwnDeviceId =
+    "give init_process_group the device_id of the GPU that holds this rank's tensors";
 constexpr auto kKnownErrors = std::to_array<KnownError>({
     {"Expected all tensors to be on the same device", true, kMoveIt},
     {"indices should be either on cpu or on the same device", true, kMoveIt},
@@ -30,6 +32,8 @@ constexpr auto kKnownErrors = std::to_array<KnownError>({
     {"device type tensor to numpy", true, "call .cpu() before .numpy()"},
     {"Duplicate GPU detected", true, kSetDevice},
     {"Multiple Ranks are using the same GPU", true, kSetDevice},  // NCCL 2.30 and later.
+    {"but backend constrained to", true, kOwnDeviceId},
+    {"ProcessGroupNCCL is bound to device", true, kOwnDeviceId},
     {"Cannot re-initialize CUDA in forked subprocess", false,
      "keep a loader's workers on the host, or give it multiprocessing_context=\"spawn\""},
     {"only for scalar outputs", false,
