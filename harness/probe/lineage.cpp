@@ -112,7 +112,12 @@ Lineage derive_forward(std::string_view name, std::span<const Input> inputs) {
     const bool adds = name.starts_with("aten::add") || (is_affine && weight != matrix.weight);
     const std::scoped_lock lock(all.mutex);
     if (all.first_uses.size() >= kMostFirstUses) break;
-    if (all.first_uses.try_emplace(weight, true, adds, after.landmark, after.weight).second) {
+    const FirstUse use{.is_known = true,
+                       .adds = adds,
+                       .looks_up = name == "aten::embedding",
+                       .after = after.landmark,
+                       .weight = after.weight};
+    if (all.first_uses.try_emplace(weight, use).second) {
       all.used_since_exchange.push_back(weight);
     }
   }

@@ -19,7 +19,7 @@ constexpr auto kSecretWords =
               "authorization", "webhook");
 
 /// These have innocent meanings too.
-constexpr auto kDoubtfulWords = name_list("token", "pass", "pwd", "auth", "pat", "cookie");
+constexpr auto kDoubtfulWords = name_list("token", "pass", "pwd", "pw", "auth", "pat", "cookie");
 constexpr auto kRarelySecretWords = name_list("key", "sig", "signature", "login");
 
 /// Before any of those, one of these settles that it is a credential.
@@ -80,7 +80,7 @@ bool names_secret(std::string_view name, std::string_view value, NameUse use, bo
   const std::vector<std::string> words = words_of_name(name);
   if (words.empty() || has(kOfOtherThings, words.back())) return false;
   bool is_sure = false;
-  bool is_possible = false;
+  bool is_possible = use == NameUse::setting && has(kServices, words.back());  // As --wandb KEY.
   for (std::size_t at = 0; at < words.size(); ++at) {
     const std::string& word = words[at];
     const std::string before = at == 0 ? "" : words[at - 1];

@@ -47,7 +47,13 @@ bool has_token_shape(Text word) {
 
 /// `rest` follows "://". A token may also stand in the user's place.
 Text url_password(Text rest) {
-  const Text authority = up_to(rest, " \t\r\n\"\\/");
+  const Text url = up_to(rest, " \t\r\n\"\\");
+  Text authority = up_to(url, "/");
+  // What follows a colon is a port or, if it is no number, a password that has a slash in it.
+  const Text last = authority.substr(std::min(authority.rfind(':'), authority.size()));
+  if (authority.find('@') == Text::npos && last.find_first_not_of(":0123456789]") != Text::npos) {
+    authority = url;
+  }
   const std::size_t at = authority.rfind('@');
   if (at == Text::npos) return {};
   const Text login = authority.substr(0, at);
@@ -81,6 +87,11 @@ Text named_value(Text name, Text rest, bool is_in_url) {
     value = up_to(skipping(rest, " "), kValueEnds);
     const bool is_word = std::ranges::all_of(value, [](char c) { return c >= 'a' && c <= 'z'; });
     return rest.starts_with(' ') && value.size() >= kShortestBearer && !is_word ? value : Text();
+  }
+  if ((name == "-u" || name == "--user") && rest.starts_with(' ')) {  // As curl's NAME:PASSWORD.
+    const Text login = up_to(skipping(rest, " '"), kValueEnds);
+    const std::size_t colon = login.find(':');
+    return colon == Text::npos ? Text() : login.substr(colon + 1);
   }
   const bool is_option = name.starts_with("--");
   const bool is_assigned = value.starts_with('=') || value.starts_with(':');

@@ -40,6 +40,8 @@ void Secrets::learn(const std::vector<std::string>& words) {
   std::string_view option;
   for (const std::string_view word : words) {
     if (names_secret(option, word, NameUse::setting, /*is_quoted=*/true)) add(word);
+    const std::string with_option = fmt::format("{} {}", option, word);
+    for (const std::string_view secret : find_secrets(with_option)) add(secret);
     const std::size_t equals = word.find('=');
     const std::string_view name = word.substr(0, equals);
     const bool is_name = name.find_first_of(" /") == std::string_view::npos;
@@ -47,7 +49,6 @@ void Secrets::learn(const std::vector<std::string>& words) {
         names_secret(name, word.substr(equals + 1), NameUse::setting, /*is_quoted=*/true)) {
       add(word.substr(equals + 1));
     }
-    for (const std::string_view secret : find_secrets(word)) add(secret);
     option = is_name && name == word && word.starts_with('-') ? word : "";
   }
 }

@@ -43,13 +43,14 @@ struct Names<Landmark> {
 /// Where a parameter stands in the forward pass.
 struct FirstUse {
   bool is_known = false;
-  bool adds = false;  ///< It is a bias.
+  bool adds = false;      ///< It is a bias.
+  bool looks_up = false;  ///< It is an embedding's table.
   Landmark after = Landmark::none;
   WeightId weight = 0;             ///< Of that landmark. 0 for one that is frozen.
   bool precedes_exchange = false;  ///< Of activations, later in the same forward pass.
 };
 
-RANKCHECK_JSON_FIELDS(FirstUse, is_known, adds, after, weight, precedes_exchange)
+RANKCHECK_JSON_FIELDS(FirstUse, is_known, adds, looks_up, after, weight, precedes_exchange)
 
 /// One rank's part in one call.
 struct Exchange {

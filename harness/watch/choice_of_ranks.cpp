@@ -1,7 +1,5 @@
 #include "harness/watch/choice_of_ranks.h"
 
-#include <algorithm>
-
 namespace rankcheck::watch {
 
 Watched launch_on_fitting_ranks(Order& order, const std::function<Watched(const Order&)>& launch) {
@@ -14,6 +12,7 @@ Watched launch_on_fitting_ranks(Order& order, const std::function<Watched(const 
   // One that can do without a launcher may have looked for its variables only for a log.
   order.is_on_trial = watched.observation.trains_alone();
   order.ranks = kRanksWhenNeeded;
+  const bool has_written = watched.observation.has_written();
   watched = launch(order);
   if (watched.observation.trains_alone()) {
     order.is_on_trial = false;
@@ -21,13 +20,11 @@ Watched launch_on_fitting_ranks(Order& order, const std::function<Watched(const 
     watched = launch(order);
   }
   const Judgement judgement = watched.observation.judge(watched.timed_out, {});
-  const auto trips_over_first_start = [](const Finding& finding) {
-    return finding.message.starts_with("FileExistsError");
-  };
-  if (!judgement.took_step && std::ranges::any_of(judgement.findings, trips_over_first_start)) {
+  if (has_written && !judgement.took_step && !judgement.findings.empty()) {
     watched.observation.abandon(
-        "the script was started a second time, to find out whether it runs on several ranks, and "
-        "failed on a file that already exists: pass --ranks");
+        "the script was started again, to run it on several ranks, and failed before its first "
+        "step. The files of its first start may be the cause, so remove them and pass --ranks: " +
+        judgement.findings.front().message);
   }
   return watched;
 }

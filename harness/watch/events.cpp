@@ -12,8 +12,8 @@ namespace rankcheck::watch {
 
 READS(Place, source, stack, communicating, waiting, may_be_busy, makes_group, message, time,
       wants_launcher)
-READS(Parameter, name, group, shape, dtype, device, id, in_model, random, first_use, state,
-      replicas, partners, data_partners, under_ddp)
+READS(Parameter, name, group, shape, dtype, device, id, in_model, random, exchanges, first_use,
+      state, replicas, partners, data_partners, under_ddp)
 READS(Optimizer, optimizer, source, parameters, model_parameters, has_spare_devices, is_sharded,
       follows_load)
 READS(Model, parallelism, dtypes)

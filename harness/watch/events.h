@@ -56,8 +56,9 @@ struct Parameter {
   std::string dtype = "float32";
   std::string device = "cpu";
   WeightId id = 0;
-  bool in_model = true;  ///< Unlike a master copy, or a slice of flattened weights.
-  bool random = true;    ///< Its first values look so.
+  bool in_model = true;       ///< Unlike a master copy, or a slice of flattened weights.
+  bool random = true;         ///< Its first values look so.
+  ExchangeSet exchanges = 0;  ///< Those that gave it its first values.
   FirstUse first_use = {};
   Digest state = 0;  ///< The optimizer's, before its first step.
   // What DDP, FSDP or a DTensor declares.
@@ -134,9 +135,9 @@ struct Step {
   bool has_no_finite_loss = false;  ///< In any of them, and not because of a loss scale.
   bool is_given_gradient = false;   ///< Some pass began at activations, and not at a loss.
   ExchangeSet loss_exchanges = 0;   ///< Those whose results have fed a pass.
-  Source cut_off = {};              ///< Where its model runs, if no pass has ever reached that.
-  std::string reduction = {};       ///< "mean", "sum of means", or empty if unknown.
-  bool discarded = false;           ///< A pass's gradients were cleared before the next.
+  Source cut_off = {};         ///< Where its model runs, if no pass has ever reached its outputs.
+  std::string reduction = {};  ///< "mean", "sum of means", or empty if unknown.
+  bool discarded = false;      ///< A pass's gradients were cleared before the next.
   std::optional<Clip> clip = {};
   std::optional<EarlySchedule> early_schedule = {};
   std::optional<EvalMode> eval_mode = {};

@@ -11,7 +11,7 @@ namespace {
 
 // One step may only set up an optimizer's state, or meet a batch with no targets.
 constexpr int kFewestSteps = 2;
-// A run that has had finite losses has lost them for good after this many steps without.
+// A run that has had finite losses, or gradients, has lost them for good after this many steps.
 constexpr int kStepsWithoutReturn = 8;
 
 bool any_is_set(const auto& values) {
@@ -51,6 +51,9 @@ void LearningChecks::add(int rank, const std::shared_ptr<const Step>& step) {
   Updates& updates = updates_[{rank, step->optimizer}];
   if (updates.count++ == 0) updates.first = updates.last = step;
   updates.cut_off += step->cut_off ? 1 : 0;
+  updates.has_nonzero |= is_nonzero || step->arrived.norm.value_or(0) > 0;
+  const bool is_idle = !step->has_gradients && !is_nonzero && step->after == updates.last->after;
+  updates.idle = is_idle ? updates.idle + 1 : 0;
   updates.changes_rate |= step->rates != updates.first->rates;
   // Weights that the probe cannot read may well change.
   updates.changes_weights |=
@@ -74,7 +77,13 @@ void LearningChecks::check_whole_run(bool ran_out, Findings& findings) const {
     findings.note(nothing_learned(rank, first, std::move(why), std::move(likely)));
   };
 
-  if (has_any_nonzero_) {
+  const auto has_given_up = [](const auto& entry) {
+    return entry.second.idle >= kStepsWithoutReturn;
+  };
+  if (has_any_nonzero_ && std::ranges::all_of(updates_, has_given_up)) {
+    note(fmt::format("no gradient reaches it in its last {} steps", longest.idle),
+         "call loss.backward() before every optimizer.step()");
+  } else if (has_any_nonzero_) {
     const bool had_its_chance = ran_out && longest.count >= kFewestSteps && applies_nonzero_;
     if (had_its_chance && !any(&Updates::changes_weights) && !any(&Updates::changes_rate)) {
       note("no weight ever changes",
@@ -98,6 +107,35 @@ void LearningChecks::check_whole_run(bool ran_out, Findings& findings) const {
   }
 }
 
+/// One model of several may learn nothing, such as a GAN's generator or a pipeline's first stage.
+void LearningChecks::check_part(int rank, const Updates& updates, bool ran_out,
+                                Findings& findings) const {
+  const Step& first = *updates.first;
+  // Its part of a sharded model may be one that the batches do not use.
+  const bool has_whole_layers =
+      std::ranges::all_of(first.of->parameters, [](const Parameter& each) {
+        return each.in_model &&
+               each.partners.size() <= each.replicas.value_or(each.partners).size();
+      });
+  const bool rank_has_nonzero = std::ranges::any_of(updates_, [&](const auto& entry) {
+    return entry.first.first == rank && entry.second.has_nonzero;
+  });
+  std::string why;
+  if (updates.cut_off == updates.count && (first.has_gradients || !updates.changes_weights)) {
+    why = fmt::format("no backward pass reaches what its model computes at {}",
+                      first.cut_off.value_or("?"));
+  } else if (!rank_has_nonzero && first.has_gradients && has_whole_layers) {
+    why = "every gradient on this rank is zero at every step";
+  }
+  if (why.empty() || updates.count < kFewestSteps) return;
+  if (ran_out) {
+    findings.note(nothing_learned(rank, first, why, kKeepTheGraph));
+  } else {
+    findings.gaps[Check::update] = fmt::format(
+        "--steps ended the run before rank {}'s optimizer had learned anything: {}", rank, why);
+  }
+}
+
 Findings LearningChecks::findings(bool ran_out) const {
   Findings findings;
   for (int rank = 0; rank < std::ssize(losses_); ++rank) {
@@ -114,21 +152,8 @@ Findings LearningChecks::findings(bool ran_out) const {
                    .source = losses.first_broken->backward});
   }
   check_whole_run(ran_out, findings);
-
-  // One model of several, such as a GAN's generator or a pipeline's first stage.
   for (const auto& [key, updates] : updates_) {
-    if (!has_any_nonzero_ || updates.count < kFewestSteps || updates.cut_off < updates.count)
-      continue;
-    const Step& first = *updates.first;
-    if (first.before != updates.last->after) continue;
-    const std::string why = fmt::format("no backward pass reaches the model that runs at {}",
-                                        first.cut_off.value_or("?"));
-    if (ran_out) {
-      findings.note(nothing_learned(key.first, first, why, kKeepTheGraph));
-    } else {
-      findings.gaps[Check::update] =
-          why + " before --steps ends the run, though its optimizer steps";
-    }
+    if (has_any_nonzero_) check_part(key.first, updates, ran_out, findings);
   }
   return findings;
 }

@@ -35,6 +35,8 @@ class LearningChecks {
     std::vector<Digest> whole = {};  ///< As last seen.
     int count = 0;
     int cut_off = 0;  ///< Those whose model ran, and was reached by no backward pass.
+    int idle = 0;     ///< Those in a row, up to the last, with no gradient and no effect.
+    bool has_nonzero = false;
     bool changes_weights = false;
     bool changes_rate = false;
   };
@@ -46,6 +48,7 @@ class LearningChecks {
     int all = 0;
   };
 
+  void check_part(int rank, const Updates& updates, bool ran_out, Findings& findings) const;
   void check_whole_run(bool ran_out, Findings& findings) const;
 
   std::map<std::pair<int, std::string>, Updates> updates_;  ///< By rank and optimizer.

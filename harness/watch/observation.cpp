@@ -36,6 +36,7 @@ void Observation::add(int process_number, const Json& event) {
     abandon(event.at("why").get<std::string>() + (source ? " (" + *source + ")" : ""));
   } else if (type == "alone") {
     trains_alone_ = true;
+    has_written_ |= event.value("has_written", false);
   } else if (type == "data-parallel") {
     replicas_ = std::max(replicas_, event.at("devices").get<int>());
   } else if (type != "python") {

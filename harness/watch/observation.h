@@ -42,6 +42,8 @@ class Observation {
   [[nodiscard]] bool wants_launcher() const;
   /// A launch on trial has come to train in one process. See `Order::is_on_trial`.
   [[nodiscard]] bool trains_alone() const { return trains_alone_; }
+  /// By then it had made a file or a folder, which a second start will find.
+  [[nodiscard]] bool has_written() const { return has_written_; }
   [[nodiscard]] Outlook outlook() const;
 
   [[nodiscard]] Judgement judge(const std::optional<std::string>& timed_out,
@@ -91,6 +93,7 @@ class Observation {
   std::optional<std::string> obstacle_;
   int replicas_ = 1;  ///< Under DataParallel.
   bool trains_alone_ = false;
+  bool has_written_ = false;
   bool failed_process_is_gone_ = false;
 };
 

@@ -4,13 +4,22 @@
 
 #include <algorithm>
 
+#include "harness/watch/counterparts.h"
+
 namespace rankcheck::watch {
 namespace {
 
-bool differs(const StepPair& steps, std::vector<Digest> Step::* digests, std::size_t index) {
-  const std::vector<Digest>& first = (*steps.first).*digests;
-  const std::vector<Digest>& second = (*steps.second).*digests;
-  return index < first.size() && index < second.size() && first[index] != second[index];
+bool differ(const std::vector<Digest>& first, std::size_t i, const std::vector<Digest>& second,
+            std::size_t j) {
+  return i < first.size() && j < second.size() && first[i] != second[j];
+}
+
+bool model_differs(const StepPair& steps, std::size_t index) {
+  return differ(steps.first->model_weights, index, steps.second->model_weights, index);
+}
+
+double rate_of(const Step& step, std::size_t index) {
+  return step.rates.at(step.parameter(index).group);
 }
 
 Finding at(const StepPair& steps, Check check, std::string kind) {
@@ -21,11 +30,12 @@ Finding at(const StepPair& steps, Check check, std::string kind) {
           .source = steps.second->source};
 }
 
-Finding rate_finding(const StepPair& steps, const Parameter& parameter) {
+Finding rate_finding(const StepPair& steps, std::size_t first, std::size_t second) {
+  const Parameter& parameter = steps.second->parameter(second);
   Finding finding = at(steps, Check::replicas, "learning-rate");
   finding.tensor = parameter.name;
-  finding.expected = steps.first->rates.at(parameter.group);
-  finding.observed = steps.second->rates.at(parameter.group);
+  finding.expected = rate_of(*steps.first, first);
+  finding.observed = rate_of(*steps.second, second);
   finding.message =
       fmt::format("{}'s learning rate is {:g}, but on rank {} it is {:g}", parameter.name,
                   *finding.observed, steps.first_rank, *finding.expected);
@@ -93,24 +103,47 @@ std::string_view advice_on_reduction(const Parameter& parameter, const Tie& tie)
                             "before the step";
 }
 
-bool was_received(const Step& step, std::size_t index) {
-  return index < step.gradient_exchanges.size() && step.gradient_exchanges[index] != 0;
-}
-
 }  // namespace
 
-ReplicaPair::ReplicaPair(const StepPair& steps) : start_(steps), last_(steps) {
-  const std::vector<Parameter>& first = steps.first->of->parameters;
-  const std::vector<Parameter>& second = steps.second->of->parameters;
-  if (first.size() != second.size() || steps.first->rates.size() != steps.second->rates.size()) {
-    return;
+bool ReplicaPair::Track::differs(const StepPair& steps, std::vector<Digest> Step::* digests) const {
+  return differ((*steps.first).*digests, first, (*steps.second).*digests, *second);
+}
+
+void ReplicaPair::Track::add(const StepPair& steps, const StepPair& last) {
+  const Step& one = *steps.first;
+  const Step& other = *steps.second;
+  if (!rate_split && rate_of(one, first) != rate_of(other, *second)) rate_split = steps;
+  history.trained |= one.gradients.at(first) != 0 && other.gradients.at(*second) != 0;
+  history.gradients_matched |= one.gradients.at(first) != 0 && !differs(steps, &Step::gradients) &&
+                               one.bad_gradients.empty();
+  if (first < one.gradient_exchanges.size()) gradient_exchanges |= one.gradient_exchanges[first];
+
+  const bool apart_before = differs(steps, &Step::before);
+  const bool apart_after = differs(steps, &Step::after);
+  // NaNs are all alike, and a checkpoint only covers up that the ranks had parted.
+  const bool has_met = apart && !(apart_before && apart_after) && one.bad_weights.empty() &&
+                       other.bad_weights.empty() && one.bad_gradients.empty() && !one.reloaded &&
+                       !other.reloaded;
+  if (has_met && !apart_before && one.before.at(first) == last.first->after.at(first)) {
+    copied_from.insert(steps.first_rank);
+  } else if (has_met && !apart_before && one.before.at(first) == last.second->after.at(*second)) {
+    copied_from.insert(steps.second_rank);
+  } else if (has_met) {
+    history.rejoined = true;
   }
-  rate_splits_.resize(steps.first->rates.size());
-  splits_.resize(first.size());
-  for (std::size_t i = 0; i < first.size(); ++i) {
-    const bool comparable = first[i].name == second[i].name && first[i].shape == second[i].shape;
-    histories_.push_back({.comparable = comparable,
-                          .started_equal = comparable && !differs(steps, &Step::before, i)});
+  apart = apart_after;
+  if (!split && (apart || differs(steps, &Step::whole))) split = {steps, !apart};
+}
+
+ReplicaPair::ReplicaPair(const StepPair& steps) : start_(steps), last_(steps) {
+  for (const std::optional<std::size_t> second : find_counterparts(*steps.first, *steps.second)) {
+    Track track{.first = tracks_.size(), .second = second};
+    if (second) {
+      track.history.comparable =
+          steps.first->parameter(track.first).name == steps.second->parameter(*second).name;
+      track.history.started_equal = !track.differs(steps, &Step::before);
+    }
+    tracks_.push_back(std::move(track));
   }
 }
 
@@ -118,72 +151,75 @@ void ReplicaPair::add(const StepPair& steps) {
   const Step& first = *steps.first;
   const Step& second = *steps.second;
   if (first.joined || second.joined) return;
-  last_ = steps;
   splits_data_ |= first.split_data && second.split_data;
   batches_differ_ |= first.batch != second.batch;
   batches_are_same_ &= first.batch != 0 && first.batch == second.batch;
-  for (std::size_t group = 0; group < rate_splits_.size(); ++group) {
-    if (!rate_splits_[group] && first.rates.at(group) != second.rates.at(group)) {
-      rate_splits_[group] = steps;
-    }
-  }
   if (!scaler_split_ &&
       (first.scaler_scale != second.scaler_scale || first.skipped != second.skipped)) {
     scaler_split_ = steps;
   }
   for (std::size_t i = 0; i < first.of->model_parameters.size(); ++i) {
-    if (!differs(steps, &Step::model_weights, i) || differs(start_, &Step::model_weights, i)) {
+    if (!model_differs(steps, i) || model_differs(start_, i)) {
       model_splits_.erase(i);
     } else {
       model_splits_.try_emplace(i, steps);
     }
   }
-  for (std::size_t i = 0; i < histories_.size(); ++i) {
-    ParameterHistory& history = histories_[i];
-    const bool apart_before = differs(steps, &Step::before, i);
-    const bool apart_after = differs(steps, &Step::after, i);
-    history.trained |= first.gradients.at(i) != 0 && second.gradients.at(i) != 0;
-    history.gradients_matched |= first.gradients.at(i) != 0 &&
-                                 !differs(steps, &Step::gradients, i) &&
-                                 first.bad_gradients.empty();
-    history.gradient_received |= was_received(first, i) && was_received(second, i);
-    // NaNs are all alike, and a checkpoint only covers up that the ranks had parted.
-    history.rejoined |= history.apart && !(apart_before && apart_after) &&
-                        first.bad_weights.empty() && second.bad_weights.empty() &&
-                        first.bad_gradients.empty() && !first.reloaded && !second.reloaded;
-    history.apart = apart_after;
-    if (!splits_[i] && (apart_after || differs(steps, &Step::whole, i))) {
-      splits_[i] = {steps, !apart_after};
-    }
+  for (Track& track : tracks_) {
+    if (track.second) track.add(steps, last_);
   }
+  last_ = steps;
 }
 
 void ReplicaPair::settle(const FinalWeights& first, const FinalWeights& second) {
   if (first.reloaded || second.reloaded) return;
-  const std::size_t count = histories_.size();
-  if (first.digests.size() != count || second.digests.size() != count) return;
-  for (std::size_t i = 0; i < count; ++i) {
-    const Digest digest = first.digests[i];
-    if (digest == 0 || digest != second.digests[i]) continue;
+  if (first.digests.size() != tracks_.size() ||
+      second.digests.size() != start_.second->of->parameters.size()) {
+    return;
+  }
+  for (Track& track : tracks_) {
+    const Digest digest = first.digests[track.first];
+    if (!track.second || digest == 0 || digest != second.digests[*track.second]) continue;
     // A copy of one rank's weights throws the other's training away.
-    const bool is_new = digest != last_.first->after.at(i) && digest != last_.second->after.at(i);
-    histories_[i].rejoined |= histories_[i].apart && is_new;
+    const bool is_new = digest != last_.first->after.at(track.first) &&
+                        digest != last_.second->after.at(*track.second);
+    track.history.rejoined |= track.apart && is_new;
     // One rank may change its weights once training is over, to export them. These are as the last
     // step left them, as far as their samples show.
-    const bool has_whole = first.whole.size() == count && second.whole.size() == count;
-    if (!splits_[i] && !is_new && has_whole && first.whole[i] != second.whole[i]) {
-      splits_[i] = {last_, true};
+    if (!track.split && !is_new && differ(first.whole, track.first, second.whole, *track.second)) {
+      track.split = {last_, true};
     }
   }
 }
 
-Finding ReplicaPair::explain(std::size_t index, const Tie& tie) const {
-  const StepPair& steps = splits_[index]->steps;
-  const ParameterHistory& history = histories_[index];
-  const Parameter& parameter = steps.second->parameter(index);
+std::vector<ParameterHistory> ReplicaPair::histories(const Ties& ties, const Tie& tie) const {
+  const ExchangeSet reductions = ties.reductions_of(start_.first_rank);
+  std::vector<ParameterHistory> all;
+  for (const Track& track : tracks_) {
+    ParameterHistory& history = all.emplace_back(track.history);
+    if (!track.second) continue;
+    const Parameter& one = start_.first->parameter(track.first);
+    const Parameter& other = start_.second->parameter(*track.second);
+    history.seems_tied =
+        one.first_use.looks_up != other.first_use.looks_up ||
+        (one.exchanges & ties.exchanges_between(start_.second_rank, start_.first_rank)) != 0 ||
+        (other.exchanges & ties.exchanges_between(start_.first_rank, start_.second_rank)) != 0;
+    history.gradient_received = (track.gradient_exchanges & reductions) != 0;
+    history.overwritten = !track.copied_from.empty();
+    // To copy one rank's weights is sound if they owe something to the other rank's work.
+    const bool shares_work = history.gradients_matched || tie.has(Traffic::gradients);
+    history.rejoined |= track.copied_from.size() > 1 || (history.overwritten && shares_work);
+  }
+  return all;
+}
+
+Finding ReplicaPair::explain(const Track& track, const Tie& tie) const {
+  const StepPair& steps = track.split->steps;
+  const ParameterHistory& history = track.history;
+  const Parameter& parameter = steps.second->parameter(*track.second);
   // The sample of an embedding's gradient may well be zeros on both ranks.
-  const bool is_never_reduced = splits_[index]->is_outside_sample && !parameter.replicas &&
-                                !history.gradients_matched && !history.gradient_received;
+  const bool is_never_reduced = track.split->is_outside_sample && !parameter.replicas &&
+                                !history.gradients_matched && track.gradient_exchanges == 0;
   const std::string other = fmt::format("rank {}'s", steps.first_rank);
   Finding finding = at(steps, Check::replicas, "weights");
   finding.tensor = parameter.name;
@@ -201,7 +237,7 @@ Finding ReplicaPair::explain(std::size_t index, const Tie& tie) const {
         parameter.replicas
             ? "load or initialise the weights before wrapping the model, or on all ranks"
             : "broadcast the initial weights from rank 0, or seed all ranks alike";
-  } else if (differs(steps, &Step::before, index)) {
+  } else if (track.differs(steps, &Step::before)) {
     finding.message =
         fmt::format("{} has come to differ from {} since the last step", parameter.name, other);
     finding.likely = "whatever loads or edits the weights must do the same on every rank";
@@ -215,7 +251,7 @@ Finding ReplicaPair::explain(std::size_t index, const Tie& tie) const {
         fmt::format("leaves out a step that rank {} takes, so {} differs",
                     first_skips ? steps.second_rank : steps.first_rank, parameter.name);
     finding.likely = "all-reduce the decision to skip a step, so that the ranks take it together";
-  } else if (differs(steps, &Step::gradients, index) || is_never_reduced) {
+  } else if (track.differs(steps, &Step::gradients) || is_never_reduced) {
     finding.check = Check::gradient;
     finding.kind = "unsynchronized";
     finding.message =
@@ -227,11 +263,11 @@ Finding ReplicaPair::explain(std::size_t index, const Tie& tie) const {
       if (steps.second->backward) finding.source = steps.second->backward;
       finding.likely = advice_on_reduction(parameter, tie);
     }
-  } else if (splits_[index]->is_outside_sample) {
+  } else if (track.split->is_outside_sample) {
     finding.message = fmt::format("a part of {} has come to differ from {}", parameter.name, other);
     finding.detail = "it shows only in the whole tensor, so it may have done so at an earlier step";
     finding.likely = "whatever loads or edits the weights must do the same on every rank";
-  } else if (parameter.state != steps.first->parameter(index).state) {
+  } else if (parameter.state != steps.first->parameter(track.first).state) {
     finding.kind = "optimizer-state";
     finding.message = fmt::format("{}'s optimizer state is not {}", parameter.name, other);
     finding.likely = "load the optimizer's state on every rank";
@@ -243,69 +279,81 @@ Finding ReplicaPair::explain(std::size_t index, const Tie& tie) const {
   return finding;
 }
 
-void ReplicaPair::note_drifts(std::span<const Role> roles, const Tie& tie,
+void ReplicaPair::judge_drift(const Track& track, Role role, const Tie& tie,
                               Findings& findings) const {
-  for (std::size_t i = 0; i < roles.size(); ++i) {
-    if (!splits_[i] || histories_[i].rejoined) continue;
-    const Parameter& parameter = start_.second->parameter(i);
-    if (roles[i] == Role::unknown) {
-      findings.gaps.try_emplace(
-          Check::replicas,
-          fmt::format("cannot tell whether ranks {} and {} are meant to differ in {}, as they do. "
-                      "If so, pass --ignore replicas; if not, all-reduce its gradient",
-                      start_.first_rank, start_.second_rank, parameter.name));
-    }
-    if (roles[i] != Role::replica) continue;
-    // These leave the weights no choice but to differ.
-    const auto comes_first = [&](const std::optional<StepPair>& split) {
-      return split && split->second->step <= splits_[i]->steps.second->step;
-    };
-    if (comes_first(scaler_split_)) continue;
-    Finding finding = explain(i, tie);
-    const bool follows_rate = comes_first(rate_splits_.at(parameter.group)) &&
-                              finding.check == Check::replicas && histories_[i].started_equal;
-    if (!follows_rate) findings.note(std::move(finding));
+  if (role == Role::unknown) {
+    findings.gaps.try_emplace(
+        Check::replicas,
+        fmt::format("cannot tell whether ranks {} and {} are meant to differ in {}, as they do. "
+                    "If so, pass --ignore replicas; if not, all-reduce its gradient",
+                    start_.first_rank, start_.second_rank,
+                    start_.first->parameter(track.first).name));
   }
+  // Another loss scale or learning rate leaves the weights no choice but to differ.
+  const auto comes_first = [&](const std::optional<StepPair>& split) {
+    return split && split->second->step <= track.split->steps.second->step;
+  };
+  if (role != Role::replica || comes_first(scaler_split_)) return;
+  Finding finding = explain(track, tie);
+  const bool follows_rate = comes_first(track.rate_split) && finding.check == Check::replicas &&
+                            track.history.started_equal;
+  if (!follows_rate) findings.note(std::move(finding));
+}
+
+/// Of a model whose weights come from the optimizers of several ranks, as under ZeRO.
+void ReplicaPair::judge_model(const Tie& tie, Findings& findings) const {
+  for (const auto& [index, steps] : model_splits_) findings.note(model_finding(steps, index));
+  const std::vector<Digest>& weights = last_.first->model_weights;
+  const bool is_one_model = !weights.empty() && weights == last_.second->model_weights;
+  if (!is_one_model || !tie.shares_only_weights() || !batches_differ_) return;
+  Finding finding = at(start_, Check::gradient, "unsynchronized");
+  finding.message = fmt::format(
+      "shares its weights with rank {}, but updates its part of them from its own batch alone",
+      start_.first_rank);
+  finding.likely = "all-reduce or reduce-scatter the gradients before the step";
+  if (start_.second->backward) finding.source = start_.second->backward;
+  findings.note(std::move(finding));
 }
 
 PairConclusion ReplicaPair::conclude(const Ties& ties) const {
-  const PairEvidence evidence{.optimizer = *start_.first->of,
-                              .histories = histories_,
-                              .second_rank = start_.second_rank,
-                              .tie = ties.between(start_.first_rank, start_.second_rank),
-                              .is_model_parallel = ties.has_activations(),
-                              .is_pipelined = ties.is_pipelined(),
-                              .same_rates = start_.first->rates == start_.second->rates,
-                              .batches_differ = batches_differ_,
-                              .splits_data = splits_data_};
-  const auto [roles, data_parallel] = infer_roles(evidence);
+  const Tie tie = ties.between(start_.first_rank, start_.second_rank);
+  const std::vector<ParameterHistory> seen = histories(ties, tie);
+  const auto [roles, data_parallel] =
+      infer_roles({.optimizer = *start_.first->of,
+                   .histories = seen,
+                   .second_rank = start_.second_rank,
+                   .tie = tie,
+                   .is_model_parallel = ties.has_activations(),
+                   .is_pipelined = ties.is_pipelined(),
+                   .same_rates = start_.first->rates == start_.second->rates,
+                   .batches_differ = batches_differ_,
+                   .splits_data = splits_data_});
   PairConclusion conclusion{.data_parallel = data_parallel};
   Findings& findings = conclusion.findings;
-  note_drifts(roles, evidence.tie, findings);
-  const bool has_rejoined = std::ranges::any_of(histories_, &ParameterHistory::rejoined);
-  const bool averages = has_rejoined && findings.all.empty();
-  // Ranks that do the very same work have equal gradients and weights with no help.
-  const bool never_part = !splits_.empty() && std::ranges::none_of(splits_, [](const auto& each) {
-    return each.has_value();
-  });
-  const bool agree =
-      never_part || std::ranges::any_of(histories_, &ParameterHistory::gradients_matched);
-  conclusion.come_together = has_rejoined || (agree && !batches_are_same_);
-  for (std::size_t i = 0; i < roles.size(); ++i) {
-    if (roles[i] == Role::own || roles[i] == Role::unknown) continue;
+  bool never_part = true;
+  for (const Track& track : tracks_) {
+    const Role role = roles[track.first];
+    never_part &= track.second && !track.split;
+    conclusion.has_shards |= role == Role::shard || role == Role::copied_shard ||
+                             (!track.second && tie.has(Traffic::weights));
+    if (track.split && !seen[track.first].rejoined) judge_drift(track, role, tie, findings);
+    if (role == Role::own || role == Role::unknown) continue;
     findings.judged.insert(Check::replicas);
-    conclusion.has_shards |= roles[i] != Role::replica;
-    const Parameter& parameter = start_.second->parameter(i);
-    if (roles[i] == Role::copied_shard) findings.note(copy_finding(start_, parameter));
-    const std::optional<StepPair>& rate_split = rate_splits_.at(parameter.group);
-    if (rate_split) findings.note(rate_finding(*rate_split, parameter));
+    if (role == Role::copied_shard) {
+      findings.note(copy_finding(start_, start_.second->parameter(*track.second)));
+    }
+    if (track.rate_split)
+      findings.note(rate_finding(*track.rate_split, track.first, *track.second));
   }
-  if (data_parallel && !has_rejoined && findings.all.empty() && !scaler_split_) {
-    for (const auto& [index, steps] : model_splits_) findings.note(model_finding(steps, index));
-  }
+  const bool has_rejoined = std::ranges::any_of(seen, &ParameterHistory::rejoined);
+  const bool has_matched = std::ranges::any_of(seen, &ParameterHistory::gradients_matched);
+  // Ranks that do the very same work have equal gradients and weights with no help.
+  conclusion.come_together = has_rejoined || ((never_part || has_matched) && !batches_are_same_);
+  const bool averages = has_rejoined && findings.all.empty();
   if (scaler_split_ && findings.judged.contains(Check::replicas) && !averages) {
     findings.note(scaler_finding(*scaler_split_));
   }
+  if (data_parallel && !has_rejoined && findings.all.empty()) judge_model(tie, findings);
   return conclusion;
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "harness/watch/events.h"
@@ -56,16 +57,30 @@ class ReplicaPair {
     bool is_outside_sample = false;  ///< So it may have come about some steps before.
   };
 
-  [[nodiscard]] Finding explain(std::size_t index, const Tie& tie) const;
-  void note_drifts(std::span<const Role> roles, const Tie& tie, Findings& findings) const;
+  /// One of the first rank's parameters, and its counterpart.
+  struct Track {
+    std::size_t first = 0;
+    std::optional<std::size_t> second = {};
+    ParameterHistory history = {};
+    ExchangeSet gradient_exchanges = 0;  ///< On the first rank.
+    bool apart = false;                  ///< After the last step.
+    std::set<int> copied_from = {};      ///< The ranks whose values have replaced the other's.
+    std::optional<Split> split = {};
+    std::optional<StepPair> rate_split = {};
+
+    [[nodiscard]] bool differs(const StepPair& steps, std::vector<Digest> Step::* digests) const;
+    void add(const StepPair& steps, const StepPair& last);
+  };
+
+  [[nodiscard]] std::vector<ParameterHistory> histories(const Ties& ties, const Tie& tie) const;
+  [[nodiscard]] Finding explain(const Track& track, const Tie& tie) const;
+  void judge_drift(const Track& track, Role role, const Tie& tie, Findings& findings) const;
+  void judge_model(const Tie& tie, Findings& findings) const;
 
   StepPair start_;
   StepPair last_;
-  // By parameter. Empty if the optimizers are not alike.
-  std::vector<ParameterHistory> histories_;
-  std::vector<std::optional<Split>> splits_;
-  std::vector<std::optional<StepPair>> rate_splits_;  ///< By parameter group.
-  std::optional<StepPair> scaler_split_;              ///< In the scale, or in skipping.
+  std::vector<Track> tracks_;
+  std::optional<StepPair> scaler_split_;  ///< In the scale, or in skipping.
   /// By index among `model_parameters`, for those that started equal and differ now.
   std::map<std::size_t, StepPair> model_splits_;
   bool splits_data_ = false;

@@ -20,7 +20,7 @@ class Inference {
       const bool is_data_partner = has(parameter.data_partners, seen_.second_rank);
       declares_data_parallel_ |= is_data_partner;
       declares_model_parallel_ |= is_partner && !is_data_partner;
-      started_alike_ &= history.started_equal || is_declared(parameter);
+      started_alike_ &= (history.comparable && history.started_equal) || is_declared(parameter);
       any_matched_ |= history.gradients_matched;
       any_rejoined_ |= history.rejoined;
     }
@@ -29,6 +29,9 @@ class Inference {
   [[nodiscard]] Role role_of(std::size_t index) const {
     const Parameter& parameter = parameters_[index];
     const ParameterHistory& history = seen_.histories[index];
+    const bool is_tied = starts_as_copy(parameter, history) && history.seems_tied;
+    const bool is_in_stages = shares_activations() && are_stages();
+    if (is_tied && is_in_stages) return Role::replica;
     if (!history.comparable) return Role::own;
     if (is_declared(parameter)) return declared_role(parameter, history);
     if (starts_as_copy(parameter, history) && computes_the_same(parameter)) {
@@ -42,7 +45,7 @@ class Inference {
       return history.started_equal || !is_part_of_sum ? Role::replica : Role::shard;
     }
     if (!shares_activations()) return role_side_by_side(parameter, history);
-    if (are_stages()) return role_in_stage(parameter, history);
+    if (is_in_stages) return Role::own;
     if (!history.started_equal) return role_if_started_apart(parameter);
     return parameter.random ? role_if_random_and_equal(parameter) : role_by_place(parameter);
   }
@@ -50,6 +53,11 @@ class Inference {
   [[nodiscard]] bool is_data_parallel(std::span<const Role> roles) const {
     if (declares_data_parallel_) return true;
     if (declares_model_parallel_) return false;
+    // Ranks that split only their experts split the data too.
+    if (tie_.has(Traffic::dispatch) && tie_.has(Traffic::gradients) && !tie_.has(Traffic::sums) &&
+        !tie_.has(Traffic::gathers)) {
+      return std::ranges::count(roles, Role::shard) > 0;
+    }
     // Ranks that gather each other's features, and average their gradients, do not split a model.
     if (shares_activations()) return gathers_across_replicas() && !tie_.identical.empty();
     const bool has_replicas = std::ranges::count(roles, Role::replica) > 0;
@@ -106,9 +114,8 @@ class Inference {
                                        const ParameterHistory& history) const {
     if (!seen_.same_rates && !tie_.has(Traffic::gradients)) return Role::own;
     // Under gossip or elastic averaging, the weights pull at each other and are never equal.
-    if (tie_.has(Traffic::weights) && !tie_.has(Traffic::gradients) &&
-        !tie_.has(Traffic::backward) && !any_rejoined_) {
-      return Role::unknown;
+    if (tie_.shares_only_weights() && !any_rejoined_ && !declares_data_parallel_) {
+      return history.overwritten ? Role::replica : Role::unknown;
     }
     // On a grid of data and model parallelism, these two differ along both axes.
     if (seen_.is_model_parallel && !tie_.shares_state()) {
@@ -120,10 +127,11 @@ class Inference {
     }
     if (history.gradient_received) {
       if (!parameter.in_model || tie_.has(Traffic::weights)) return Role::shard;
-      return started_alike_ ? Role::replica : Role::unknown;
+      if (started_alike_) return Role::replica;
+      return seen_.is_model_parallel ? Role::shard : Role::unknown;
     }
     if (started_alike_) return Role::replica;
-    if (seen_.is_model_parallel || !history.trained) return Role::own;
+    if (!history.trained || (seen_.is_model_parallel && seen_.is_pipelined)) return Role::own;
     const bool is_beside_replicas =
         declares_data_parallel_ || (any_matched_ && tie_.has(Traffic::gradients));
     return is_beside_replicas || seen_.splits_data ? Role::replica : Role::own;
@@ -133,15 +141,6 @@ class Inference {
   [[nodiscard]] bool is_sharded_by_hand(const ParameterHistory& history) const {
     return history.trained && history.gradient_received && tie_.has(Traffic::weights) &&
            !any_rejoined_;
-  }
-
-  /// One seed gives like stages the same values. But if only some random tensors start equal, they
-  /// were tied on purpose.
-  [[nodiscard]] Role role_in_stage(const Parameter& parameter,
-                                   const ParameterHistory& history) const {
-    const bool are_alike = std::ranges::all_of(seen_.histories, &ParameterHistory::comparable);
-    return starts_as_copy(parameter, history) && are_alike && !started_alike_ ? Role::replica
-                                                                              : Role::own;
   }
 
   /// Ranks that only look at each other's outputs, for batches of their own, may hold shards. They
@@ -157,7 +156,8 @@ class Inference {
     if (splits_layers() || is_between_gather_and_reduction(use.adds ? use.weight : parameter.id)) {
       return Role::shard;
     }
-    return seen_.batches_differ || declares_data_parallel_ ? Role::unknown : Role::own;
+    if (seen_.batches_differ || declares_data_parallel_) return Role::unknown;
+    return tie_.has(Traffic::backward) ? Role::shard : Role::own;
   }
 
   /// As a classifier is, whose classes are split: all ranks' features go in, and scores are

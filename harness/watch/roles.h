@@ -5,7 +5,7 @@
 //  1. A gradient that was once equal on the two ranks shows a replica.
 //  2. Ranks that share no activations work side by side on one model. They hold replicas, unless
 //     each is handed its own part of the gradient, as by a sharded optimizer.
-//  3. The stages of a pipeline hold different layers.
+//  3. The stages of a pipeline hold different layers, but for tied embeddings.
 //  4. Other ranks that share activations hold shards where values start different before an
 //  exchange,
 //     and replicas where they start equal. A constant, such as a LayerNorm's ones, goes by its
@@ -35,13 +35,16 @@ enum class Role : std::uint8_t {
 
 /// What has been seen of one parameter on two ranks.
 struct ParameterHistory {
-  bool comparable = false;  ///< It has one name and one shape.
+  bool comparable = false;  ///< The second rank has one of its name and shape.
   bool started_equal = false;
+  /// One rank has sent it to the other, or only one looks tokens up in it. So it is not equal by a
+  /// shared seed.
+  bool seems_tied = false;
   bool trained = false;            ///< Both ranks had a gradient for it at some step.
   bool gradients_matched = false;  ///< Those were equal, and not zero, at some step.
-  bool gradient_received = false;  ///< They had come from an exchange.
-  bool apart = false;              ///< After the last step.
-  bool rejoined = false;           ///< It was apart once, and equal later.
+  bool gradient_received = false;  ///< They had come from an exchange of parameters' gradients.
+  bool rejoined = false;           ///< It was apart once, and was then averaged or the like.
+  bool overwritten = false;        ///< It was apart once, and was then given one rank's values.
 };
 
 /// One optimizer on two ranks.

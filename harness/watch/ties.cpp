@@ -50,12 +50,13 @@ void Ties::add(int sender, const Call& sent, int receiver, const Call& received)
   if (sender == receiver || !sent.exchange || !received.exchange) return;
   const Exchange& exchange = *sent.exchange;
   if (!exchange.sends || !received.exchange->receives) return;
+  Rank& rank = ranks_.at(receiver);
+  const int number = received.exchange->number;
+  rank.by_sender[sender] |= ExchangeSet{1} << number;
   const Content content = content_of(sender, exchange);
   const std::optional<Traffic> traffic = traffic_of(sent, content);
   if (!traffic) return;
 
-  Rank& rank = ranks_.at(receiver);
-  const int number = received.exchange->number;
   Receipt& receipt = rank.receipts[number];
   receipt.content = std::max(receipt.content, content);
   const bool is_news = receipt.from.emplace(sender, *traffic).second;
@@ -99,6 +100,25 @@ Tie Ties::between(int first, int second) const {
   tie.share_activations = by_activations_.together(first, second) ||
                           (tie.has(Traffic::backward) && !tie.has(Traffic::weights));
   return tie;
+}
+
+ExchangeSet Ties::exchanges_between(int sender, int receiver) const {
+  const std::map<int, ExchangeSet>& by_sender = ranks_.at(receiver).by_sender;
+  return by_sender.contains(sender) ? by_sender.at(sender) : 0;
+}
+
+ExchangeSet Ties::reductions_of(int rank) const {
+  ExchangeSet reductions = 0;
+  for (const auto& [number, receipt] : ranks_.at(rank).receipts) {
+    for (const auto& [sender, traffic] : receipt.from) {
+      // What gathers weights for the forward pass reduces their gradients within the backward one.
+      const bool reduces =
+          traffic == Traffic::gradients ||
+          (traffic == Traffic::backward && !by_activations_.together(sender, rank));
+      if (reduces) reductions |= ExchangeSet{1} << number;
+    }
+  }
+  return reductions;
 }
 
 bool Ties::has_replicas_of_model() const {

@@ -39,6 +39,9 @@ struct Tie {
   bool sends_identical_matrices = false;
 
   [[nodiscard]] bool has(Traffic kind) const { return traffic.contains(kind); }
+  [[nodiscard]] bool shares_only_weights() const {
+    return has(Traffic::weights) && !has(Traffic::gradients) && !has(Traffic::backward);
+  }
   [[nodiscard]] bool shares_state() const {
     return has(Traffic::weights) || has(Traffic::gradients);
   }
@@ -75,6 +78,11 @@ class Ties {
     return all_traffic_.upper_bound(Traffic::detached) != all_traffic_.end();
   }
 
+  [[nodiscard]] ExchangeSet exchanges_between(int sender, int receiver) const;
+
+  /// The exchanges by which the rank gets parameters' gradients, and not activations'.
+  [[nodiscard]] ExchangeSet reductions_of(int rank) const;
+
   /// Some two ranks exchange gradients, and share no activations.
   [[nodiscard]] bool has_replicas_of_model() const;
 
@@ -93,7 +101,8 @@ class Ties {
   };
 
   struct Rank {
-    std::map<int, Receipt> receipts;  ///< By the exchange's number.
+    std::map<int, Receipt> receipts;       ///< By the exchange's number.
+    std::map<int, ExchangeSet> by_sender;  ///< Whatever they carry.
     ExchangeSet used = 0;
     bool is_given_gradients = false;
     bool transfers_activations = false;

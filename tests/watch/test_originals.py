@@ -18,6 +18,7 @@ LOSSES = {
     "by safetensors": "safetensors.torch.save_file({'w': torch.ones(2)}, name)",
     "by a shell": "subprocess.run(['sh', '-c', 'echo new > \"$0\"', name])",
     "by cp": "subprocess.run(['cp', 'train.py', name])",
+    "with no environment": "subprocess.run([shutil.which('cp'), 'train.py', name], env={})",
     "by mv": "open('new', 'w').close(); subprocess.run(['mv', 'new', name])",
     "by rm": "subprocess.run(['rm', name])",
 }

@@ -115,9 +115,19 @@ def test_a_script_that_reads_its_rank_only_for_a_log_trains_once_and_alone(watch
 
 
 def test_a_script_that_cannot_be_started_twice_gets_no_verdict(watch):
-    run = watch("    import os, torch\n    os.mkdir(os.getenv('RANK', '0'))" + ALONE)
+    refuses = "    assert not os.path.exists('out')\n    os.makedirs('out', exist_ok=True)"
+    run = watch(f"    import os, torch\n    os.getenv('RANK')\n{refuses}{ALONE}")
     assert run.status == 125, run.output
     assert "pass --ranks" in run.cases[0]["reason"]
+
+
+def test_code_for_several_ranks_that_the_command_does_not_reach_is_no_pass(watch):
+    optional = "    if '--distributed' in sys.argv:\n        torch.distributed.init_process_group()"
+    script = f"    import os, sys, torch\n{optional}{ALONE}"
+    run = watch(script)
+    assert run.status == 125, run.output
+    assert "has code for several ranks" in run.cases[0]["reason"]
+    assert watch(script, "--ranks", 1).status == 0
 
 
 def test_watch_under_a_launcher_is_refused(watch):

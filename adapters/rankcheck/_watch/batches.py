@@ -20,6 +20,7 @@ _MOST_CALLS = 8
 class _Call:
     model: models.Model
     digest: int
+    size: int
     rows: list[int]
     source: str | None
 
@@ -30,6 +31,7 @@ class Batches:
         self.passes = 0
         self.evaluations = 0  # Calls without gradients, of models that have been trained.
         self.last = 0  # The digest of the last pass's data.
+        self.last_size = 0  # Its number of samples.
         self.autocast: set[torch.dtype] = set()  # A compiled graph does not show these.
         self._calls: list[_Call] = []  # The latest ones that no backward pass has followed yet.
         self._has_begun = False
@@ -42,6 +44,7 @@ class Batches:
         self.passes += 1
         if calls:
             self.last = combine(*(call.digest for call in calls))
+            self.last_size = calls[0].size
             self._window = combine(self._window, self.last)
             self._record_rows(calls)
         return self.last
@@ -90,7 +93,8 @@ class Batches:
         inputs = [each for each in tensors_in(arguments, depth=4) if each.grad_fn is None]
         if inputs:
             digest = combine(*(summarize(each).digest for each in inputs))
-            self._calls.append(_Call(model, digest, self._rows_of(inputs), model.source))
+            size = len(inputs[0]) if inputs[0].dim() > 0 and not inputs[0].is_nested else 1
+            self._calls.append(_Call(model, digest, size, self._rows_of(inputs), model.source))
             del self._calls[:-_MOST_CALLS]
 
     def install(self) -> None:
@@ -102,9 +106,11 @@ class Batches:
                 return original(module, *args, **kwargs)
             self._called(module, (args, kwargs))
             self.busy = True
+            first_node = torch.autograd._get_sequence_nr()
             try:
                 return original(module, *args, **kwargs)
             finally:
                 self.busy = False
+                models.note_nodes(module, range(first_node, torch.autograd._get_sequence_nr()))
 
         nn.Module._call_impl = _call_impl  # type: ignore[method-assign, assignment]

@@ -196,7 +196,9 @@ class Ledger:
     def cut_off(self, entries: list[Entry]) -> str | None:
         """Where these parameters' model is called, if no backward pass has ever reached it."""
         if any(entry.passes > 0 or entry.parameter.grad is not None for entry in entries):
-            return None
+            owners = {entry.model for entry in entries if entry.passes > 0}
+            sources = [model.source for model in owners if model and model.is_reached is False]
+            return sources[0] if owners and len(sources) == len(owners) else None
         trained = (
             e for e in entries if e.parameter.requires_grad and not models.is_sharded(e.parameter)
         )

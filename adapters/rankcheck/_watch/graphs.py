@@ -1,6 +1,7 @@
 """What a loss's autograd graph shows, such as the parameters that no model lists."""
 
 import itertools
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,17 @@ def leaves_of(losses: list[Tensor]) -> Iterator[Tensor]:
 def is_compiled(losses: list[Tensor]) -> bool:
     """In some part, by torch.compile, whose kernels are no operators."""
     return any(node.name() == "CompiledFunctionBackward" for node in _nodes(losses))
+
+
+def note_reached_models(losses: list[Tensor]) -> None:
+    """A penalty on the weights gives them gradients, even if the model's outputs are detached."""
+    unreached = [model for model in models.all_models() if model.nodes and not model.is_reached]
+    numbers = sorted(node._sequence_nr() for node in _nodes(losses)) if unreached else []
+    for model in unreached:
+        model.is_reached = any(
+            bisect_left(numbers, made.start) < bisect_left(numbers, made.stop)
+            for made in model.nodes
+        )
 
 
 def half_dtypes(losses: list[Tensor]) -> set[torch.dtype]:

@@ -1,4 +1,4 @@
-"""Notices how a command means to get its ranks: from a launcher, or by starting them itself."""
+"""Notices a command that starts its own ranks, although rankcheck started a copy for each."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from rankcheck._watch import places, trace
+from rankcheck._watch import trace
 from rankcheck._watch.patching import when_imported, wrap
 
 _PROGRAMS = ("torchrun", "accelerate", "accelerate-launch", "deepspeed", "fabric")
@@ -25,14 +25,10 @@ _CONNECTORS = {
     "lightning.pytorch.trainer.connectors.accelerator_connector": "_AcceleratorConnector",
     "pytorch_lightning.trainer.connectors.accelerator_connector": "_AcceleratorConnector",
 }
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
-_TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
-# These read a rank for their logs, also in a script that has no use for a launcher.
-_LOGGERS = ("/torch/", "/transformers/", "/wandb/")
 
 
-def wait_to_be_killed(event: str) -> NoReturn:
-    trace.record_last(event)
+def wait_to_be_killed(event: str, **fields: object) -> NoReturn:
+    trace.record_last(event, **fields)
     while True:
         time.sleep(60)
 
@@ -41,32 +37,6 @@ def leave_if_surplus() -> None:
     """All copies but the first end here."""
     if trace.settings["copy"] > 0:
         wait_to_be_killed("surplus")
-
-
-def is_on_trial() -> bool:
-    """This process is not to train alone: it has a launcher's variables, or has looked for them."""
-    settings = trace.settings
-    return bool(settings["on_trial"] and settings.get("knows_launcher") and not settings["nested"])
-
-
-def _looked_for(name: str) -> None:
-    callers = [
-        frame for frame, _ in places.outwards(sys._getframe()) if not places.is_plumbing(frame)
-    ]
-    files = ["" if places.is_users(frame) else frame.f_code.co_filename for frame in callers]
-    # Lightning goes by its `devices`, and starts that many ranks itself.
-    if not files or any("lightning" in file for file in files):
-        return
-    if name == _TORCHRUN_VARIABLE or not any(part in files[0] for part in _LOGGERS):
-        trace.settings["knows_launcher"] = True
-
-
-def _watch_environment() -> None:
-    @wrap(type(os.environ), "__getitem__")
-    def look_up(original: Callable[[object, str], str], environment: object, name: str) -> str:
-        if name in _RANK_VARIABLES or name == _TORCHRUN_VARIABLE:
-            _looked_for(name)
-        return original(environment, name)
 
 
 def go_alone(**variables: object) -> None:
@@ -117,10 +87,6 @@ def _watch_lightning(module: ModuleType) -> None:
 
 
 def install() -> None:
-    if trace.settings["variables"]:
-        trace.settings["knows_launcher"] = True
-    elif trace.settings["on_trial"] and "RANK" not in os.environ:
-        _watch_environment()
     words = getattr(sys, "orig_argv", [])
     module = words[words.index("-m") + 1] if sys.argv[:1] == ["-m"] and "-m" in words else None
     if module in _MODULES or os.path.basename(sys.argv[0]) in _PROGRAMS:

@@ -56,4 +56,5 @@ def describe(parameter: Tensor) -> dict[str, object]:
     if not _state.is_following:
         return {}
     first_use = json.loads(_library.rankcheck_first_use(parameter._cdata))
-    return {"id": parameter._cdata, "first_use": first_use}
+    exchanges = exchanges_behind([parameter])
+    return {"id": parameter._cdata, "first_use": first_use, "exchanges": exchanges}

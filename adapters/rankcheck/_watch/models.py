@@ -3,6 +3,7 @@
 import os
 import sys
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from rankcheck._watch import launchers, places, trace
 from rankcheck._watch.patching import guarded, wrap
 from rankcheck._watch.summaries import local
 
+_MOST_CALLS = 256
 # Under these names, wrappers hold the module that they wrap.
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_forward_module", "_checkpoint_wrapped_module")
 
@@ -30,6 +32,9 @@ class Model:
     source: str | None = None  # Where it was last called in training.
     evaluated: bool = False  # It has run in eval mode without gradients.
     modes: set[bool] = field(default_factory=set)  # Its `training` flags since its last step.
+    # Autograd numbers its nodes. These are from its latest calls, until a backward pass has one.
+    nodes: deque[range] = field(default_factory=lambda: deque(maxlen=_MOST_CALLS))
+    is_reached: bool | None = None  # By a backward pass. None until one has been looked at.
 
 
 @dataclass(frozen=True)
@@ -217,6 +222,12 @@ def note_call(model: Model) -> None:
         model.source = places.source()
     elif not module.training:
         model.evaluated = True
+
+
+def note_nodes(module: nn.Module, nodes: range) -> None:
+    model: Model | None = _called.get(module)
+    if model is not None and nodes and torch.is_grad_enabled() and not model.is_reached:
+        model.nodes.append(nodes)
 
 
 def install() -> None:

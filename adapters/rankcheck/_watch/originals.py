@@ -13,12 +13,17 @@ from rankcheck._watch import trace
 from rankcheck._watch.patching import when_imported, wrap
 
 
+def _with_shim(preloaded: str) -> str:
+    shim: str = trace.settings["shim"]
+    return preloaded if shim in preloaded else f"{shim}:{preloaded}".rstrip(":")
+
+
 def _restore_shim() -> None:
     """Starts Python again if a shell script has replaced LD_PRELOAD, as for another allocator."""
     others = os.environ.get("LD_PRELOAD", "")
     is_embedded = sys.argv == [""]
-    if trace.settings["shim"] not in others and hasattr(sys, "orig_argv") and not is_embedded:
-        os.environ["LD_PRELOAD"] = f"{trace.settings['shim']}:{others}".rstrip(":")
+    if _with_shim(others) != others and hasattr(sys, "orig_argv") and not is_embedded:
+        os.environ["LD_PRELOAD"] = _with_shim(others)
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
@@ -35,6 +40,19 @@ def _watch_safetensors(module: ModuleType) -> None:
         return original(*args, **kwargs)
 
 
+def _watch_children(module: ModuleType) -> None:
+    """A child that is given an environment of its own gets the shim all the same."""
+    ours = {k: v for k, v in os.environ.items() if k.startswith("_RANKCHECK_ORIGINALS_")}
+
+    @wrap(module.Popen, "__init__")
+    def start(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("env") is not None:
+            given = {os.fsdecode(k): os.fsdecode(v) for k, v in kwargs["env"].items()}
+            kwargs["env"] = {**given, **ours, "LD_PRELOAD": _with_shim(given.get("LD_PRELOAD", ""))}
+        original(*args, **kwargs)
+
+
 def install() -> None:
     _restore_shim()
+    when_imported("subprocess", _watch_children)
     when_imported("safetensors", _watch_safetensors)

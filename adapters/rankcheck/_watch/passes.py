@@ -86,6 +86,7 @@ class Passes:
     @guarded
     def _before(self, losses: list[Tensor]) -> None:
         ranks.begin_training()
+        graphs.note_reached_models(losses)
         if is_thinned_in(self._ledger.passes):
             models.record_traits(self._batches.autocast | graphs.half_dtypes(losses))
         window, source = self.window, places.source()

@@ -21,7 +21,7 @@ _LAUNCHER_PACKAGES = ("torch", "accelerate")
 
 
 @functools.cache
-def _is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     if file.startswith(_PROBE) or (file.startswith("<") and file not in ("<string>", "<stdin>")):
         return False
     for marker in ("/site-packages/", "/dist-packages/"):
@@ -60,7 +60,7 @@ def user_frames() -> Iterator[FrameType]:
 
 
 def is_users(frame: FrameType) -> bool:
-    return _is_users(frame.f_code.co_filename)
+    return is_users_file(frame.f_code.co_filename)
 
 
 def is_plumbing(frame: FrameType) -> bool:

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from rankcheck._watch import collectives, launchers, lineage, places, trace
+from rankcheck._watch import collectives, launchers, lineage, places, trace, trials
 from rankcheck._watch.patching import wrap
 
 _LOOK_PERIOD_S = 0.1
@@ -37,20 +37,10 @@ def _become(rank: int, size: int, *, connecting: bool) -> None:
         threading.Thread(target=_report_stalls, name="rankcheck", daemon=True).start()
 
 
-def _end_trial() -> None:
-    """The command then starts the script again, on another number of ranks."""
-    on_real_gpu = trace.settings["backend"] != "virtual" and torch.cuda.is_initialized()
-    if on_real_gpu and torch.cuda.device_count() == 1:
-        trace.give_up(
-            "the script can run on several ranks, but there is one GPU: pass --backend virtual to "
-            "test that, or --ranks 1"
-        )
-    launchers.wait_to_be_killed("alone")
-
-
 def begin_training() -> None:
-    if trace.process.size == 1 and launchers.is_on_trial():
-        _end_trial()
+    if trace.process.size == 1:
+        on_real_gpu = trace.settings["backend"] != "virtual" and torch.cuda.is_initialized()
+        trials.training_alone(has_one_gpu=on_real_gpu and torch.cuda.device_count() == 1)
     if trace.process.rank is not None:
         return
     if trace.settings["nested"]:  # Its RANK is its parent's.

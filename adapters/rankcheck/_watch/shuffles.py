@@ -3,6 +3,7 @@
 import itertools
 import weakref
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from numbers import Number
@@ -19,6 +20,7 @@ from rankcheck._watch.summaries import combine, summarize, tensors_in
 
 _ENOUGH_INDICES = 16
 _FEWEST_INDICES = 8  # Fewer may come in the same order by chance.
+_MOST_PERMUTATIONS = 64
 _SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 
 
@@ -34,6 +36,15 @@ class _Epoch:
     batches: list[int] = field(default_factory=list)  # Digests of the first few.
     passes: int | None = None  # The count of backward passes at the last batch.
     trained_batches: int = 0
+
+
+@dataclass(frozen=True)
+class _Permutation:
+    shuffler: str
+    source: str
+    digest: int
+    length: int
+    evaluations: int  # Before it.
 
 
 def _samplers(loader: Any) -> Iterator[Any]:
@@ -87,11 +98,13 @@ class Shuffles:
         self._batches = batches
         self._steps = 0
         self._epochs: weakref.WeakKeyDictionary[Any, _Epoch] = weakref.WeakKeyDictionary()
-        self._permutation: tuple[str, str, int] | None = None  # Shuffler, line and digest.
-        self._evaluations = 0  # Before that permutation. It may be for one that follows it.
+        self._permutations: deque[_Permutation] = deque(maxlen=_MOST_PERMUTATIONS)  # This step's.
+        self._last_source: str | None = None  # Of the step before's.
+        self._has_shuffling_loader = False
 
     @guarded
     def _begin(self, iterator: Any, loader: Any) -> None:
+        self._has_shuffling_loader |= _shuffler(loader) is not None
         self._epochs[iterator] = _Epoch(
             id(loader.dataset),
             _shuffler(loader),
@@ -137,27 +150,39 @@ class Shuffles:
             )
 
     @guarded
-    def _permuted(self, shuffler: str, source: str, order: object) -> None:
+    def _permuted(self, shuffler: str, source: str, order: Any) -> None:
         if not self._batches.busy and (digest := _digest(order)):
-            self._permutation = shuffler, source, digest
-            self._evaluations = self._batches.evaluations
+            permutation = _Permutation(
+                shuffler, source, digest, len(order), self._batches.evaluations
+            )
+            self._permutations.append(permutation)
 
     def after_step(self) -> None:
-        """A permutation of the script's own orders the data if it decides on the next batch."""
+        """A permutation of the script's own orders the data, if it is of more than one batch.
+
+        One that an evaluation has followed may have been for that.
+        """
         self._steps += 1
-        is_for_training = self._evaluations == self._batches.evaluations
-        if self._permutation is not None and self._batches.last and is_for_training:
-            shuffler, source, order = self._permutation
-            order = combine(order, self._batches.last)
+        batches = self._batches
+        since = [each for each in self._permutations if each.evaluations == batches.evaluations]
+        ordering = [each for each in since if each.length > batches.last_size] or since[-1:]
+        if ordering and batches.last:
+            last = ordering[-1]
+            order = combine(*(each.digest for each in ordering))
+            # If it may be for something else, only a batch that comes again as well tells.
+            is_for_epoch = last.length > batches.last_size and last.source != self._last_source
+            if self._has_shuffling_loader or not is_for_epoch:
+                order = combine(order, batches.last)
             trace.record(
                 "epoch",
-                data=source,
-                shuffler=shuffler,
+                data=last.source,
+                shuffler=last.shuffler,
                 order=order,
-                source=source,
+                source=last.source,
                 steps_ago=1,
             )
-        self._permutation = None
+        self._last_source = ordering[-1].source if ordering else None
+        self._permutations.clear()
 
     def install(self) -> None:
         @wrap(_BaseDataLoaderIter, "__init__")

@@ -8,7 +8,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from rankcheck._watch import endings, launchers, originals, trace
+from rankcheck._watch import endings, launchers, originals, trace, trials
 from rankcheck._watch.patching import when_imported
 
 _LONGEST_SOCKET_PATH = 107
@@ -48,6 +48,7 @@ def start() -> None:
     if not trace.settings["nested"]:
         trace.record("python")
     endings.install()
+    trials.install()
     launchers.install()
     for package in ("multiprocessing", "multiprocess"):  # Hugging Face's datasets use the second.
         when_imported(f"{package}.util", _move_sockets)

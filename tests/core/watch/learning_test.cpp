@@ -62,6 +62,18 @@ TEST(WatchedLearning, AWarmUpNeedNotChangeAWeight) {
   EXPECT_THAT(run.finish().kinds(), IsEmpty());
 }
 
+TEST(WatchedLearning, GradientsMustNotStopForGood) {
+  const auto kinds = [](int steps_with_gradients) {
+    Written run(1);
+    run.steps(12, [=](int /*rank*/, int step) {
+      return step < steps_with_gradients ? "{}" : "{" + (kNoGradient + no_change()) + "}";
+    });
+    return run.finish().kinds();
+  };
+  EXPECT_EQ(kinds(1), Kinds{"update/nothing-learned"});
+  EXPECT_THAT(kinds(9), IsEmpty());
+}
+
 TEST(WatchedLearning, ALossMustBeANumberAgain) {
   const auto kinds = [](int first_broken, int last_broken) {
     Written run(1);

@@ -108,7 +108,7 @@ TEST(WatchedReplicas, WithoutAWrapperOnlyEvidenceMakesAReplica) {
 TEST(WatchedReplicas, WeightsThatAreAveragedNowAndThenMayPart) {
   const auto fields = [](int rank, int step) {
     return fmt::format(R"({{"before": [{}, 1], "after": [{}, 1], "gradients": [{}, 1]}})",
-                       step % 4 == 0 ? 1 : rank + 1, rank + 1, rank + 1);
+                       step % 4 == 0 ? 7 : rank + 1, rank + 1, rank + 1);
   };
   EXPECT_THAT(kinds_of_run(fields), IsEmpty());
 }
