@@ -130,6 +130,14 @@ def test_code_for_several_ranks_that_the_command_does_not_reach_is_no_pass(watch
     assert watch(script, "--ranks", 1).status == 0
 
 
+def test_a_module_with_distributed_code_that_the_script_does_not_use_is_no_matter(watch, tmp_path):
+    (tmp_path / "tools.py").write_text(
+        "import torch\ndef connect(): torch.distributed.init_process_group()"
+    )
+    assert watch(f"    import os, torch, tools{ALONE}").status == 0
+    assert watch(f"    import os, torch, tools\n    if False: tools.connect(){ALONE}").status == 125
+
+
 def test_watch_under_a_launcher_is_refused(watch):
     launcher = {"RANK": 0, "WORLD_SIZE": 2, "TORCHELASTIC_RUN_ID": "x", "MASTER_PORT": 1}
     run = watch("pass", env=launcher | {"MASTER_ADDR": "127.0.0.1"})

@@ -18,7 +18,12 @@ from rankcheck._watch.patching import guarded
 _SMALL = 8
 _MOST_LABELS = 16
 _LONGEST_LABEL = 48
-_SYNC_BATCH_NORM = "/torch/nn/modules/_functions.py"
+# SyncBatchNorm's statistics are no activations, and FSDP declares what its collectives are for.
+_NO_EXCHANGES = (
+    "/torch/nn/modules/_functions.py",
+    "/_fsdp_collectives.py",
+    "/torch/distributed/fsdp/_runtime_utils.py",
+)
 _DIFFERENTIABLE = "/torch/distributed/_functional_collectives.py"
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
 
@@ -45,7 +50,7 @@ def _labels() -> dict[str, int]:
 def _complete(exchange: dict[str, Any]) -> None:
     """Adds what only the callers show."""
     files = [frame.f_code.co_filename for frame, _ in places.outwards(sys._getframe())]
-    if any(file.endswith(_SYNC_BATCH_NORM) for file in files):  # Statistics are no activations.
+    if any(file.endswith(_NO_EXCHANGES) for file in files):
         exchange.update(content="other", relays=0)
     exchange["in_graph"] |= any(file.endswith(_DIFFERENTIABLE) for file in files)
 

@@ -5,10 +5,11 @@ The command then starts it again: see harness/watch/choice_of_ranks.h.
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
-import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,8 +21,7 @@ _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
 # These read a rank for their logs, also in a script that has no use for a launcher.
 _LOGGERS = ("/torch/", "/transformers/", "/wandb/")
-_CONNECTS = re.compile(r"^[^#\n]*\binit_process_group\(", re.MULTILINE)
-_SPAWNS = re.compile(r"^[^#\n]*\b(spawn|start_processes|Process)\(", re.MULTILINE)
+_SPAWNERS = {"spawn", "start_processes", "Process"}
 
 
 @dataclass
@@ -59,20 +59,31 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         _state.has_written |= not any("/torch/" in file for file in _callers())
 
 
+def _names_in(code: ast.AST) -> set[str]:
+    nodes = list(ast.walk(code))
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    return names | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+
+
 def _joins_others() -> bool:
-    """The script's code makes a process group somewhere, and starts no processes for it."""
-    files = (
-        vars(module).get("__file__")
-        for module in list(sys.modules.values())
-        if hasattr(module, "__dict__")
-    )
-    own = [
-        file
-        for file in files
-        if isinstance(file, str) and file.endswith(".py") and places.is_users_file(file)
-    ]
-    code = "".join(line for file in own for line in linecache.getlines(file))
-    return bool(_CONNECTS.search(code)) and not _SPAWNS.search(code)
+    """The script may make a process group, itself or by the user's functions that it names, and it
+    starts no processes for that.
+    """
+    names: set[str] = set()
+    uses: defaultdict[str, set[str]] = defaultdict(set)  # By function or class.
+    for key, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not (isinstance(file, str) and file.endswith(".py") and places.is_users_file(file)):
+            continue
+        code = ast.parse("".join(linecache.getlines(file)))
+        if key == "__main__":
+            names = _names_in(code)
+        for node in code.body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                uses[node.name] |= _names_in(node)
+    while named := names & uses.keys():
+        names.update(*(uses.pop(name) for name in named))
+    return "init_process_group" in names and not names & _SPAWNERS
 
 
 def training_alone(*, has_one_gpu: bool) -> None:
