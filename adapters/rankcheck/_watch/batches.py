@@ -106,11 +106,11 @@ class Batches:
                 return original(module, *args, **kwargs)
             self._called(module, (args, kwargs))
             self.busy = True
-            first_node = torch.autograd._get_sequence_nr()
+            first_node = torch._C._autograd._get_sequence_nr()
             try:
                 return original(module, *args, **kwargs)
             finally:
                 self.busy = False
-                models.note_nodes(module, range(first_node, torch.autograd._get_sequence_nr()))
+                models.note_nodes(module, range(first_node, torch._C._autograd._get_sequence_nr()))
 
         nn.Module._call_impl = _call_impl  # type: ignore[method-assign, assignment]

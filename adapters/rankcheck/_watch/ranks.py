@@ -39,7 +39,7 @@ def _become(rank: int, size: int, *, connecting: bool) -> None:
 
 def begin_training() -> None:
     if trace.process.size == 1:
-        on_real_gpu = trace.settings["backend"] != "virtual" and torch.cuda.is_initialized()
+        on_real_gpu = trace.settings["backend"] != "virtual" and torch.cuda._initialized
         trials.training_alone(has_one_gpu=on_real_gpu and torch.cuda.device_count() == 1)
     if trace.process.rank is not None:
         return

@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 
 from rankcheck._watch.patching import wrap
 
@@ -46,7 +46,7 @@ def _listen(options: dict[str, Any]) -> None:
 def install() -> None:
     """All ranks are on this machine, so each may reach its store over loopback."""
 
-    @wrap(dist.TCPStore, "__init__")
+    @wrap(TCPStore, "__init__")
     def create(original: Callable[..., None], store: object, *args: Any, **kwargs: Any) -> None:
         options = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         is_local = options.get("is_master") or _is_this_machine(options.get("host_name", ""))
