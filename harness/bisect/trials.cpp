@@ -8,6 +8,7 @@
 #include "harness/bisect/process.h"
 #include "harness/results/results_file.h"
 #include "harness/support/interrupt.h"
+#include "harness/watch/originals.h"
 
 namespace rankcheck::bisect {
 namespace {
@@ -115,6 +116,7 @@ Results Trials::attempt(const Revision& revision, const fs::path& logs) {
   notes_.insert(setting.notes.begin(), setting.notes.end());
   const TemporaryFolder imports;
   record_imports(setting.code, imports.path(), setting.environment);
+  setting.environment[watch::kLastingOutVariable] = fs::absolute(out_.path());
   setting.arguments.insert(setting.arguments.begin(), fs::canonical("/proc/self/exe"));
 
   // With no limit, since each wait of a run has its own.
@@ -123,6 +125,12 @@ Results Trials::attempt(const Revision& revision, const fs::path& logs) {
   if (end.status == kBadInput) throw Refusal(refusal_in(log));
   if (!fs::exists(logs / kResultsFile)) throw NoVerdict(failure(command_.name, end, log));
   Results results = read_results(logs);
+  for (const CaseResult& result : results.cases) {
+    if (result.originals.empty()) continue;
+    notes_.insert(fmt::format(
+        "The script overwrote or removed files, and what was there before is kept in {}/",
+        (out_.path() / "originals").string()));
+  }
   check_origins(setting.code, read_imports(imports.path()), results);
   return results;
 }

@@ -152,16 +152,6 @@ void run_case(Flow& flow, std::size_t index, Order order, CaseResult result,
   flow.record(index, std::move(result), folder->path());
 }
 
-void tell_of_originals(Flow& flow, watch::Originals& originals) {
-  const std::vector<std::string> copies = originals.collect();
-  if (copies.empty()) return;
-  const fs::path first = fs::path(copies.front()).lexically_relative(originals.folder());
-  flow.say(fmt::format("The script overwrote or removed {}{}. What was there before is kept in {}/",
-                       first.string(),
-                       copies.size() > 1 ? " and " + count_of(copies.size() - 1, "other file") : "",
-                       (flow.options().out / originals.folder()).string()));
-}
-
 Conclusion watch_cases(const WatchOptions& options, const SharedOptions& shared) {
   if (const std::optional<Launcher> launcher = find_launcher(current_environment())) {
     throw UsageError(fmt::format(
@@ -191,10 +181,10 @@ Conclusion watch_cases(const WatchOptions& options, const SharedOptions& shared)
         }
       }
     } catch (const std::exception&) {
-      tell_of_originals(flow, originals);
+      flow.say(originals.describe());
       throw;
     }
-    tell_of_originals(flow, originals);
+    flow.say(originals.describe());
   });
 }
 

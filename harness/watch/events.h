@@ -168,6 +168,7 @@ struct Step {
   [[nodiscard]] const Parameter& parameter(std::size_t index) const {
     return of->parameters.at(index);
   }
+  [[nodiscard]] double rate_of(std::size_t index) const { return rates.at(parameter(index).group); }
 };
 
 /// An optimizer's weights as the script ends.

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <iterator>
 
@@ -35,7 +36,10 @@ void remove_if_empty(fs::path folder, const fs::path& top) {
 
 }  // namespace
 
-Originals::Originals(const fs::path& out) : out_(fs::canonical(out)) {
+Originals::Originals(const fs::path& out) {
+  const char* const lasting = std::getenv(kLastingOutVariable);
+  shown_out_ = lasting != nullptr ? lasting : out;
+  out_ = fs::canonical(shown_out_);
   const std::time_t start = std::chrono::system_clock::to_time_t(since_);
   const std::string name = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(start));
   folder_ = fs::path(kFolder) / unused_name(out_ / kFolder, name);
@@ -68,6 +72,15 @@ std::vector<std::string> Originals::collect() {
   }
   std::ranges::sort(copies);
   return copies;
+}
+
+std::string Originals::describe() {
+  const std::vector<std::string> copies = collect();
+  if (copies.empty()) return "";
+  return fmt::format("The script overwrote or removed {}{}. What was there before is kept in {}/",
+                     fs::path(copies.front()).lexically_relative(folder_).string(),
+                     copies.size() > 1 ? " and " + count_of(copies.size() - 1, "other file") : "",
+                     (shown_out_ / folder_).string());
 }
 
 std::optional<std::string> Originals::take_refusal() {

@@ -12,6 +12,9 @@
 
 namespace rankcheck::watch {
 
+/// `bisect` gives each run a temporary --out, and names its own in this variable.
+inline constexpr const char* kLastingOutVariable = "_RANKCHECK_LASTING_OUT";
+
 class Originals {
  public:
   /// The copies go into a new folder under `out`/originals, which is made only if there are any.
@@ -20,8 +23,8 @@ class Originals {
   /// What the shim needs, in every process of the script.
   [[nodiscard]] Variables variables() const;
 
-  /// From `out`.
-  [[nodiscard]] const fs::path& folder() const { return folder_; }
+  /// A sentence for the user, if there are any copies. It collects them first.
+  std::string describe();
 
   /// Once no process is left: the copies so far, from `out`. It removes the copy of a file that
   /// the script has only opened for writing, and left as it was.
@@ -32,8 +35,9 @@ class Originals {
 
  private:
   std::chrono::system_clock::time_point since_ = std::chrono::system_clock::now();
-  fs::path out_;
-  fs::path folder_;
+  fs::path shown_out_;
+  fs::path out_;     ///< The same, as an absolute path.
+  fs::path folder_;  ///< From there.
   TemporaryFolder notes_;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/watch/counterparts.h"
+#include "harness/watch/pair_findings.h"
 
 namespace rankcheck::watch {
 namespace {
@@ -18,91 +19,6 @@ bool model_differs(const StepPair& steps, std::size_t index) {
   return differ(steps.first->model_weights, index, steps.second->model_weights, index);
 }
 
-double rate_of(const Step& step, std::size_t index) {
-  return step.rates.at(step.parameter(index).group);
-}
-
-Finding at(const StepPair& steps, Check check, std::string kind) {
-  return {.check = check,
-          .kind = std::move(kind),
-          .rank = steps.second_rank,
-          .step = steps.second->step,
-          .source = steps.second->source};
-}
-
-Finding rate_finding(const StepPair& steps, std::size_t first, std::size_t second) {
-  const Parameter& parameter = steps.second->parameter(second);
-  Finding finding = at(steps, Check::replicas, "learning-rate");
-  finding.tensor = parameter.name;
-  finding.expected = rate_of(*steps.first, first);
-  finding.observed = rate_of(*steps.second, second);
-  finding.message =
-      fmt::format("{}'s learning rate is {:g}, but on rank {} it is {:g}", parameter.name,
-                  *finding.observed, steps.first_rank, *finding.expected);
-  finding.likely =
-      "step the scheduler on every rank, and give it only metrics that are reduced over the ranks";
-  return finding;
-}
-
-Finding scaler_finding(const StepPair& steps) {
-  if (steps.first->scaler_scale == steps.second->scaler_scale) {
-    Finding finding = at(steps, Check::update, "partial-skip");
-    const bool first_skips = steps.first->skipped;
-    finding.rank = first_skips ? steps.first_rank : steps.second_rank;
-    finding.message = fmt::format("the scaler skips a step that rank {} takes",
-                                  first_skips ? steps.second_rank : steps.first_rank);
-    finding.detail = "from here on, the loss scales and the weights differ";
-    finding.likely =
-        "synchronise the gradients before scaler.unscale_() and scaler.step(), so that every rank "
-        "sees the overflow";
-    return finding;
-  }
-  Finding finding = at(steps, Check::replicas, "loss-scale");
-  finding.expected = steps.first->scaler_scale.value_or(1);
-  finding.observed = steps.second->scaler_scale.value_or(1);
-  finding.message = fmt::format("the loss scale is {:g}, but on rank {} it is {:g}",
-                                *finding.observed, steps.first_rank, *finding.expected);
-  finding.likely = "create, restore and update the GradScaler alike on every rank";
-  return finding;
-}
-
-Finding copy_finding(const StepPair& steps, const Parameter& parameter) {
-  Finding finding = at(steps, Check::replicas, "copied-shards");
-  finding.tensor = parameter.name;
-  finding.message = fmt::format("its shard of {} starts with the same random values as rank {}'s",
-                                parameter.name, steps.first_rank);
-  finding.likely =
-      "initialise the whole tensor and then split it, or give each shard a seed of its own";
-  finding.source = steps.second->of->source;
-  return finding;
-}
-
-Finding model_finding(const StepPair& steps, std::size_t index) {
-  Finding finding = at(steps, Check::replicas, "weights");
-  finding.tensor = steps.first->of->model_parameters.at(index);
-  finding.message = fmt::format("{} has come to differ from rank {}'s since the last step",
-                                *finding.tensor, steps.first_rank);
-  finding.likely =
-      "after each step, give every rank all of the updated weights, and not only its own part";
-  return finding;
-}
-
-std::string_view advice_on_reduction(const Parameter& parameter, const Tie& tie) {
-  if (parameter.under_ddp) {
-    return "call the DDP wrapper and not its .module, and leave no_sync() before a step's last "
-           "forward pass";
-  }
-  if (parameter.replicas)
-    return "it is declared replicated: all-reduce its gradient before the step";
-  if (!tie.share_activations) {
-    return "put it inside DistributedDataParallel, or all-reduce its gradient before the step";
-  }
-  return parameter.random ? "all-reduce its gradient before the step; or, if it is a shard, give "
-                            "each rank's a seed of its own"
-                          : "each rank applies it to a part of the tokens: all-reduce its gradient "
-                            "before the step";
-}
-
 }  // namespace
 
 bool ReplicaPair::Track::differs(const StepPair& steps, std::vector<Digest> Step::* digests) const {
@@ -112,7 +28,7 @@ bool ReplicaPair::Track::differs(const StepPair& steps, std::vector<Digest> Step
 void ReplicaPair::Track::add(const StepPair& steps, const StepPair& last) {
   const Step& one = *steps.first;
   const Step& other = *steps.second;
-  if (!rate_split && rate_of(one, first) != rate_of(other, *second)) rate_split = steps;
+  if (!rate_split && one.rate_of(first) != other.rate_of(*second)) rate_split = steps;
   history.trained |= one.gradients.at(first) != 0 && other.gradients.at(*second) != 0;
   history.gradients_matched |= one.gradients.at(first) != 0 && !differs(steps, &Step::gradients) &&
                                one.bad_gradients.empty();
@@ -221,7 +137,7 @@ Finding ReplicaPair::explain(const Track& track, const Tie& tie) const {
   const bool is_never_reduced = track.split->is_outside_sample && !parameter.replicas &&
                                 !history.gradients_matched && track.gradient_exchanges == 0;
   const std::string other = fmt::format("rank {}'s", steps.first_rank);
-  Finding finding = at(steps, Check::replicas, "weights");
+  Finding finding = finding_at(steps, Check::replicas, "weights");
   finding.tensor = parameter.name;
   if (!history.started_equal && !parameter.replicas && !history.gradients_matched) {
     finding.check = Check::gradient;
@@ -306,7 +222,7 @@ void ReplicaPair::judge_model(const Tie& tie, Findings& findings) const {
   const std::vector<Digest>& weights = last_.first->model_weights;
   const bool is_one_model = !weights.empty() && weights == last_.second->model_weights;
   if (!is_one_model || !tie.shares_only_weights() || !batches_differ_) return;
-  Finding finding = at(start_, Check::gradient, "unsynchronized");
+  Finding finding = finding_at(start_, Check::gradient, "unsynchronized");
   finding.message = fmt::format(
       "shares its weights with rank {}, but updates its part of them from its own batch alone",
       start_.first_rank);

@@ -177,9 +177,12 @@ def test_a_failed_build_is_seen_where_sigchld_is_inherited_as_ignored(build, pro
     assert "the build exited with status 3" in run.stdout + run.stderr
 
 
-def test_a_watched_script_is_bisected(rankcheck, build, project):
+def test_a_watched_script_is_bisected(rankcheck, build, project, tmp_path_factory):
+    checkpoint = tmp_path_factory.mktemp("checkpoints") / "model.pt"
+    checkpoint.write_text("a week")
+    script = f"{SCRIPT}open({str(checkpoint)!r}, 'w').close()\n"
     wrapped = "from torch.nn.parallel import DistributedDataParallel as wrap\n"
-    files = {"train.py": SCRIPT, "setup.cfg": "", "src/minitrain/__init__.py": wrapped}
+    files = {"train.py": script, "setup.cfg": "", "src/minitrain/__init__.py": wrapped}
     project.commit("Sound", files)
     bare = "def wrap(model):\n    return model\n"
     culprit = project.commit("Unwrap", {"src/minitrain/__init__.py": bare})
@@ -193,6 +196,9 @@ def test_a_watched_script_is_bisected(rankcheck, build, project):
 
     assert run.status == 0, run.output
     assert run.stdout.splitlines()[-1] == culprit
+    assert "kept in rankcheck-bisect/originals/" in run.stdout
+    first, *_ = sorted(project.path.glob("rankcheck-bisect/originals/*/elsewhere/**/model.pt"))
+    assert first.read_text() == "a week"
 
 
 def test_an_installed_copy_that_stands_in_is_refused(rankcheck, project, tmp_path):
