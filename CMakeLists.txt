@@ -27,8 +27,8 @@ include(cmake/layout.cmake)
 
 # What differs from one installation to the next is in one source, so that ccache has all the others.
 set(installation harness/support/torch_build.cpp)
-glob_sources(sources harness/support harness/catalog harness/inputs harness/trace harness/launch
-             harness/results harness/checks EXCEPT ${installation})
+glob_sources(sources harness/support harness/job harness/trace harness/findings harness/checks
+             harness/catalog harness/results harness/launch EXCEPT ${installation})
 add_library(rankcheck_core STATIC ${sources} ${installation})
 compile_without_torch(rankcheck_core)
 target_link_libraries(rankcheck_core PUBLIC harness_headers PRIVATE toml_headers)
@@ -36,8 +36,7 @@ set_property(SOURCE ${installation} PROPERTY COMPILE_DEFINITIONS
              RANKCHECK_TORCH_VERSION="${TORCH_VERSION}" RANKCHECK_TORCH_CUDA="${TORCH_CUDA}"
              RANKCHECK_TORCH_PACKAGE="${INSTALLED_TORCH}" RANKCHECK_PYTHON="${INSTALLED_PYTHON}")
 
-glob_sources(sources harness/cli harness/watch harness/bisect harness/validate
-             EXCEPT harness/cli/main.cpp)
+glob_sources(sources harness/commands harness/cli EXCEPT harness/cli/main.cpp)
 add_library(rankcheck_commands STATIC ${sources})
 compile_without_torch(rankcheck_commands)
 target_link_libraries(rankcheck_commands PUBLIC rankcheck_core CLI11::CLI11)
@@ -49,7 +48,7 @@ set_target_properties(rankcheck_cli PROPERTIES OUTPUT_NAME rankcheck)
 place(rankcheck_cli bin)
 
 # The shim is preloaded into other people's programs, so it brings no C++ runtime with it.
-glob_sources(sources harness/shim)
+glob_sources(sources harness/rank/shim)
 add_library(rankcheck_shim SHARED ${sources})
 target_include_directories(rankcheck_shim PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_options(rankcheck_shim PRIVATE -fno-exceptions)
@@ -60,17 +59,18 @@ place(rankcheck_shim lib/rankcheck)
 
 # With LibTorch: the library that trainers link and Python loads, and the judge.
 
+set(store_client harness/backends/store_client/main.cpp)
 if(WITH_NCCL)
-  glob_sources(sources harness/backends EXCEPT harness/backends/no_cuda/)
+  glob_sources(sources harness/backends EXCEPT harness/backends/no_cuda/ ${store_client})
 else()
-  glob_sources(sources harness/backends EXCEPT harness/backends/cuda/)
+  glob_sources(sources harness/backends EXCEPT harness/backends/cuda/ ${store_client})
 endif()
 add_library(rankcheck_backends OBJECT ${sources})
 compile_with_torch(rankcheck_backends)
 target_link_libraries(rankcheck_backends PUBLIC harness_headers torch_backends)
 
 # It holds all of the core, so that a process which links it has one copy of the core's state.
-glob_sources(sources harness/workload harness/probe harness/rank)
+glob_sources(sources harness/rank EXCEPT harness/rank/shim/ harness/rank/hardware/)
 add_library(rankcheck SHARED ${sources})
 add_library(rankcheck::rankcheck ALIAS rankcheck)
 compile_with_torch(rankcheck)
@@ -79,27 +79,27 @@ target_link_libraries(rankcheck PUBLIC api_headers torch_libraries
 target_link_options(rankcheck PRIVATE LINKER:--no-undefined)
 place(rankcheck lib)
 
-glob_sources(sources harness/judge EXCEPT harness/judge/main.cpp)
+glob_sources(sources harness/oracle EXCEPT harness/oracle/main.cpp)
 add_library(rankcheck_judge STATIC ${sources})
 compile_with_torch(rankcheck_judge)
 target_link_libraries(rankcheck_judge PUBLIC rankcheck harness_headers)
 
-add_executable(rankcheck-judge harness/judge/main.cpp)
+add_executable(rankcheck-judge harness/oracle/main.cpp)
 compile_with_torch(rankcheck-judge)
 target_link_libraries(rankcheck-judge PRIVATE rankcheck_judge)
 place(rankcheck-judge libexec)
 
-add_executable(rankcheck-rendezvous harness/rendezvous/main.cpp)
+add_executable(rankcheck-rendezvous ${store_client})
 compile_with_torch(rankcheck-rendezvous)
 target_link_libraries(rankcheck-rendezvous PRIVATE rankcheck harness_headers)
 place(rankcheck-rendezvous libexec)
 
-glob_sources(sources harness/validator EXCEPT harness/validator/main.cpp)
+glob_sources(sources harness/rank/hardware EXCEPT harness/rank/hardware/main.cpp)
 add_library(rankcheck_validator STATIC ${sources})
 compile_with_torch(rankcheck_validator)
 target_link_libraries(rankcheck_validator PUBLIC rankcheck harness_headers)
 
-add_executable(rankcheck-validator harness/validator/main.cpp)
+add_executable(rankcheck-validator harness/rank/hardware/main.cpp)
 compile_with_torch(rankcheck-validator)
 target_link_libraries(rankcheck-validator PRIVATE rankcheck_validator)
 place(rankcheck-validator libexec)

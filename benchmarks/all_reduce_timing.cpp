@@ -11,7 +11,7 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
 #include "harness/backends/backend.h"
-#include "harness/validator/transport.h"
+#include "harness/rank/hardware/transport.h"
 
 namespace rankcheck::validate {
 namespace {

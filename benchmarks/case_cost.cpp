@@ -16,10 +16,10 @@
 #include "harness/catalog/scenario_file.h"
 #include "harness/launch/runner.h"
 #include "harness/rank/warm_up.h"
+#include "harness/rank/workload/models.h"
+#include "harness/rank/workload/samples.h"
 #include "harness/support/layout.h"
 #include "harness/support/scratch.h"
-#include "harness/workload/models.h"
-#include "harness/workload/samples.h"
 
 namespace rankcheck {
 namespace {

@@ -14,7 +14,7 @@ import torch.multiprocessing as mp
 from torch import nn
 
 DATA = tomllib.loads(Path(__file__).with_name("twenty-steps.toml").read_text())["job"]["data"]
-FEATURES, HIDDEN, CLASSES = 8, 32, 2  # As in harness/inputs/generate.cpp.
+FEATURES, HIDDEN, CLASSES = 8, 32, 2  # As in harness/job/generate.cpp.
 
 
 def train() -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from case_cost import SCENARIO, google_benchmark, run_cases
 
-DEADLOCKS = Path(__file__).resolve().parents[1] / "tests/adapters/deadlocks.py"
+DEADLOCKS = Path(__file__).resolve().parents[1] / "tests/python/deadlocks.py"
 SAMPLING_S = 0.25
 
 

@@ -47,11 +47,11 @@ endfunction()
 set(share "${PROJECT_BINARY_DIR}/share/rankcheck")
 file(MAKE_DIRECTORY "${share}/python")
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/scenarios" "${share}/scenarios" SYMBOLIC)
-file(CREATE_LINK "${PROJECT_SOURCE_DIR}/adapters/rankcheck" "${share}/python/rankcheck" SYMBOLIC)
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python/rankcheck" "${share}/python/rankcheck" SYMBOLIC)
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/reports" "${share}/reports" SYMBOLIC)
 install(DIRECTORY scenarios DESTINATION share/rankcheck
         FILES_MATCHING PATTERN *.toml REGEX /scenarios/faults$ EXCLUDE)
-install(DIRECTORY adapters/rankcheck DESTINATION share/rankcheck/python
+install(DIRECTORY python/rankcheck DESTINATION share/rankcheck/python
         PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY reports DESTINATION share/rankcheck PATTERN __pycache__ EXCLUDE)
 

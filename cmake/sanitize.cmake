@@ -20,7 +20,7 @@ target_link_libraries(rankcheck_core PUBLIC core_pch_code)
 if(NOT RANKCHECK_UNITS)
   message(FATAL_ERROR "A sanitized build needs RANKCHECK_UNITS")
 endif()
-set(followed trace watch support checks)
+set(followed support trace checks-liveness checks-consistency checks-reference commands-watch)
 list(TRANSFORM followed REPLACE ".+" "${units_folder}/harness-\\0.cpp")
 set_property(SOURCE ${followed} DIRECTORY "${PROJECT_SOURCE_DIR}" APPEND PROPERTY COMPILE_OPTIONS
              -fsanitize-coverage=inline-8bit-counters,pc-table)

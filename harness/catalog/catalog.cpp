@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <set>
 
-#include "harness/catalog/choices.h"
 #include "harness/catalog/scenario_file.h"
+#include "harness/support/choices.h"
 #include "harness/support/errors.h"
 
 namespace rankcheck {

@@ -4,8 +4,8 @@
 
 #include <limits>
 
-#include "harness/catalog/job_rules.h"
-#include "harness/catalog/limits.h"
+#include "harness/job/job_rules.h"
+#include "harness/job/limits.h"
 
 namespace rankcheck {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "harness/catalog/matrix.h"
 #include "harness/catalog/toml_value.h"
-#include "harness/trace/disruption.h"
+#include "harness/job/disruption.h"
 
 namespace rankcheck {
 

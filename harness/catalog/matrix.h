@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/catalog/rank_set.h"
+#include "harness/support/rank_set.h"
 
 namespace rankcheck {
 

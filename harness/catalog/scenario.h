@@ -10,7 +10,7 @@
 
 #include "harness/catalog/job_table.h"
 #include "harness/catalog/matrix.h"
-#include "harness/checks/finding.h"
+#include "harness/findings/finding.h"
 #include "harness/support/files.h"
 
 namespace rankcheck {

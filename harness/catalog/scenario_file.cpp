@@ -6,8 +6,8 @@
 #include <cctype>
 #include <span>
 
-#include "harness/catalog/limits.h"
 #include "harness/catalog/toml_fields.h"
+#include "harness/job/limits.h"
 
 namespace rankcheck {
 namespace {

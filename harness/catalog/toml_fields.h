@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/catalog/limits.h"
 #include "harness/catalog/scenario.h"
 #include "harness/catalog/toml_value.h"
+#include "harness/job/limits.h"
 
 namespace rankcheck {
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/catalog/limits.h"
+#include "harness/job/limits.h"
 #include "harness/support/errors.h"
 #include "harness/support/user_files.h"
 

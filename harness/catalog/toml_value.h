@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "harness/catalog/choices.h"
+#include "harness/support/choices.h"
 #include "harness/support/files.h"
 #include "harness/support/names.h"
 

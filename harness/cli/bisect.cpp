@@ -3,14 +3,14 @@
 #include <iostream>
 #include <optional>
 
-#include "harness/bisect/bisection.h"
-#include "harness/bisect/commits.h"
-#include "harness/bisect/releases.h"
 #include "harness/cli/command_line.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/config.h"
 #include "harness/cli/options.h"
 #include "harness/cli/trainers.h"
+#include "harness/commands/bisect/bisection.h"
+#include "harness/commands/bisect/commits.h"
+#include "harness/commands/bisect/releases.h"
 #include "harness/results/text.h"
 #include "harness/support/interrupt.h"
 

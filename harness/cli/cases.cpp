@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "harness/catalog/limits.h"
+#include "harness/job/limits.h"
 
 namespace rankcheck {
 namespace {

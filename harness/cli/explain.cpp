@@ -5,12 +5,12 @@
 #include <iostream>
 
 #include "harness/catalog/catalog.h"
-#include "harness/catalog/limits.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/rerun.h"
+#include "harness/job/job_json.h"
+#include "harness/job/limits.h"
 #include "harness/results/case_text.h"
 #include "harness/results/text.h"
-#include "harness/support/job_json.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"
 

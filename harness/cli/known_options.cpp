@@ -8,9 +8,9 @@
 #include <set>
 
 #include "harness/catalog/catalog.h"
-#include "harness/catalog/choices.h"
 #include "harness/cli/exit_status.h"
 #include "harness/results/known_file.h"
+#include "harness/support/choices.h"
 #include "harness/support/errors.h"
 #include "harness/support/layout.h"
 

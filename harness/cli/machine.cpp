@@ -10,7 +10,7 @@
 #include <fstream>
 #include <thread>
 
-#include "harness/bisect/process.h"
+#include "harness/commands/bisect/process.h"
 
 namespace rankcheck {
 namespace {

@@ -7,9 +7,9 @@
 #include <memory>
 
 #include "harness/catalog/catalog.h"
-#include "harness/catalog/limits.h"
 #include "harness/cli/config.h"
 #include "harness/cli/exit_status.h"
+#include "harness/job/limits.h"
 #include "harness/results/earlier_results.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"

@@ -10,11 +10,11 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/catalog/choices.h"
 #include "harness/catalog/matrix.h"
 #include "harness/cli/arguments.h"
 #include "harness/cli/known_options.h"
 #include "harness/launch/site.h"
+#include "harness/support/choices.h"
 #include "harness/support/errors.h"
 #include "harness/support/files.h"
 #include "harness/support/names.h"

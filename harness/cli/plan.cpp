@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <deque>
 
-#include "harness/catalog/job_rules.h"
 #include "harness/cli/machine.h"
 #include "harness/cli/rerun.h"
+#include "harness/job/job_rules.h"
 #include "harness/support/has.h"
 #include "harness/support/text.h"
 

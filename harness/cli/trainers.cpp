@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "harness/catalog/choices.h"
+#include "harness/support/choices.h"
 #include "harness/support/errors.h"
 #include "harness/support/layout.h"
 #include "harness/support/torch_build.h"
@@ -16,7 +16,7 @@
 namespace rankcheck {
 namespace {
 
-/// All but the first are files in adapters/rankcheck/trainers.
+/// All but the first are files in python/rankcheck/trainers.
 constexpr auto kBuiltInTrainers =
     name_list(kReferenceTrainer, "torch-ddp", "torch-dp", "torch-fsdp2", "lightning", "accelerate",
               "transformers");

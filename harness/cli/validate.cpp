@@ -1,12 +1,12 @@
 #include <fmt/format.h>
 
-#include "harness/catalog/limits.h"
 #include "harness/cli/across_ranks.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/trainers.h"
 #include "harness/cli/validate_flow.h"
+#include "harness/commands/validate/stages.h"
+#include "harness/job/limits.h"
 #include "harness/support/text.h"
-#include "harness/validate/stages.h"
 
 namespace rankcheck {
 namespace {

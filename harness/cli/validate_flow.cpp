@@ -12,15 +12,15 @@
 #include "harness/catalog/catalog.h"
 #include "harness/cli/execute.h"
 #include "harness/cli/rerun.h"
+#include "harness/commands/validate/plan.h"
+#include "harness/commands/validate/stages.h"
+#include "harness/commands/validate/text.h"
 #include "harness/results/results_file.h"
 #include "harness/results/text.h"
 #include "harness/results/verdict.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/layout.h"
 #include "harness/support/torch_build.h"
-#include "harness/validate/plan.h"
-#include "harness/validate/stages.h"
-#include "harness/validate/text.h"
 
 namespace rankcheck {
 namespace {

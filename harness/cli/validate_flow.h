@@ -6,7 +6,7 @@
 
 #include "harness/cli/exit_status.h"
 #include "harness/cli/options.h"
-#include "harness/validate/hardware.h"
+#include "harness/trace/hardware.h"
 
 namespace rankcheck {
 

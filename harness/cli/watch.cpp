@@ -7,13 +7,13 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/flow.h"
 #include "harness/cli/rerun.h"
+#include "harness/commands/watch/choice_of_ranks.h"
 #include "harness/launch/cluster/launcher.h"
 #include "harness/results/text.h"
 #include "harness/results/verdict.h"
 #include "harness/support/text.h"
 #include "harness/support/user_files.h"
 #include "harness/trace/case_folder.h"
-#include "harness/watch/choice_of_ranks.h"
 
 namespace rankcheck {
 namespace {

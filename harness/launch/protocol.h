@@ -17,9 +17,9 @@
 #include <string>
 #include <vector>
 
+#include "harness/job/disruption.h"
+#include "harness/job/job_json.h"
 #include "harness/launch/sockets.h"
-#include "harness/support/job_json.h"
-#include "harness/trace/disruption.h"
 
 namespace rankcheck {
 

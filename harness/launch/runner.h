@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/checks/finding.h"
-#include "harness/inputs/inputs.h"
+#include "harness/findings/finding.h"
+#include "harness/job/inputs.h"
 #include "harness/launch/site.h"
 #include "harness/support/files.h"
 

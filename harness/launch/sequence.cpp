@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "harness/catalog/job_rules.h"
-#include "harness/inputs/inputs.h"
+#include "harness/job/inputs.h"
+#include "harness/job/job_rules.h"
 #include "harness/trace/trace.h"
 
 namespace rankcheck {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "harness/checks/liveness/waits.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/scratch.h"
 #include "harness/trace/excess.h"
-#include "harness/trace/waits.h"
 
 namespace rankcheck {
 namespace {

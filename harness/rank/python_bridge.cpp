@@ -1,4 +1,4 @@
-// What adapters/rankcheck/_rank/bridge.py calls, so that Python ranks have the same fork server,
+// What python/rankcheck/_rank/bridge.py calls, so that Python ranks have the same fork server,
 // devices and probe as C++ ones. These are C functions, so the library does not depend on Python.
 // Most return {"value": ...} or {"error": "..."}, which lasts until that thread's next call.
 #include <ATen/ATen.h>
@@ -10,11 +10,11 @@
 #include <memory>
 
 #include "harness/backends/virtual/unsupported.h"
-#include "harness/catalog/choices.h"
-#include "harness/inputs/inputs.h"
-#include "harness/probe/disruptor.h"
-#include "harness/probe/probe.h"
+#include "harness/job/inputs.h"
+#include "harness/rank/probe/disruptor.h"
+#include "harness/rank/probe/probe.h"
 #include "harness/rank/setup.h"
+#include "harness/support/choices.h"
 #include "harness/support/torch_build.h"
 
 namespace rankcheck {

@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "harness/probe/disruptor.h"
+#include "harness/rank/probe/disruptor.h"
 #include "harness/rank/session.h"
 #include "harness/rank/setup.h"
 

@@ -7,9 +7,9 @@
 #include <set>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
-#include "harness/probe/model.h"
+#include "harness/rank/probe/model.h"
 #include "harness/rank/setup.h"
-#include "harness/workload/samples.h"
+#include "harness/rank/workload/samples.h"
 
 namespace rankcheck {
 

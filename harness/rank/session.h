@@ -6,9 +6,9 @@
 #include <map>
 
 #include "harness/backends/backend.h"
-#include "harness/inputs/inputs.h"
+#include "harness/job/inputs.h"
 #include "harness/launch/fork_server.h"
-#include "harness/probe/optimizer.h"
+#include "harness/rank/probe/optimizer.h"
 
 namespace rankcheck {
 

@@ -11,7 +11,7 @@
 #include <random>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "harness/probe/collectives.h"
+#include "harness/rank/probe/collectives.h"
 #include "harness/rank/warm_up.h"
 
 namespace rankcheck {

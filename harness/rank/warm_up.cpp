@@ -6,8 +6,8 @@
 
 #include <set>
 
-#include "harness/workload/models.h"
-#include "harness/workload/samples.h"
+#include "harness/rank/workload/models.h"
+#include "harness/rank/workload/samples.h"
 
 namespace rankcheck {
 namespace {

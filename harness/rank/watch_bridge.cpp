@@ -1,11 +1,11 @@
-// What adapters/rankcheck/_watch calls. Like python_bridge.cpp's, these are C functions.
+// What python/rankcheck/_watch calls. Like python_bridge.cpp's, these are C functions.
 #include <atomic>
 #include <mutex>
 #include <string>
 
-#include "harness/probe/collectives.h"
-#include "harness/probe/lineage.h"
-#include "harness/probe/summary.h"
+#include "harness/rank/probe/collectives.h"
+#include "harness/rank/probe/lineage.h"
+#include "harness/rank/probe/summary.h"
 
 namespace rankcheck {
 namespace {

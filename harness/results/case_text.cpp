@@ -7,7 +7,7 @@
 #include <map>
 #include <tuple>
 
-#include "harness/catalog/rank_set.h"
+#include "harness/support/rank_set.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {

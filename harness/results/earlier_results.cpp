@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "harness/catalog/limits.h"
+#include "harness/job/limits.h"
 #include "harness/results/results_file.h"
 #include "harness/support/user_files.h"
 

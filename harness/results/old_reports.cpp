@@ -5,7 +5,7 @@
 #include <climits>
 #include <cstdint>
 
-#include "harness/catalog/limits.h"
+#include "harness/job/limits.h"
 
 namespace rankcheck {
 namespace {

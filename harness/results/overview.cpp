@@ -9,8 +9,8 @@
 #include <span>
 #include <tuple>
 
-#include "harness/catalog/rank_set.h"
 #include "harness/results/text.h"
+#include "harness/support/rank_set.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/checks/finding.h"
+#include "harness/findings/finding.h"
 #include "harness/support/json.h"
 
 namespace rankcheck {
@@ -168,7 +168,7 @@ struct Results {
   std::optional<Shard> shard;
   int repeat = 1;
   std::optional<BaselineOutcome> baseline;
-  Json hardware;  ///< Under `validate`, as harness/validate/hardware.h has it.
+  Json hardware;  ///< Under `validate`, as harness/trace/hardware.h has it.
 
   [[nodiscard]] std::size_t count(Verdict verdict) const;
 };

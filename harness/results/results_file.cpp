@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "harness/catalog/limits.h"
+#include "harness/job/limits.h"
 #include "harness/support/large_files.h"
 
 namespace rankcheck {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/catalog/scenario.h"
-#include "harness/checks/finding.h"
+#include "harness/findings/finding.h"
 #include "harness/results/results.h"
 
 namespace rankcheck {

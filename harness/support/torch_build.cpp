@@ -14,7 +14,7 @@ namespace rankcheck {
 namespace {
 
 /// The folder that the programs' run path leads into. A wheel's is relative to its own, and its
-/// launcher (adapters/rankcheck/__main__.py) names another if torch is installed elsewhere.
+/// launcher (python/rankcheck/__main__.py) names another if torch is installed elsewhere.
 fs::path torch_package() {
   const char* elsewhere = std::getenv("_RANKCHECK_TORCH_PACKAGE");
   return (prefix() / (elsewhere ? elsewhere : RANKCHECK_TORCH_PACKAGE)).lexically_normal();

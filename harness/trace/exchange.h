@@ -1,4 +1,4 @@
-// What a collective or a transfer carries between ranks, as harness/probe/lineage.h finds it.
+// What a collective or a transfer carries between ranks, as harness/rank/probe/lineage.h finds it.
 #pragma once
 
 #include <cstdint>

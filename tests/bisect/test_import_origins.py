@@ -1,4 +1,4 @@
-"""adapters/rankcheck/_origin.py, against the ways in which Python finds another copy."""
+"""python/rankcheck/_origin.py, against the ways in which Python finds another copy."""
 
 import os
 import shutil

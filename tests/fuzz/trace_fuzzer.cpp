@@ -10,11 +10,11 @@
 #include <random>
 #include <sstream>
 
-#include "harness/checks/exhibits.h"
-#include "harness/checks/shards.h"
-#include "harness/trace/waits.h"
-#include "harness/watch/observation.h"
-#include "harness/watch/trace_reader.h"
+#include "harness/checks/consistency/observation.h"
+#include "harness/checks/liveness/waits.h"
+#include "harness/checks/reference/shards.h"
+#include "harness/commands/watch/trace_reader.h"
+#include "harness/findings/exhibits.h"
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's names.
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);

@@ -109,6 +109,6 @@ def test_kinds(rankcheck, tmp_path):
 
 @pytest.mark.parametrize("name", NAMES["python"])
 def test_python(monkeypatch, pytestconfig, name):
-    monkeypatch.syspath_prepend(pytestconfig.rootpath / "adapters")
+    monkeypatch.syspath_prepend(pytestconfig.rootpath / "python")
     owner = pkgutil.resolve_name(f"rankcheck.{name}")
     assert set(NAMES["python"][name].split()) <= {*dir(owner), *inspect.get_annotations(owner)}

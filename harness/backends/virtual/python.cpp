@@ -1,4 +1,4 @@
-// What adapters/rankcheck/virtual_gpus calls. These are C functions and operators, not Python
+// What python/rankcheck/virtual_gpus calls. These are C functions and operators, not Python
 // bindings, so that the library does not depend on Python and can load before `import torch`.
 #include <torch/library.h>
 

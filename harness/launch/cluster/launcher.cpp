@@ -7,7 +7,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "harness/catalog/limits.h"
+#include "harness/job/limits.h"
 #include "harness/launch/sockets.h"
 #include "harness/support/text.h"
 

@@ -1,9 +1,9 @@
 // On real repositories, made by the git on PATH.
-#include "harness/bisect/commits.h"
+#include "harness/commands/bisect/commits.h"
 
 #include <gmock/gmock.h>
 
-#include "harness/bisect/search.h"
+#include "harness/commands/bisect/search.h"
 
 namespace rankcheck::bisect {
 namespace {

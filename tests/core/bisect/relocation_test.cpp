@@ -1,4 +1,4 @@
-#include "harness/bisect/relocation.h"
+#include "harness/commands/bisect/relocation.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "harness/bisect/search.h"
+#include "harness/commands/bisect/search.h"
 
 #include <gmock/gmock.h>
 

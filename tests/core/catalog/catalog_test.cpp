@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/catalog/job_rules.h"
+#include "harness/job/job_rules.h"
 #include "tests/core/catalog/scenario_text.h"
 
 namespace rankcheck {

@@ -1,9 +1,9 @@
 // The keys for sharding, streams, resizing and disruptions.
 #include <gmock/gmock.h>
 
-#include "harness/catalog/job_rules.h"
-#include "harness/catalog/limits.h"
-#include "harness/inputs/inputs.h"
+#include "harness/job/inputs.h"
+#include "harness/job/job_rules.h"
+#include "harness/job/limits.h"
 #include "tests/core/catalog/scenario_text.h"
 
 namespace rankcheck {

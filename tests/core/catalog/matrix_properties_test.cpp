@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "harness/catalog/limits.h"
 #include "harness/cli/cases.h"
 #include "harness/cli/shards.h"
+#include "harness/job/limits.h"
 #include "tests/core/catalog/scenario_text.h"
 #include "tests/core/seeded.h"
 

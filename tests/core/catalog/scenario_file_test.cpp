@@ -5,8 +5,8 @@
 
 #include <regex>
 
-#include "harness/catalog/limits.h"
-#include "harness/support/job_json.h"
+#include "harness/job/job_json.h"
+#include "harness/job/limits.h"
 #include "tests/core/catalog/scenario_text.h"
 
 namespace rankcheck {

@@ -1,8 +1,8 @@
 // The checks that ask the oracle: loss, gradient, update and metrics.
 #include <cmath>
 
-#include "harness/checks/optimizers.h"
-#include "harness/checks/tolerance.h"
+#include "harness/checks/reference/optimizers.h"
+#include "harness/checks/reference/tolerance.h"
 #include "tests/core/checks/toy.h"
 
 namespace rankcheck {

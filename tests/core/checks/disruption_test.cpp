@@ -1,7 +1,7 @@
 // What the checks make of disrupted launches, and of the job's rarer features.
 #include <csignal>
 
-#include "harness/catalog/job_rules.h"
+#include "harness/job/job_rules.h"
 #include "tests/core/checks/toy.h"
 
 namespace rankcheck {

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "harness/checks/finding.h"
+#include "harness/findings/finding.h"
 #include "harness/support/layout.h"
 
 namespace rankcheck {

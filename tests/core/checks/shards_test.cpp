@@ -1,6 +1,6 @@
-#include "harness/checks/shards.h"
+#include "harness/checks/reference/shards.h"
 
-#include "harness/checks/checkpoint_files.h"
+#include "harness/checks/reference/checkpoint_files.h"
 #include "tests/core/checks/toy.h"
 
 namespace rankcheck {

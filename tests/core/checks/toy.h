@@ -6,7 +6,7 @@
 
 #include <ostream>
 
-#include "harness/checks/checks.h"
+#include "harness/checks/reference/checks.h"
 
 namespace rankcheck {
 

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/catalog/limits.h"
+#include "harness/job/limits.h"
 #include "harness/trace/excess.h"
 #include "tests/core/checks/toy.h"
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
+#include "harness/checks/liveness/waits.h"
 #include "harness/trace/trace.h"
 #include "harness/trace/trace_writer.h"
-#include "harness/trace/waits.h"
 #include "tests/core/seeded.h"
 
 namespace rankcheck {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "harness/inputs/inputs.h"
+#include "harness/job/inputs.h"
 #include "harness/trace/trace_writer.h"
 
 namespace rankcheck {

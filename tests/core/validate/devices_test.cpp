@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "harness/checks/hardware_kinds.h"
+#include "harness/findings/hardware_kinds.h"
 #include "harness/support/layout.h"
 #include "tests/core/validate/machine.h"
 

@@ -1,4 +1,4 @@
-#include "harness/validate/like.h"
+#include "harness/commands/validate/like.h"
 
 #include <gmock/gmock.h>
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/validate/checks.h"
+#include "harness/commands/validate/checks.h"
 
 namespace rankcheck::validate::test {
 

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "harness/validate/plan.h"
+#include "harness/commands/validate/plan.h"
 #include "tests/core/validate/machine.h"
 
 namespace rankcheck::validate::test {

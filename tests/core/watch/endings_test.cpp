@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "harness/trace/waits.h"
+#include "harness/checks/liveness/waits.h"
 #include "tests/core/watch/written.h"
 
 namespace rankcheck::watch {

@@ -1,4 +1,4 @@
-#include "harness/watch/trace_reader.h"
+#include "harness/commands/watch/trace_reader.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>

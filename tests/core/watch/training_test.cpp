@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "harness/checks/watch_kinds.h"
+#include "harness/findings/watch_kinds.h"
 #include "harness/support/layout.h"
 #include "tests/core/watch/written.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/watch/observation.h"
+#include "harness/checks/consistency/observation.h"
 
 namespace rankcheck::watch {
 

@@ -1,0 +1,199 @@
+// The checkpoints that are due exist and no others; each has one writer, is whole, and holds the
+// state of its step. Whenever a disruption strikes, the latest one is all of that.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "harness/checks/reference/checkpoint_files.h"
+#include "harness/checks/reference/checks.h"
+#include "harness/job/job_rules.h"
+#include "harness/support/text.h"
+
+namespace rankcheck {
+namespace {
+
+bool is_save_due(const Launch& launch, int steps_done) {
+  return steps_done > 0 && (launch.steps_before() + steps_done) % save_interval(launch.job) == 0;
+}
+
+/// Nothing if the template needs a validation loss and none was reported.
+std::optional<std::string> expected_name(const Launch& launch, int steps_done) {
+  std::optional<double> val_loss;
+  for (const Trace& trace : launch.traces) {
+    for (const Claim& claim : trace.claims) {
+      if (claim.name != "val_loss" || claim.steps_done > steps_done) continue;
+      if (claim.value.element_count() == 1) val_loss = claim.value.values()[0];
+    }
+    if (val_loss) break;
+  }
+  const int step = launch.steps_before() + steps_done;
+  const std::string& pattern = launch.job.checkpoint->name;
+  if (!val_loss && pattern.find("{val_loss}") != std::string::npos) return std::nullopt;
+  return fmt::format(fmt::runtime(pattern), fmt::arg("step", step),
+                     fmt::arg("epoch", (step - 1) / launch.job.steps_per_epoch()),
+                     fmt::arg("val_loss", fmt::format("{:.4f}", val_loss.value_or(0))));
+}
+
+/// `paths` is what each rank that reported this checkpoint called it.
+void judge_checkpoint(const Launch& launch, int steps_done, const std::map<int, std::string>& paths,
+                      CheckResult& result) {
+  const int owner = paths.begin()->first;
+  const std::string& path = paths.begin()->second;
+  const auto note = [&](const char* kind, int rank, std::string message, std::string likely = {}) {
+    result.note(Finding{.kind = kind,
+                        .rank = rank,
+                        .step = steps_done,
+                        .message = std::move(message),
+                        .likely = std::move(likely)});
+  };
+  for (const auto& [rank, own] : paths) {
+    if (own == path) continue;
+    note("names-differ", rank,
+         fmt::format("the checkpoint is {}, but on rank {} it is {}", own, owner, path),
+         "the name holds a value that was not reduced over the ranks");
+  }
+  if (launch.ran_to_plan() && !is_save_due(launch, steps_done)) {
+    return note("unexpected", owner, fmt::format("saved {}, but no checkpoint is due", path));
+  }
+  const Files files = files_under(launch, path);
+  if (files.empty()) {
+    if (launch.is_complete()) note("missing", owner, path + " is not in the checkpoint folder");
+    return;
+  }
+  const fs::path name = fs::path(path).filename();
+  const std::optional<std::string> wanted = expected_name(launch, steps_done);
+  if (wanted && name != *wanted && name.stem() != *wanted) {
+    note("misnamed", owner,
+         fmt::format("the checkpoint is named {}, not {}", name.string(), *wanted));
+  }
+  if (!launch.is_complete() || steps_done == 0) return;  // A save may have been under way.
+  if (steps_done > std::ssize(launch.traces[owner].steps)) return;  // Its shards made no whole.
+  for (const auto& [file, bytes] : files) {
+    if (is_cut_off(bytes)) return note("torn", owner, fmt::format("{} is cut off", file));
+  }
+  const Step& step = launch.traces[owner].steps[steps_done - 1];
+  if (const auto tensor = first_absent_tensor(files, step, launch.processes())) {
+    result.note(
+        Finding{.kind = "stale",
+                .rank = owner,
+                .step = steps_done,
+                .tensor = tensor,
+                .message = fmt::format("{} does not hold {} as it was at the save", path, *tensor),
+                .likely = "it was left out, cast, or written while training went on"});
+  }
+}
+
+void judge_writers(const Launch& launch, CheckResult& result) {
+  std::map<std::string, std::set<int>> writers;
+  for (int rank = 0; rank < launch.processes(); ++rank) {
+    for (const std::string& file : launch.traces[rank].written_files) writers[file].insert(rank);
+  }
+  for (const auto& [file, ranks] : writers) {
+    if (ranks.size() == 1) continue;
+    result.note(Finding{.kind = "several-writers",
+                        .rank = *std::next(ranks.begin()),
+                        .message = fmt::format("{} was written by {}", file,
+                                               name_ranks(std::vector(ranks.begin(), ranks.end()))),
+                        .likely = "the save is not limited to one rank"});
+  }
+}
+
+/// What is wrong with a checkpoint that a disruption left under its final name, if anything.
+std::optional<std::string> find_tear(const Subject& subject, const SavedCheckpoint& latest) {
+  const Files files = files_under(subject.launch, latest.path);
+  if (files.empty()) return "it has no file";
+  for (const auto& [name, bytes] : files_under(subject.evidence.main(), latest.path)) {
+    if (!files.contains(name)) return fmt::format("it lacks {}", name);
+    if (files.at(name).empty() && !bytes.empty()) return fmt::format("{} is empty", name);
+  }
+  for (const auto& [name, bytes] : files) {
+    if (is_cut_off(bytes)) return fmt::format("{} is cut off", name);
+  }
+  for (const Trace& trace : subject.launch.traces) {
+    if (latest.step == 0 || std::ssize(trace.steps) < latest.step) continue;
+    const auto tensor =
+        first_absent_tensor(files, trace.steps[latest.step - 1], subject.launch.processes());
+    return tensor ? std::optional("it does not hold " + *tensor) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+CheckResult judge_what_is_left(const Subject& subject, int victim) {
+  const Launch& launch = subject.launch;
+  const std::string strike = fmt::format("rank {} {}", victim, *launch.traces[victim].disruption);
+  const std::optional<SavedCheckpoint>& latest = launch.outcome.latest;
+  if (const std::optional<std::string> tear = latest ? find_tear(subject, *latest) : std::nullopt) {
+    return {
+        {Finding{.kind = "torn",
+                 .rank = victim,
+                 .step = latest->step,
+                 .message = fmt::format("the latest checkpoint is {}, and {}", latest->path, *tear),
+                 .detail = strike,
+                 .likely = "it has its final name before all of it is known to be written"}}};
+  }
+  // Another rank may report a checkpoint while rank 0 still writes it, and so may any rank that
+  // saves in the background.
+  const std::vector<CheckpointClaim>& claims = launch.traces[0].checkpoints;
+  const bool may_still_write = launch.job.checkpoint->background && !launch.traces[0].finished;
+  if (claims.empty() || may_still_write || (latest && latest->step >= claims.back().steps_done))
+    return {};
+  return {{Finding{.kind = "missing",
+                   .rank = 0,
+                   .step = claims.back().steps_done,
+                   .message = fmt::format("reported {}, which is not there", claims.back().path),
+                   .detail = strike,
+                   .likely = "a failed save was taken for a good one"}}};
+}
+
+}  // namespace
+
+CheckResult check_checkpoint(const Subject& subject) {
+  const Launch& launch = subject.launch;
+  if (!launch.job.checkpoint) return CheckResult::not_applicable();
+  if (!std::ranges::all_of(launch.traces, &Trace::watches_files)) {
+    return CheckResult::no_evidence("file writes were not observed, as the shim was not preloaded");
+  }
+
+  if (launch.kind == LaunchKind::disrupted) {
+    return launch.victim() ? judge_what_is_left(subject, *launch.victim())
+                           : CheckResult::not_applicable();
+  }
+
+  std::map<int, std::map<int, std::string>> paths_by_step;
+  std::set<std::string> reported;
+  for (int rank = 0; rank < launch.processes(); ++rank) {
+    for (const CheckpointClaim& claim : launch.traces[rank].checkpoints) {
+      paths_by_step[claim.steps_done].try_emplace(rank, claim.path);
+    }
+  }
+  CheckResult result;
+  for (const auto& [steps_done, paths] : paths_by_step) {
+    judge_checkpoint(launch, steps_done, paths, result);
+    for (const auto& [rank, path] : paths) reported.insert(path);
+  }
+  judge_writers(launch, result);
+  if (!launch.ran_to_plan()) {
+    return paths_by_step.empty() && result.findings.empty()
+               ? CheckResult::no_evidence("no checkpoint was reported")
+               : result;
+  }
+
+  for (int steps_done = 1; steps_done <= launch.common_steps(); ++steps_done) {
+    if (!is_save_due(launch, steps_done) || paths_by_step.contains(steps_done)) continue;
+    result.note(Finding{.kind = "missing",
+                        .step = steps_done,
+                        .message = "a checkpoint is due, but no rank reported one"});
+  }
+  for (const auto& [file, bytes] : launch.files) {
+    const auto holds_file = [&name = file](const std::string& path) {
+      return is_under(name, path);
+    };
+    if (std::ranges::any_of(reported, holds_file)) continue;
+    result.note(Finding{.kind = "unexpected",
+                        .message = file + " is in the checkpoint folder, but in no checkpoint"});
+  }
+  return result;
+}
+
+}  // namespace rankcheck

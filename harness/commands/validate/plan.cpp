@@ -1,0 +1,98 @@
+#include "harness/commands/validate/plan.h"
+
+#include <algorithm>
+
+namespace rankcheck::validate {
+namespace {
+
+constexpr std::int64_t kKiB = 1024;
+constexpr std::int64_t kMiB = kKiB * kKiB;
+
+// Of the whole time. Training takes what it needs, and arithmetic all that is then left.
+constexpr double kCollectivesShare = 0.15;
+constexpr double kLinksShare = 0.1;
+constexpr double kLeastArithmeticShare = 0.2;
+
+std::vector<std::int64_t> ladder(std::int64_t first, std::int64_t last, std::int64_t factor) {
+  std::vector<std::int64_t> sizes;
+  for (std::int64_t size = first; size <= last; size *= factor) sizes.push_back(size);
+  return sizes;
+}
+
+/// The sizes that are timed are the same at every level, or a part of them, so that `--like` can
+/// compare any two.
+Order sizes_for(const Hardware& hardware) {
+  const bool gpus = hardware.has_real_gpus();
+  Order order;
+  order.dtypes = {"float32", "float16", "bfloat16", "int64", "uint8"};
+  order.counts = {0, 1, 1021};
+  order.timed_bytes = ladder(4 * kKiB, kMiB, 16);
+  order.most_calls = 2;
+  if (gpus || hardware.level != Level::quick) {
+    order.dtypes.insert(order.dtypes.end(), {"float64", "int32", "int8"});
+    order.counts = {0, 1, 3, 1021, 65'537, 262'147};
+    order.timed_bytes = ladder(kKiB, gpus ? 256 * kMiB : 16 * kMiB, 4);
+    order.most_calls = 20;
+  }
+  // Three elements more, so that a copy does not end on a round address.
+  order.link_bytes = (gpus ? 64 * kMiB : kMiB) + 12;
+  order.copies = 3;
+  // On a CPU a product must be short enough to fit between two turns of the scheduler.
+  order.matrix_size = gpus ? 4096 : 128;
+  order.model_width = gpus ? 256 : 32;
+  order.products = gpus ? 8 : 1;
+  return order;
+}
+
+}  // namespace
+
+std::vector<Round> rounds_of_pairs(int ranks) {
+  // The circle method: one seat is fixed and the others rotate. An odd number leaves it empty.
+  const int circle = ranks % 2 == 0 ? ranks - 1 : ranks;
+  std::vector<Round> rounds(ranks > 1 ? circle : 0);
+  for (int turn = 0; turn < std::ssize(rounds); ++turn) {
+    if (circle < ranks) rounds[turn].emplace_back(turn, circle);
+    for (int step = 1; step <= circle / 2; ++step) {
+      rounds[turn].emplace_back(
+          std::minmax({(turn + step) % circle, (turn + circle - step) % circle}));
+    }
+  }
+  return rounds;
+}
+
+double level_seconds(Level level, bool real_gpus) {
+  if (level != Level::quick) return 600;
+  return real_gpus ? 60 : 0;
+}
+
+Order make_order(Stage stage, const Hardware& hardware, double total_s, double left_s) {
+  Order order = sizes_for(hardware);
+  order.stage = stage;
+  if (stage == Stage::collectives) {
+    order.seconds = kCollectivesShare * total_s;
+  } else if (stage == Stage::links) {
+    order.rounds = rounds_of_pairs(hardware.ranks());
+    order.sweeps = 2;
+    order.seconds = kLinksShare * total_s;
+  } else if (stage == Stage::arithmetic) {
+    order.sweeps = 5;
+    order.seconds = std::max(left_s, kLeastArithmeticShare * total_s);
+  }
+  return order;
+}
+
+Order retime_alone(Order links, const std::vector<Pair>& pairs) {
+  links.rounds.clear();
+  for (const Pair& pair : pairs) links.rounds.push_back({pair});
+  links.sweeps = 4;
+  links.seconds = 0;
+  return links;
+}
+
+std::vector<std::string> training_scenarios(Level level) {
+  if (level != Level::quick) return {};
+  // Between them: both models, three precisions, reduced metrics and a sharded optimizer.
+  return {"fp16-gradient-buckets", "cpu-metric-all-reduce", "sharded-overflow"};
+}
+
+}  // namespace rankcheck::validate

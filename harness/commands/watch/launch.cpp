@@ -1,0 +1,150 @@
+#include "harness/commands/watch/launch.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <fmt/format.h>
+
+#include <deque>
+
+#include "harness/commands/watch/trace_reader.h"
+#include "harness/launch/memory.h"
+#include "harness/launch/sockets.h"
+#include "harness/support/interrupt.h"
+#include "harness/support/scratch.h"
+#include "harness/support/text.h"
+#include "harness/trace/case_folder.h"
+
+namespace rankcheck::watch {
+namespace {
+
+constexpr std::chrono::milliseconds kPollPeriod{50};
+constexpr Seconds kLongestSilence{1800};  // As long as Gloo waits.
+constexpr int kLogLines = 8;
+
+/// How long an outlook must last before the case is ended.
+std::optional<Seconds> patience(Outlook outlook) {
+  switch (outlook) {
+    case Outlook::running:
+      return std::nullopt;
+    case Outlook::doomed:
+      return Seconds(4);
+    case Outlook::stopping:
+      return Seconds(5);  // For the script's `finally` blocks.
+    case Outlook::stuck:
+      return Seconds(1.6);
+    case Outlook::unclear:
+      return Seconds(120);  // Longer than NCCL takes to connect a pair, or a backward pass.
+    case Outlook::deadlocked:
+      return Seconds(0.3);
+    case Outlook::over:
+      return Seconds(0);
+  }
+  return std::nullopt;
+}
+
+/// Rank 0 takes seconds to open its store, and a port that is free meanwhile can go to another
+/// process. The store may bind this one too, since both allow that and this one never listens.
+Descriptor reserve_port() {
+  Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address = {};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  const int shared = 1;
+  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &shared, sizeof shared) != 0) {
+    throw_errno("cannot reserve a port");
+  }
+  return socket;
+}
+
+/// A real model may need nearly all of the memory, so there is no limit but what is there. This
+/// much is left over, as ranks go on allocating between two looks.
+std::int64_t memory_reserve(std::int64_t spare_at_start) {
+  constexpr std::int64_t kMostBytes = std::int64_t{4} << 30;
+  return std::min(spare_at_start / 12, kMostBytes);
+}
+
+}  // namespace
+
+Watched launch(const Order& order, const fs::path& folder, Originals& originals,
+               const std::function<void()>& tick) {
+  const int copies = order.ranks.value_or(1);
+  Watched watched{Observation(copies)};
+  Observation& observation = watched.observation;
+  const Descriptor reserved = reserve_port();
+  const int port = port_of(reserved);
+  const std::int64_t spare_at_start = spare_memory();
+  Variables inherited = originals.variables();
+  inherited.merge(current_environment());
+  std::deque<ProcessTree> trees;
+  for (int copy = 0; copy < copies; ++copy) {
+    try {
+      trees.emplace_back(order.command, environment_for(order, copy, port, folder, inherited),
+                         RankFiles(folder, copy).log);
+      observation.copy_started(copy, trees.back().program());
+    } catch (const CannotStart& error) {
+      const std::string& program = order.command.front();
+      if (!program.ends_with(".py")) throw UsageError(error.what());
+      throw UsageError(fmt::format("{}\n{} is a script and not a program: write `-- python {}`",
+                                   error.what(), program, program));
+    }
+  }
+
+  TraceReader reader(folder, observation);
+  const Clock::time_point start = Clock::now();
+  Clock::time_point last_event = start;
+  Clock::time_point last_progress = start;
+  Clock::time_point outlook_since = start;
+  Outlook outlook = Outlook::running;
+  while (true) {
+    throw_if_interrupted();
+    if (const std::int64_t spare = spare_memory(); spare < memory_reserve(spare_at_start)) {
+      observation.abandon(fmt::format(
+          "the script was stopped before memory ran out: {} MiB were free at its start, and {} MiB "
+          "at the end. It has a leak, or needs fewer ranks or a smaller model",
+          spare_at_start >> 20, spare >> 20));
+      break;
+    }
+    for (int copy = 0; copy < copies; ++copy) {
+      if (observation.is_surplus(copy)) trees[copy].kill();
+      if (const std::optional<int> status = trees[copy].take_status()) {
+        observation.copy_ended(copy, *status, last_lines(RankFiles(folder, copy).log, kLogLines));
+      }
+    }
+    const TraceReader::Progress progress = reader.read();
+    const Clock::time_point now = Clock::now();
+    if (progress.any_event) last_event = now;
+    if (progress.any_work) last_progress = now;
+    if (!progress.is_behind) {
+      if (const Outlook next = observation.outlook(); std::exchange(outlook, next) != next) {
+        outlook_since = now;
+      }
+      const std::optional<Seconds> limit = patience(outlook);
+      const bool needs_quiet = outlook == Outlook::stuck || outlook == Outlook::unclear ||
+                               outlook == Outlook::deadlocked;
+      const Clock::time_point since =
+          needs_quiet ? std::max(outlook_since, last_event) : outlook_since;
+      if (limit && now - since >= *limit) break;
+    }
+    if (order.timeout ? now - start > *order.timeout : now - last_progress > kLongestSilence) {
+      if (outlook != Outlook::running) break;
+      watched.timed_out =
+          order.timeout ? fmt::format("was still running after {:g} s", order.timeout->count())
+                        : fmt::format("showed no progress for {:g} s", kLongestSilence.count());
+      break;
+    }
+    tick();
+    if (!progress.is_behind) wait_for_input({}, kPollPeriod);
+  }
+  if (std::optional<std::string> why = originals.take_refusal())
+    observation.abandon(*std::move(why));
+  // A script that cannot print fails, through no fault of its own.
+  if (const std::optional<std::string> full = find_full_disk(folder)) {
+    const Judgement judgement = observation.judge(watched.timed_out, {});
+    if (!judgement.findings.empty() || !judgement.gaps.empty()) observation.abandon(*full);
+  }
+  return watched;
+}
+
+}  // namespace rankcheck::watch

@@ -1,0 +1,58 @@
+"""Helps the shim to keep a copy of each file that the script overwrites. See rank/shim."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from rankcheck._watch import trace
+from rankcheck._watch.patching import when_imported, wrap
+
+
+def _with_shim(preloaded: str) -> str:
+    shim: str = trace.settings["shim"]
+    return preloaded if shim in preloaded else f"{shim}:{preloaded}".rstrip(":")
+
+
+def _restore_shim() -> None:
+    """Starts Python again if a shell script has replaced LD_PRELOAD, as for another allocator."""
+    others = os.environ.get("LD_PRELOAD", "")
+    is_embedded = sys.argv == [""]
+    if _with_shim(others) != others and hasattr(sys, "orig_argv") and not is_embedded:
+        os.environ["LD_PRELOAD"] = _with_shim(others)
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def _watch_safetensors(module: ModuleType) -> None:
+    """It renames a new file over the old one by a system call of its own, past the shim."""
+    keep = ctypes.CDLL(trace.settings["shim"], use_errno=True).rankcheck_keep_original
+    keep.restype = ctypes.c_bool
+
+    @wrap(module, "serialize_file")
+    def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        path = args[1] if len(args) > 1 else kwargs["filename"]
+        if not keep(os.fsencode(path)):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+        return original(*args, **kwargs)
+
+
+def _watch_children(module: ModuleType) -> None:
+    """A child that is given an environment of its own gets the shim all the same."""
+    ours = {k: v for k, v in os.environ.items() if k.startswith("_RANKCHECK_ORIGINALS_")}
+
+    @wrap(module.Popen, "__init__")
+    def start(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("env") is not None:
+            given = {os.fsdecode(k): os.fsdecode(v) for k, v in kwargs["env"].items()}
+            kwargs["env"] = {**given, **ours, "LD_PRELOAD": _with_shim(given.get("LD_PRELOAD", ""))}
+        original(*args, **kwargs)
+
+
+def install() -> None:
+    _restore_shim()
+    when_imported("subprocess", _watch_children)
+    when_imported("safetensors", _watch_safetensors)

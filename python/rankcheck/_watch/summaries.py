@@ -1,0 +1,123 @@
+"""A few numbers for a tensor, read from its memory. No operator runs on a plain one."""
+
+import ctypes
+import math
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from rankcheck._watch import trace
+
+# A larger tensor is sampled, unless the caller asks for all of it.
+_SAMPLE_BYTES = 16 * 1024
+# As `Element` in harness/rank/probe/summary.h. Any other dtype is bytes.
+_ELEMENTS = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4}
+_VIRTUAL = trace.settings["backend"] == "virtual"
+
+
+class Summary(ctypes.Structure):
+    """As in harness/rank/probe/summary.h."""
+
+    digest: int  # Never 0, which stands for no tensor.
+    total: float
+    squares: float
+    looks_random: bool
+    _fields_ = (
+        ("digest", ctypes.c_uint64),
+        ("total", ctypes.c_double),
+        ("squares", ctypes.c_double),
+        ("looks_random", ctypes.c_bool),
+    )
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.squares)
+
+    @property
+    def is_zero(self) -> bool:
+        return self.squares == 0
+
+
+NOTHING = Summary()
+
+# PyDLL keeps the interpreter's lock, so that no other thread frees the tensor meanwhile.
+_function = ctypes.PyDLL(trace.settings["library"]).rankcheck_summarize
+_function.argtypes = (
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_int,
+    ctypes.c_size_t,
+    ctypes.POINTER(Summary),
+)
+_function.restype = None
+
+
+def _summarize(address: int, size: int, element: int, most_bytes: int) -> Summary:
+    summary = Summary()
+    _function(address, size, element, most_bytes, summary)
+    return summary
+
+
+def local(tensor: Tensor) -> Tensor:
+    """This rank's part of a DTensor."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def _readable(tensor: Tensor, most_bytes: int | None) -> Tensor | None:
+    """A contiguous tensor in host memory. None for one with no values, as under `vmap`."""
+    tensor = local(tensor)
+    try:
+        if tensor.is_sparse:
+            tensor = tensor.detach().coalesce().values()
+        if tensor.is_meta or tensor.data_ptr() == 0 or tensor.untyped_storage().nbytes() == 0:
+            return None
+        if tensor.is_cpu or _VIRTUAL:
+            return tensor if tensor.is_contiguous() else tensor.detach().contiguous()
+        tensor = tensor.detach()
+        if most_bytes is not None:
+            tensor = tensor.reshape(-1)[:: math.ceil(tensor.nbytes / most_bytes)]
+        return tensor.cpu().contiguous()
+    except (RuntimeError, ValueError):  # The latter for a lazy module's parameters.
+        return None
+
+
+def summarize(tensor: Tensor | None, *, whole: bool = False) -> Summary:
+    """A sample takes the same elements every time, and on every rank."""
+    host = None if tensor is None else _readable(tensor, None if whole else _SAMPLE_BYTES)
+    if host is None:
+        return NOTHING
+    size = host.nbytes
+    return _summarize(
+        host.data_ptr(), size, _ELEMENTS.get(host.dtype, 0), size if whole else _SAMPLE_BYTES
+    )
+
+
+def row_digests(tensor: Tensor) -> list[int]:
+    host = _readable(tensor, None)
+    if host is None:
+        return []
+    start, size = host.data_ptr(), host.nbytes // len(host)
+    return [
+        _summarize(start + row * size, size, 0, _SAMPLE_BYTES).digest for row in range(len(host))
+    ]
+
+
+def combine(*digests: int) -> int:
+    return hash(digests) % 2**53 or 1  # The hash of integers does not depend on the hash seed.
+
+
+def tensors_in(value: object, depth: int = 3) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif depth > 0 and isinstance(value, Mapping):
+        for key in sorted(value, key=str):
+            yield from tensors_in(value[key], depth - 1)
+    elif depth > 0 and isinstance(value, list | tuple):
+        for item in value[:64]:
+            yield from tensors_in(item, depth - 1)
+
+
+def finite(value: float | None) -> float | None:
+    """JSON has no infinity and no NaN."""
+    return value if value is not None and math.isfinite(value) else None

@@ -1,0 +1,80 @@
+"""This process's settings, its place among the ranks, and its trace. See docs/watch.md."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Any, NoReturn
+
+FORMAT = 1
+_SETTINGS = "_RANKCHECK_WATCH"
+
+# As harness/commands/watch/environment.cpp sets them.
+settings: dict[str, Any] = json.loads(os.environ.get(_SETTINGS, "{}"))
+_write = os.write  # Whatever the script patches.
+
+
+class Process:
+    """A fork starts afresh: a loader's worker is no rank, although its parent is."""
+
+    def __init__(self) -> None:
+        self.descriptor: int | None = None
+        self.rank: int | None = None
+        self.size = 1
+        self.events = 0
+        self.collectives = 0
+        self.closed = False
+
+
+process = Process()
+
+
+def _after_fork() -> None:
+    if process.descriptor is not None:
+        os.close(process.descriptor)
+    vars(process).update(vars(Process()))
+    settings["nested"] = True
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def pass_on(**changes: object) -> None:
+    """Changes the settings of the processes that this one starts from now on."""
+    inherited = json.loads(os.environ.get(_SETTINGS, "{}")) or settings
+    os.environ[_SETTINGS] = json.dumps({**inherited, **changes})
+
+
+def variable(name: str, default: int) -> int:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdigit() else default
+
+
+def record(event: str, **fields: object) -> None:
+    """Unbuffered, so that the trace of a killed process is whole."""
+    if process.closed:
+        return
+    try:
+        if process.descriptor is None:
+            # Names sort by age, and a process keeps its id across an exec.
+            name = f"process-{time.monotonic_ns():020}-{os.getpid()}.trace"
+            path = os.path.join(settings["folder"], name)
+            process.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            rank = variable("RANK", variable("LOCAL_RANK", settings.get("child", settings["copy"])))
+            record("start", format=FORMAT, pid=os.getpid(), copy=settings["copy"], rank=rank)
+        _write(process.descriptor, json.dumps({"event": event, **fields}).encode() + b"\n")
+        process.events += 1
+    except OSError:  # The command then finds the trace cut off, and gives no verdict.
+        process.closed = True
+
+
+def record_last(event: str, **fields: object) -> None:
+    record(event, **fields)
+    process.closed = True
+
+
+def give_up(why: str) -> NoReturn:
+    """Ends a process that cannot be watched, where no `except` of the script's can hide it."""
+    record_last("unwatchable", why=why)
+    os._exit(125)
