@@ -80,13 +80,13 @@ target_link_options(rankcheck PRIVATE LINKER:--no-undefined)
 place(rankcheck lib)
 
 glob_sources(sources harness/oracle EXCEPT harness/oracle/main.cpp)
-add_library(rankcheck_judge STATIC ${sources})
-compile_with_torch(rankcheck_judge)
-target_link_libraries(rankcheck_judge PUBLIC rankcheck harness_headers)
+add_library(rankcheck_oracle STATIC ${sources})
+compile_with_torch(rankcheck_oracle)
+target_link_libraries(rankcheck_oracle PUBLIC rankcheck harness_headers)
 
 add_executable(rankcheck-judge harness/oracle/main.cpp)
 compile_with_torch(rankcheck-judge)
-target_link_libraries(rankcheck-judge PRIVATE rankcheck_judge)
+target_link_libraries(rankcheck-judge PRIVATE rankcheck_oracle)
 place(rankcheck-judge libexec)
 
 add_executable(rankcheck-rendezvous ${store_client})
@@ -95,13 +95,13 @@ target_link_libraries(rankcheck-rendezvous PRIVATE rankcheck harness_headers)
 place(rankcheck-rendezvous libexec)
 
 glob_sources(sources harness/rank/hardware EXCEPT harness/rank/hardware/main.cpp)
-add_library(rankcheck_validator STATIC ${sources})
-compile_with_torch(rankcheck_validator)
-target_link_libraries(rankcheck_validator PUBLIC rankcheck harness_headers)
+add_library(rankcheck_hardware STATIC ${sources})
+compile_with_torch(rankcheck_hardware)
+target_link_libraries(rankcheck_hardware PUBLIC rankcheck harness_headers)
 
 add_executable(rankcheck-validator harness/rank/hardware/main.cpp)
 compile_with_torch(rankcheck-validator)
-target_link_libraries(rankcheck-validator PRIVATE rankcheck_validator)
+target_link_libraries(rankcheck-validator PRIVATE rankcheck_hardware)
 place(rankcheck-validator libexec)
 
 # The reference trainer is held to what a user's trainer has: no harness/ on its include path.
@@ -134,5 +134,5 @@ endif()
 
 if(RANKCHECK_BENCHMARKS)
   add_subdirectory(benchmarks)
-  target_link_libraries(all_reduce_timing PRIVATE rankcheck_validator)
+  target_link_libraries(all_reduce_timing PRIVATE rankcheck_hardware)
 endif()

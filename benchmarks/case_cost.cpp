@@ -120,7 +120,7 @@ void bare_fork(benchmark::State& state) {
   const Inputs inputs = generate_inputs(job);
   at::set_num_threads(1);
   warm_up_kernels();
-  scratch_root();  // Its janitor removes what OpenMP leaves of each rank.
+  scratch_root();  // Its cleaner removes what OpenMP leaves of each rank.
   while (state.KeepRunning()) {
     const Descriptor listener = listen_on(kLoopback);
     std::vector<pid_t> ranks;

@@ -15,7 +15,7 @@ add_test(NAME backend_tests COMMAND backend_tests --gtest_brief)
 glob_sources(sources torch)
 add_executable(torch_tests ${sources})
 compile_with_torch(torch_tests)
-target_link_libraries(torch_tests PRIVATE rankcheck_judge reference_trainer GTest::gmock
+target_link_libraries(torch_tests PRIVATE rankcheck_oracle reference_trainer GTest::gmock
                                           GTest::gtest_main)
 add_test(NAME torch_tests COMMAND torch_tests --gtest_brief)
 

@@ -42,7 +42,7 @@ int run_across_ranks(SharedOptions options,
                                     options.timeout);
       return Conclusion::no_verdict;
     }
-    options.site = cluster = std::make_shared<Cluster>(*launcher, commands, options.timeout);
+    options.cluster = cluster = std::make_shared<Cluster>(*launcher, commands, options.timeout);
     return command(options);
   });
   // Only now: a launcher kills the other ranks as soon as one exits with a failure.

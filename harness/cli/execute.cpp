@@ -46,7 +46,7 @@ RunnerOptions Execution::runner_options() const {
   // A case that has only a share of a core must not time out for that.
   options.timeout = options_.timeout * std::max(1.0, static_cast<double>(jobs_) / flow_.cores());
   options.share_gpus = options_.share_gpus;
-  options.site = options_.site;
+  options.cluster = options_.cluster;
   return options;
 }
 

@@ -13,7 +13,7 @@
 #include "harness/catalog/matrix.h"
 #include "harness/cli/arguments.h"
 #include "harness/cli/known_options.h"
-#include "harness/launch/site.h"
+#include "harness/launch/machines.h"
 #include "harness/support/choices.h"
 #include "harness/support/errors.h"
 #include "harness/support/files.h"
@@ -65,7 +65,7 @@ struct SharedOptions {
   std::optional<std::string> fault;                                 ///< That of `run --fault`.
   std::chrono::duration<double> default_timeout = kDefaultTimeout;  ///< This command's.
   std::string config_note;            ///< What rankcheck.toml gave, in a line.
-  std::shared_ptr<Site> site;         ///< A launcher's ranks, if one started the command.
+  std::shared_ptr<Machines> cluster;  ///< A launcher's ranks, if one started the command.
   std::string program = "rankcheck";  ///< As the user started it.
 };
 

@@ -78,7 +78,7 @@ std::optional<std::string> find_skip_reason(const Case& one, const Greeting& gre
   const std::optional<Disruption>& disruption = one.scenario->disruption_at(one.point);
   if (auto reason = find_undefined(job, disruption)) return reason;
   if (auto reason = find_unsupported(job, disruption, greeting)) return reason;
-  if (options.site && most_ranks(one) > *options.axes.ranks.rbegin()) {
+  if (options.cluster && most_ranks(one) > *options.axes.ranks.rbegin()) {
     return fmt::format("resumes on {}, which is more than the run has",
                        count_of(most_ranks(one), "rank"));
   }

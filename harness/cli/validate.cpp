@@ -73,7 +73,7 @@ class ValidateCommand final : public Command {
 
   int run(const Invocation& /*invocation*/) override {
     const auto servers = [] {
-      return std::vector{validate::validator_command(),
+      return std::vector{validate::stage_server(),
                          choose_trainer(kReferenceTrainer, /*with_faults=*/false).command};
     };
     return run_across_ranks(shared_, servers, [&](const SharedOptions& fitted) {

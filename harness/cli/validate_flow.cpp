@@ -58,16 +58,16 @@ class Validation {
                  .expected_gpus = options.expected_gpus,
                  .like = std::move(like),
                  .rankcheck = kVersion};
-    site_ = shared_.site;
-    if (!site_)
-      site_ = std::make_shared<LocalSite>(scratch_.path() / "server.log", shared_.timeout);
+    machines_ = shared_.cluster;
+    if (!machines_)
+      machines_ = std::make_shared<LocalMachine>(scratch_.path() / "server.log", shared_.timeout);
   }
 
   void run() {
     require_matching_torch();
     choose_devices();
     plan();
-    stages_.emplace(*site_, settings_, [this] { flow_.tick(); });
+    stages_.emplace(*machines_, settings_, [this] { flow_.tick(); });
     for (const Stage stage : {Stage::inventory, Stage::collectives, Stage::links}) run_stage(stage);
     train();
     run_stage(Stage::arithmetic);
@@ -76,7 +76,7 @@ class Validation {
  private:
   Greeting greet(Backend backend) {
     flow_.show_status(fmt::format("Looking for devices on {}...", name_of(backend)));
-    return site_->open(validate::validator_command(), backend);
+    return machines_->open(validate::stage_server(), backend);
   }
 
   /// One host with GPUs is enough for nccl, so that a host which has lost its own is found out.
@@ -109,7 +109,7 @@ class Validation {
     shared_.axes.backends = {settings_.backend};
     shared_.axes.ranks = {settings_.ranks};
     // One process cannot have the GPUs of several hosts.
-    if (shared_.site) shared_.axes.strategies = {Strategy::ddp};
+    if (shared_.cluster) shared_.axes.strategies = {Strategy::ddp};
   }
 
   [[nodiscard]] std::optional<std::string> why_left_out(Stage stage) const {
@@ -251,7 +251,7 @@ class Validation {
   Summary& summary_;
   validate::Settings settings_;
   TemporaryFolder scratch_;
-  std::shared_ptr<Site> site_;
+  std::shared_ptr<Machines> machines_;
   Greeting greeting_;
   std::vector<CaseResult> planned_;
   std::vector<Scenario> scenarios_;

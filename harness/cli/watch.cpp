@@ -18,7 +18,7 @@
 namespace rankcheck {
 namespace {
 
-using watch::Order;
+using watch::ScriptSpec;
 
 constexpr int kLogLines = 20;
 
@@ -71,62 +71,64 @@ std::string script_name(const std::vector<std::string>& command) {
   return fs::path(word == command.end() ? command.front() : *word).filename();
 }
 
-std::string rerun_of(const Order& order, const WatchOptions& options, const SharedOptions& shared) {
+std::string rerun_of(const ScriptSpec& spec, const WatchOptions& options,
+                     const SharedOptions& shared) {
   std::vector<std::string> words = {"rankcheck", "watch"};
   const auto add = [&](const char* option, const auto& value) {
     words.insert(words.end(), {option, fmt::to_string(value)});
   };
-  if (order.backend) add("--backend", name_of(*order.backend));
-  if (order.ranks) add("--ranks", *order.ranks);
-  if (order.steps) add("--steps", *order.steps);
+  if (spec.backend) add("--backend", name_of(*spec.backend));
+  if (spec.ranks) add("--ranks", *spec.ranks);
+  if (spec.steps) add("--steps", *spec.steps);
   for (const std::string& name : options.ignored) add("--ignore", name);
   for (std::string& word : flow_options_again(shared)) words.push_back(std::move(word));
   words.emplace_back("--");
-  words.insert(words.end(), order.command.begin(), order.command.end());
+  words.insert(words.end(), spec.command.begin(), spec.command.end());
   return shell_command(words);
 }
 
-CaseResult plan_case(const Order& order, const WatchOptions& options, const SharedOptions& shared) {
+CaseResult plan_case(const ScriptSpec& spec, const WatchOptions& options,
+                     const SharedOptions& shared) {
   CaseResult planned;
   planned.scenario = kWatchScenario;
   planned.trainer = script_name(options.command);
-  planned.backend = order.backend.value_or(Backend::gloo);
-  planned.ranks = order.ranks.value_or(1);
+  planned.backend = spec.backend.value_or(Backend::gloo);
+  planned.ranks = spec.ranks.value_or(1);
   planned.strategy = planned.ranks > 1 ? Strategy::ddp : Strategy::single;
   planned.id = fmt::format("{}.{}", kWatchScenario, planned.trainer);
-  if (order.backend) planned.id += fmt::format(".{}", *order.backend);
-  if (order.ranks) planned.id += fmt::format(".{}", *order.ranks);
+  if (spec.backend) planned.id += fmt::format(".{}", *spec.backend);
+  if (spec.ranks) planned.id += fmt::format(".{}", *spec.ranks);
   // It names a folder.
   std::ranges::replace_if(
       planned.id, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '_'; },
       '-');
-  planned.rerun = rerun_of(order, options, shared);
+  planned.rerun = rerun_of(spec, options, shared);
   return planned;
 }
 
-std::vector<Order> cross(const WatchOptions& options, const SharedOptions& shared) {
+std::vector<ScriptSpec> cross(const WatchOptions& options, const SharedOptions& shared) {
   const auto or_unset = []<class T>(const std::set<T>& values) {
     std::vector<std::optional<T>> all(values.begin(), values.end());
     if (all.empty()) all.emplace_back();
     return all;
   };
-  std::vector<Order> orders;
+  std::vector<ScriptSpec> specs;
   for (const std::optional<Backend> backend : or_unset(shared.axes.backends)) {
     for (const std::optional<int> ranks : or_unset(shared.axes.ranks)) {
-      orders.push_back({with_interpreter(options), ranks, backend, options.steps});
-      if (shared.timeout != shared.default_timeout) orders.back().timeout = shared.timeout;
+      specs.push_back({with_interpreter(options), ranks, backend, options.steps});
+      if (shared.timeout != shared.default_timeout) specs.back().timeout = shared.timeout;
     }
   }
-  return orders;
+  return specs;
 }
 
-void run_case(Flow& flow, std::size_t index, Order order, CaseResult result,
+void run_case(Flow& flow, std::size_t index, ScriptSpec spec, CaseResult result,
               const watch::Ignored& ignored, watch::Originals& originals) {
   const Clock::time_point start = Clock::now();
   const auto tick = [&] { flow.tick(); };
-  const std::optional<int> ranks_asked_for = order.ranks;
+  const std::optional<int> ranks_asked_for = spec.ranks;
   std::optional<TemporaryFolder> folder;
-  const watch::Watched watched = watch::launch_on_fitting_ranks(order, [&](const Order& each) {
+  const watch::Watched watched = watch::launch_on_fitting_ranks(spec, [&](const ScriptSpec& each) {
     return watch::launch(each, folder.emplace().path(), originals, tick);
   });
   result.originals = originals.collect();
@@ -136,17 +138,17 @@ void run_case(Flow& flow, std::size_t index, Order order, CaseResult result,
   result.strategy = seen.strategy();
   result.parallelism = seen.parallelism();
   result.precision = seen.precision();
-  if (!order.backend && seen.uses_gpus()) result.backend = Backend::nccl;
-  result.device_kind = !seen.uses_gpus()                        ? "cpu"
-                       : order.backend == Backend::virtual_gpus ? "virtual"
-                                                                : "cuda";
+  if (!spec.backend && seen.uses_gpus()) result.backend = Backend::nccl;
+  result.device_kind = !seen.uses_gpus()                       ? "cpu"
+                       : spec.backend == Backend::virtual_gpus ? "virtual"
+                                                               : "cuda";
   Judgement judgement = seen.judge(watched.timed_out, ignored);
   if (ranks_asked_for > 1 && ranks_asked_for != result.ranks && judgement.gaps.empty()) {
     judgement.gaps.push_back(fmt::format("--ranks asks for {}, but the script starts {} itself",
-                                         *order.ranks, count_of(result.ranks, "rank")));
+                                         *spec.ranks, count_of(result.ranks, "rank")));
   }
   decide_verdict(result, judgement);
-  for (int copy = 0; result.went_wrong() && copy < order.ranks.value_or(1); ++copy) {
+  for (int copy = 0; result.went_wrong() && copy < spec.ranks.value_or(1); ++copy) {
     result.log_tails.push_back(last_lines(RankFiles(folder->path(), copy).log, kLogLines));
   }
   flow.record(index, std::move(result), folder->path());
@@ -162,22 +164,23 @@ Conclusion watch_cases(const WatchOptions& options, const SharedOptions& shared)
   for (const std::string& word : options.command) {
     if (word.ends_with(".py")) refuse_utf16(word);
   }
-  const std::vector<Order> orders = cross(options, shared);
+  const std::vector<ScriptSpec> specs = cross(options, shared);
   const std::string first_line =
       fmt::format("The script really runs, once for each case, and writes its usual files: {}",
-                  shell_command(orders.front().command));
+                  shell_command(specs.front().command));
   return run_flow("watch", shared, first_line, [&](Flow& flow) {
     std::vector<CaseResult> planned;
-    planned.reserve(orders.size());
-    for (const Order& order : orders) planned.push_back(plan_case(order, options, flow.options()));
+    planned.reserve(specs.size());
+    for (const ScriptSpec& spec : specs)
+      planned.push_back(plan_case(spec, options, flow.options()));
     // One at a time, as they write the same files.
     flow.begin(planned, {}, /*jobs=*/1);
     watch::Originals originals(flow.options().out);
     try {
-      for (std::size_t index = 0; index < orders.size(); ++index) {
+      for (std::size_t index = 0; index < specs.size(); ++index) {
         for (int run = 0; run < flow.options().repeat; ++run) {
           flow.started(index);
-          run_case(flow, index, orders[index], planned[index], options.ignored, originals);
+          run_case(flow, index, specs[index], planned[index], options.ignored, originals);
         }
       }
     } catch (const std::exception&) {

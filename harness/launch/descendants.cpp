@@ -60,7 +60,7 @@ Status status_of(pid_t pid) {
 /// and then exits. So does a rankcheck that this one has started, for its temporary folder.
 bool is_cleaner(pid_t pid) {
   const std::string name = read_proc(pid, "comm");  // Cut to 15 bytes.
-  return name == "torch_shm_manag\n" || name == "janitor\n" ||
+  return name == "torch_shm_manag\n" || name == "scratch-cleaner\n" ||
          read_proc(pid, "cmdline").find("resource_tracker import main") != std::string::npos;
 }
 

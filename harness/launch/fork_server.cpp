@@ -100,7 +100,7 @@ class ForkServer {
           report_ends();
           kill_ranks();
           channel_.send({{"stopped", true}});
-        } else if (auto rank = start(request->at("start").get<LaunchOrder>())) {
+        } else if (auto rank = start(request->at("start").get<LaunchSpec>())) {
           return *std::move(rank);
         }
       }
@@ -111,17 +111,17 @@ class ForkServer {
   }
 
  private:
-  std::optional<ForkedRank> start(LaunchOrder order) {
+  std::optional<ForkedRank> start(LaunchSpec spec) {
     // Listening before any rank exists spares the others from retrying until rank 0 is up.
     Descriptor listener;
-    if (order.store_port == 0) {
-      listener = listen_on(order.store_address);
-      order.store_port = port_of(listener);
+    if (spec.store_port == 0) {
+      listener = listen_on(spec.store_address);
+      spec.store_port = port_of(listener);
     }
     static_cast<void>(std::fflush(nullptr));
     const pid_t server = ::getpid();
-    guard_.emplace(order);
-    for (const Place& place : order.places) {
+    guard_.emplace(spec);
+    for (const Place& place : spec.places) {
       std::array<int, 2> ends{};
       if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw_errno("cannot create a pipe");
       Descriptor read_end(ends[0]);
@@ -130,7 +130,7 @@ class ForkServer {
       if (pid < 0) throw_errno("cannot fork a rank");
       if (pid == 0) {
         ranks_.clear();
-        ForkedRank rank{order, place, place.rank == 0 ? std::move(listener) : Descriptor(),
+        ForkedRank rank{spec, place, place.rank == 0 ? std::move(listener) : Descriptor(),
                         std::move(write_end)};
         become_rank(rank, server);
         return rank;
@@ -141,7 +141,7 @@ class ForkServer {
     }
     std::map<int, pid_t> pids;
     for (const RankProcess& process : ranks_) pids[process.rank] = process.pid;
-    channel_.send({{"store_port", order.store_port}, {"pids", pids}});
+    channel_.send({{"store_port", spec.store_port}, {"pids", pids}});
     return std::nullopt;
   }
 
@@ -201,7 +201,7 @@ void ForkedRank::linger(Ending ending) const {
   if (::write(done_pipe.get(), returned ? &kReturned : &kThrew, 1) != 1) {
     ::_exit(returned ? 0 : 1);  // The trainer closed the pipe.
   }
-  if (!returned && order.errors_spread) ::_exit(1);
+  if (!returned && spec.errors_spread) ::_exit(1);
   while (true) ::pause();
 }
 

@@ -1,4 +1,4 @@
-// The inside of a rank server: forks the ranks that the command orders, and reports their ends.
+// The inside of a rank server: forks the ranks that the command asks for, and reports their ends.
 #pragma once
 
 #include <sys/types.h>
@@ -15,12 +15,12 @@ namespace rankcheck {
 /// What a newly forked rank knows. Its output already goes to its log, and its working folder is
 /// the launch's.
 struct ForkedRank {
-  LaunchOrder order;
+  LaunchSpec spec;
   Place place;
   Descriptor store_listener;  ///< Open on rank 0, which serves the store.
   Descriptor done_pipe;
 
-  [[nodiscard]] fs::path folder() const { return fs::path(order.case_folder) / order.launch; }
+  [[nodiscard]] fs::path folder() const { return fs::path(spec.case_folder) / spec.launch; }
 
   /// Says that the trainer has returned or thrown, and waits to be killed. Exiting would close
   /// the rank's connections, and its peers would then fail too, through no fault of theirs. So

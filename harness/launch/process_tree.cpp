@@ -22,7 +22,7 @@
 namespace rankcheck {
 namespace {
 
-constexpr int kKeeperPeriodMs = 20;
+constexpr int kSubreaperPeriodMs = 20;
 
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -46,7 +46,7 @@ pid_t spawn(std::vector<std::string> argv, const Variables& environment, const D
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
   ::posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETPGROUP);  // Its `kill 0` spares the keeper.
+                             POSIX_SPAWN_SETPGROUP);  // Its `kill 0` spares the subreaper.
 
   std::vector<std::string> entries;
   entries.reserve(environment.size());
@@ -65,11 +65,11 @@ void tell(const Descriptor& socket, int number) {
 }
 
 /// Tells `socket` the program's wait status, and returns when `socket` closes.
-void keep(const Descriptor& socket, pid_t program, const std::optional<fs::path>& log) {
+void reap(const Descriptor& socket, pid_t program, const std::optional<fs::path>& log) {
   const Descriptor exited = exit_notice(program);
   std::array<pollfd, 2> events = {{{.fd = socket.get(), .events = POLLIN, .revents = 0},
                                    {.fd = exited.get(), .events = POLLIN, .revents = 0}}};
-  while (::poll(events.data(), events.size(), kKeeperPeriodMs) <= 0 || events[0].revents == 0) {
+  while (::poll(events.data(), events.size(), kSubreaperPeriodMs) <= 0 || events[0].revents == 0) {
     if (log) hollow_log(*log);
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
@@ -102,25 +102,25 @@ ProcessTree::ProcessTree(const std::vector<std::string>& argv, const Variables& 
     if (program > 0 && channel.is_open()) ::close(channel.get());
     return program;
   };
-  start_keeper(argv.front(), start, {output.get(), channel.get()}, log);
+  start_subreaper(argv.front(), start, {output.get(), channel.get()}, log);
 }
 
 ProcessTree::ProcessTree(const std::string& name, const std::function<pid_t()>& start,
                          const std::vector<int>& kept) {
-  start_keeper(name, start, kept, std::nullopt);
+  start_subreaper(name, start, kept, std::nullopt);
 }
 
-void ProcessTree::start_keeper(const std::string& name, const std::function<pid_t()>& start,
-                               std::vector<int> kept, const std::optional<fs::path>& log) {
+void ProcessTree::start_subreaper(const std::string& name, const std::function<pid_t()>& start,
+                                  std::vector<int> kept, const std::optional<fs::path>& log) {
   // With the lease, the scratch folder goes only after the last process that could write to it.
   kept.push_back(scratch_lease());
-  keeper_.emplace("keeper", kept, [&](const Descriptor& socket) {
+  subreaper_.emplace("subreaper", kept, [&](const Descriptor& socket) {
     adopt_orphans();
     // Where memory runs out, the kernel is to kill one of these and not somebody else's process.
     std::ofstream("/proc/self/oom_score_adj") << 1000;
     const pid_t program = start();
     tell(socket, program < 0 ? -errno : program);
-    keep(socket, program, log);
+    reap(socket, program, log);
     kill_descendants();
   });
   int answer = -ECHILD;
@@ -133,7 +133,7 @@ void ProcessTree::start_keeper(const std::string& name, const std::function<pid_
 }
 
 std::optional<int> ProcessTree::take_status() {
-  int status = W_EXITCODE(0, SIGKILL);  // If the keeper itself has been killed.
+  int status = W_EXITCODE(0, SIGKILL);  // If the subreaper itself has been killed.
   if (!has_status_to_come_ || ::recv(descriptor(), &status, sizeof status, MSG_DONTWAIT) < 0) {
     return std::nullopt;
   }
@@ -143,7 +143,7 @@ std::optional<int> ProcessTree::take_status() {
 
 void ProcessTree::kill() {
   has_status_to_come_ = false;
-  keeper_->dismiss();
+  subreaper_->dismiss();
 }
 
 }  // namespace rankcheck

@@ -1,7 +1,7 @@
 // What the command and a rank server say to each other.
 //
 //   server:  a Greeting, once
-//   command: {"start": LaunchOrder}      server: {"store_port": N, "pids": [[RANK, PID], ...]}
+//   command: {"start": LaunchSpec}      server: {"store_port": N, "pids": [[RANK, PID], ...]}
 //                                        server: {"end": RankEnd}, for each rank that ends
 //   command: {"release": true}           nothing is left of a rank that has ended, or yet does
 //   command: {"stop": true}              server: {"stopped": true}, when no rank is left
@@ -49,7 +49,7 @@ struct Place {
 };
 
 /// One server's part of a launch. Paths are relative to `case_folder`.
-struct LaunchOrder {
+struct LaunchSpec {
   Job job;
   std::optional<std::string> fault;
   std::optional<Disruption> disruption;  ///< Its step counts from the launch's first.
@@ -71,7 +71,7 @@ struct LaunchOrder {
 RANKCHECK_JSON_FIELDS(Greeting, version, trainer, strategies, precisions, features, faults, absent,
                       gpus, facts)
 RANKCHECK_JSON_FIELDS(Place, rank, local_rank, local_processes)
-RANKCHECK_JSON_FIELDS(LaunchOrder, job, fault, disruption, case_folder, launch, resume_from, places,
+RANKCHECK_JSON_FIELDS(LaunchSpec, job, fault, disruption, case_folder, launch, resume_from, places,
                       address, store_address, store_port, transport_timeout_s, share_gpus,
                       errors_spread, stops_runaways)
 

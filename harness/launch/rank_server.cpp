@@ -79,9 +79,9 @@ const Greeting& RankServer::greeting() {
   return greeting_.emplace(message.get<Greeting>());
 }
 
-int RankServer::start(const LaunchOrder& order) {
+int RankServer::start(const LaunchSpec& spec) {
   greeting();
-  child_.send({{"start", order}});
+  child_.send({{"start", spec}});
   const Json answer = child_.receive(kAnswerLimit);
   answer.at("pids").get_to(pids_);
   return answer.at("store_port");

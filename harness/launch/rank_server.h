@@ -32,7 +32,7 @@ class RankHost {
   virtual ~RankHost() = default;
 
   /// Returns the store's port.
-  virtual int start(const LaunchOrder& order) = 0;
+  virtual int start(const LaunchSpec& spec) = 0;
 
   /// Readable when `collect` has something to do.
   [[nodiscard]] virtual int descriptor() const = 0;
@@ -63,7 +63,7 @@ class RankServer final : public RankHost {
   /// It has had a launch, or has said that it can have none.
   [[nodiscard]] bool is_spent() const { return !pids_.empty() || (greeting_ && greeting_->absent); }
 
-  int start(const LaunchOrder& order) override;
+  int start(const LaunchSpec& spec) override;
   [[nodiscard]] int descriptor() const override { return child_.descriptor(); }
   std::vector<RankEnd> collect() override;
   [[nodiscard]] bool is_blocked(int rank) const override;

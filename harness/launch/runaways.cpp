@@ -76,10 +76,10 @@ std::optional<RankEnd> find_runaway(std::span<const Usage> ranks, std::int64_t t
                      Excess::last_memory);
 }
 
-RunawayGuard::RunawayGuard(const LaunchOrder& order)
-    : folder_(fs::path(order.case_folder) / order.launch),
-      trace_allowance_(trace_allowance(order.job)),
-      stops_runaways_(order.stops_runaways),
+RunawayGuard::RunawayGuard(const LaunchSpec& spec)
+    : folder_(fs::path(spec.case_folder) / spec.launch),
+      trace_allowance_(trace_allowance(spec.job)),
+      stops_runaways_(spec.stops_runaways),
       next_check_(after(kCheckPeriod)) {}
 
 std::optional<RankEnd> RunawayGuard::check() {

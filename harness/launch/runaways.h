@@ -34,7 +34,7 @@ std::optional<RankEnd> find_runaway(std::span<const Usage> ranks, std::int64_t t
 /// Keeps an eye on one launch, from its rank server.
 class RunawayGuard {
  public:
-  explicit RunawayGuard(const LaunchOrder& order);
+  explicit RunawayGuard(const LaunchSpec& spec);
 
   void add(int rank, pid_t pid) { pids_[rank] = pid; }
 

@@ -7,8 +7,10 @@
 #include <mutex>
 #include <thread>
 
-#include "harness/launch/worker.h"
+#include "harness/launch/sequence.h"
+#include "harness/launch/supervise.h"
 #include "harness/support/interrupt.h"
+#include "harness/support/layout.h"
 #include "harness/support/scratch.h"
 #include "harness/support/torch_build.h"
 
@@ -16,18 +18,92 @@ namespace rankcheck {
 namespace {
 
 constexpr std::chrono::milliseconds kTickPeriod{100};
+constexpr Seconds kJudgeLimit{600};
+constexpr int kMostJudgeThreads = 8;
 
-/// Hands the tasks out to the workers' threads, and lets one thread at a time call the listener.
+}  // namespace
+
+/// One of the --jobs. It takes one case at a time through its launches and to its own judge.
+class CaseRunner {
+ public:
+  CaseRunner(std::shared_ptr<Machines> machines, RunnerOptions options, fs::path judge_log)
+      : machines_(std::move(machines)),
+        options_(std::move(options)),
+        judge_log_(std::move(judge_log)) {}
+
+  Machines& machines() { return *machines_; }
+
+  Greeting greet(const TrainerCommand& trainer, Backend backend) {
+    judge();  // It loads LibTorch while the server does.
+    return machines_->open(trainer, backend);
+  }
+
+  /// `folder` must not exist yet. The judge may use `cores`. Throws nothing but Interrupted and
+  /// MachineLost.
+  TaskResult run(const Task& task, const fs::path& folder, int cores) {
+    TaskResult result{.judgement = {}, .folder = folder};
+    std::optional<Clock::time_point> began;
+    try {
+      fs::create_directories(folder);
+      greet(task.trainer, task.job.backend);
+      began = Clock::now();
+      run_launches(task, folder, [this](const LaunchSpec& spec) { return launch(spec); });
+      judge().send({{"judge", folder.string()}, {"threads", std::min(cores, kMostJudgeThreads)}});
+      result.judgement = judge().receive(kJudgeLimit).get<Judgement>();
+    } catch (const MachineLost&) {
+      throw;
+    } catch (const std::exception& error) {
+      throw_if_interrupted();
+      machines_->reset();
+      judge_.reset();
+      result.judgement.gaps.emplace_back(error.what());
+    }
+    if (began) result.seconds = Seconds(Clock::now() - *began).count();
+    return result;
+  }
+
+ private:
+  Outcome launch(LaunchSpec spec) {
+    // The time for which a disruption holds a rank up is not the trainer's.
+    const Seconds timeout =
+        options_.timeout + Seconds(spec.disruption ? spec.disruption->delay_s() : 0);
+    spec.transport_timeout_s = (timeout + kTransportGrace).count();
+    spec.share_gpus = options_.share_gpus;
+    return supervise(machines_->start(spec), fs::path(spec.case_folder) / spec.launch,
+                     spec.job.processes(), timeout, spec.errors_spread);
+  }
+
+  Child& judge() {
+    if (!judge_) {
+      judge_.emplace(
+          "the judge", std::vector<std::string>{judge_executable()},
+          Variables{
+              {"OMP_NUM_THREADS", "1"}, {"MKL_NUM_THREADS", "1"}, {"CUDA_VISIBLE_DEVICES", ""}},
+          judge_log_);
+    }
+    return *judge_;
+  }
+
+  std::shared_ptr<Machines> machines_;
+  RunnerOptions options_;
+  fs::path judge_log_;
+  std::optional<Child> judge_;
+};
+
+namespace {
+
+/// Hands the tasks out to a thread for each CaseRunner, and lets one thread at a time call the
+/// listener.
 class Schedule {
  public:
   Schedule(const std::vector<Task>& tasks, const RunListener& listener, fs::path scratch)
       : tasks_(tasks), listener_(listener), scratch_(std::move(scratch)) {}
 
-  void run(std::span<const std::unique_ptr<Worker>> workers, int cores) {
-    busy_ = workers.size();
+  void run(std::span<const std::unique_ptr<CaseRunner>> runners, int cores) {
+    busy_ = runners.size();
     const int cores_each = std::max(cores / std::max(static_cast<int>(busy_), 1), 1);
     std::vector<std::jthread> threads;
-    for (const auto& worker : workers) threads.emplace_back([&] { work(*worker, cores_each); });
+    for (const auto& runner : runners) threads.emplace_back([&] { work(*runner, cores_each); });
     std::unique_lock lock(mutex_);
     while (!idle_.wait_for(lock, kTickPeriod, [this] { return busy_ == 0; })) {
       if (listener_.tick) guarded(listener_.tick);
@@ -36,7 +112,7 @@ class Schedule {
   }
 
  private:
-  void work(Worker& worker, int cores) {
+  void work(CaseRunner& runner, int cores) {
     std::unique_lock lock(mutex_);
     while (next_ < tasks_.size() && !error_ && interruption() == 0) {
       const std::size_t index = next_++;
@@ -44,7 +120,7 @@ class Schedule {
       if (listener_.started) guarded([&] { listener_.started(index); });
       lock.unlock();
       try {
-        const TaskResult result = worker.run(tasks_[index], folder, cores);
+        const TaskResult result = runner.run(tasks_[index], folder, cores);
         lock.lock();
         guarded([&] { listener_.finished(index, result); });
         lock.unlock();
@@ -82,12 +158,13 @@ class Schedule {
 
 Runner::Runner(const RunnerOptions& options) : cores_(options.cores) {
   require_matching_torch();
-  for (int i = 0; i < (options.site ? 1 : options.jobs); ++i) {
+  for (int i = 0; i < (options.cluster ? 1 : options.jobs); ++i) {
     const auto log = [&](const char* role) {
       return scratch_.path() / fmt::format("{}-{}.log", role, i);
     };
-    workers_.push_back(std::make_unique<Worker>(
-        options.site ? options.site : std::make_shared<LocalSite>(log("server"), options.timeout),
+    runners_.push_back(std::make_unique<CaseRunner>(
+        options.cluster ? options.cluster
+                        : std::make_shared<LocalMachine>(log("server"), options.timeout),
         options, log("judge")));
   }
 }
@@ -95,16 +172,16 @@ Runner::Runner(const RunnerOptions& options) : cores_(options.cores) {
 Runner::~Runner() = default;
 
 void Runner::prepare(const TrainerCommand& trainer, Backend backend) {
-  workers_.front()->prepare(trainer, backend);
+  runners_.front()->machines().prepare(trainer, backend);
 }
 
 Greeting Runner::greet(const TrainerCommand& trainer, Backend backend) {
-  return workers_.front()->greet(trainer, backend);
+  return runners_.front()->greet(trainer, backend);
 }
 
 void Runner::run(const std::vector<Task>& tasks, const RunListener& listener) {
   Schedule(tasks, listener, scratch_.path())
-      .run(std::span(workers_).first(std::min(workers_.size(), tasks.size())), cores_);
+      .run(std::span(runners_).first(std::min(runners_.size(), tasks.size())), cores_);
 }
 
 }  // namespace rankcheck

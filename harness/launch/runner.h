@@ -13,7 +13,7 @@
 
 #include "harness/findings/finding.h"
 #include "harness/job/inputs.h"
-#include "harness/launch/site.h"
+#include "harness/launch/machines.h"
 #include "harness/support/files.h"
 
 namespace rankcheck {
@@ -23,8 +23,8 @@ struct RunnerOptions {
   int cores = 1;                              ///< Those that the jobs leave idle help the judges.
   std::chrono::duration<double> timeout{60};  ///< For each launch of a case.
   bool share_gpus = false;
-  /// Where the ranks run, one case at a time. If it is null, each job has a LocalSite.
-  std::shared_ptr<Site> site;
+  /// Where the ranks run, one case at a time. If it is null, each job has a LocalMachine.
+  std::shared_ptr<Machines> cluster;
 };
 
 struct Task {
@@ -51,7 +51,7 @@ struct RunListener {
   std::function<void()> tick;  ///< About ten times a second.
 };
 
-class Worker;
+class CaseRunner;
 
 class Runner {
  public:
@@ -68,14 +68,14 @@ class Runner {
   Greeting greet(const TrainerCommand& trainer, Backend backend);
 
   /// Starts the tasks in order. Returns when all have finished or soon after `interruption()`
-  /// turns non-zero; an interrupted task never finishes. An
-  /// exception from a callback, or SiteLost, ends the run and is rethrown.
+  /// turns non-zero; an interrupted task never finishes. An exception from a callback, or
+  /// MachineLost, ends the run and is rethrown.
   void run(const std::vector<Task>& tasks, const RunListener& listener);
 
  private:
   int cores_;
   TemporaryFolder scratch_;
-  std::vector<std::unique_ptr<Worker>> workers_;
+  std::vector<std::unique_ptr<CaseRunner>> runners_;
 };
 
 }  // namespace rankcheck

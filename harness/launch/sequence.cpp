@@ -155,19 +155,19 @@ class Sequence {
                 const std::optional<Disruption>& disruption,
                 const std::optional<fs::path>& checkpoint = {}) {
     const fs::path folder = launch_folder(case_folder_, kind, number);
-    LaunchOrder order;
-    order.job = job;
-    order.fault = task_.fault;
-    order.disruption = disruption;
-    order.errors_spread = kind == LaunchKind::disrupted;
-    order.case_folder = case_folder_;
-    order.launch = folder.filename();
-    if (checkpoint) order.resume_from = checkpoint->lexically_relative(case_folder_);
+    LaunchSpec spec;
+    spec.job = job;
+    spec.fault = task_.fault;
+    spec.disruption = disruption;
+    spec.errors_spread = kind == LaunchKind::disrupted;
+    spec.case_folder = case_folder_;
+    spec.launch = folder.filename();
+    if (checkpoint) spec.resume_from = checkpoint->lexically_relative(case_folder_);
 
     fs::create_directories(checkpoints_folder(folder));
     replace_file(job_file(folder), to_text(job, 2));
     if (disruption) replace_file(disruption_file(folder), to_text(*disruption, 2));
-    Outcome outcome = launch_(order);
+    Outcome outcome = launch_(spec);
     replace_file(outcome_file(folder), to_text(outcome, 2));
     return outcome;
   }

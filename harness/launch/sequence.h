@@ -10,7 +10,7 @@
 namespace rankcheck {
 
 /// Runs one launch to its end. Its folder and its job's file are there already.
-using RunLaunch = std::function<Outcome(const LaunchOrder&)>;
+using RunLaunch = std::function<Outcome(const LaunchSpec&)>;
 
 /// Leaves in `case_folder` all that the judge needs. The main launch comes first, and is the only
 /// one if a rank of it fails.

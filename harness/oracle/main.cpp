@@ -14,10 +14,11 @@
 namespace rankcheck {
 namespace {
 
-Judgement judge_folder(const fs::path& case_folder, Crew& crew) {
+Judgement judge_folder(const fs::path& case_folder, ThreadPool& pool) {
   try {
-    const Evidence evidence = read_evidence(case_folder, std::bind_front(&Crew::for_each, &crew));
-    return judge(evidence, TorchOracle(evidence.job(), evidence.inputs, crew));
+    const Evidence evidence =
+        read_evidence(case_folder, std::bind_front(&ThreadPool::for_each, &pool));
+    return judge(evidence, TorchOracle(evidence.job(), evidence.inputs, pool));
   } catch (const std::exception& error) {
     Judgement none;
     none.gaps.push_back(fmt::format("the case's files cannot be judged: {}", error.what()));
@@ -27,12 +28,12 @@ Judgement judge_folder(const fs::path& case_folder, Crew& crew) {
 
 void serve_command() {
   Channel channel(Descriptor(Channel::kInherited), "the command");
-  std::optional<Crew> crew;
+  std::optional<ThreadPool> pool;
   while (true) {
     while (const std::optional<Json> request = channel.try_receive()) {
       const int threads = request->at("threads");
-      if (!crew || crew->threads() != threads) crew.emplace(threads);
-      channel.send(judge_folder(request->at("judge").get<std::string>(), *crew));
+      if (!pool || pool->threads() != threads) pool.emplace(threads);
+      channel.send(judge_folder(request->at("judge").get<std::string>(), *pool));
     }
     wait_for_input(std::array{channel.descriptor()}, std::chrono::seconds(60));
   }

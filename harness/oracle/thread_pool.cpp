@@ -6,7 +6,7 @@
 
 namespace rankcheck {
 
-void Crew::for_each(int count, const std::function<void(int)>& task) {
+void ThreadPool::for_each(int count, const std::function<void(int)>& task) {
   std::atomic<int> next = 0;
   std::vector<std::exception_ptr> errors(count);
   const auto work = [&] {

@@ -7,10 +7,10 @@
 
 namespace rankcheck {
 
-class Crew {
+class ThreadPool {
  public:
   /// The calling thread is one of `threads`.
-  explicit Crew(int threads) : helpers_(threads - 1) {}
+  explicit ThreadPool(int threads) : helpers_(threads - 1) {}
 
   [[nodiscard]] int threads() const { return static_cast<int>(helpers_.size()) + 1; }
 

@@ -28,11 +28,11 @@ at::ScalarType weight_type(Precision precision) {
 
 }  // namespace
 
-TorchOracle::TorchOracle(const Job& job, const Inputs& inputs, Crew& crew)
+TorchOracle::TorchOracle(const Job& job, const Inputs& inputs, ThreadPool& pool)
     : architecture_(job.model.architecture),
       precision_(job.precision),
       samples_(samples_of(inputs, 0, inputs.targets.shape.at(0))),
-      crew_(crew) {
+      pool_(pool) {
   for (const auto& [name, weight] : inputs.weights) shapes_[name] = weight.shape;
 }
 
@@ -105,7 +105,7 @@ Pass TorchOracle::evaluate(const NamedValues& weights, const Ids& ids,
 }
 
 void TorchOracle::for_each(int count, const std::function<void(int)>& task) const {
-  crew_.for_each(count, task);
+  pool_.for_each(count, task);
 }
 
 }  // namespace rankcheck

@@ -12,7 +12,7 @@ namespace rankcheck {
 
 class TorchOracle final : public Oracle {
  public:
-  TorchOracle(const Job& job, const Inputs& inputs, Crew& crew);
+  TorchOracle(const Job& job, const Inputs& inputs, ThreadPool& pool);
 
   [[nodiscard]] Pass train(const NamedValues& weights, const std::vector<Share>& shares,
                            Arithmetic arithmetic) const override;
@@ -32,7 +32,7 @@ class TorchOracle final : public Oracle {
   Precision precision_;
   std::map<std::string, Shape> shapes_;
   Samples samples_;
-  Crew& crew_;
+  ThreadPool& pool_;
 };
 
 }  // namespace rankcheck

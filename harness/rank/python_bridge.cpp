@@ -72,7 +72,7 @@ std::optional<std::string> interface_with(const std::string& address) {
 }
 
 Json start_rank(ForkedRank forked) {
-  std::vector<at::Device> devices = open_devices(forked.order.job.backend, seat_of(forked));
+  std::vector<at::Device> devices = open_devices(forked.spec.job.backend, seat_of(forked));
   std::srand(static_cast<unsigned>(private_seed(forked)));
   Probe& probe = Probe::start(forked.folder(), forked.place.rank, devices);
   arm_disruption(forked, probe);
@@ -81,13 +81,13 @@ Json start_rank(ForkedRank forked) {
   this_rank = new PythonRank{std::move(forked), std::move(devices), probe};
 
   const ForkedRank& rank = this_rank->forked;
-  const LaunchOrder& order = rank.order;
+  const LaunchSpec& spec = rank.spec;
   Json names = Json::array();
   for (const at::Device device : this_rank->devices) names.push_back(device.str());
-  const fs::path case_folder = order.case_folder;
-  const IdRange ids = training_ids(order.job, rank.place.rank);
+  const fs::path case_folder = spec.case_folder;
+  const IdRange ids = training_ids(spec.job, rank.place.rank);
   return {
-      {"job", order.job},
+      {"job", spec.job},
       {"rank", rank.place.rank},
       {"local_rank", rank.place.local_rank},
       {"local_processes", rank.place.local_processes},
@@ -96,14 +96,13 @@ Json start_rank(ForkedRank forked) {
       {"inputs_file", inputs_file(case_folder).string()},
       {"training_ids", Json::array({ids.first, ids.count})},
       {"checkpoint_folder", checkpoints_folder(rank.folder()).string()},
-      {"resume_from",
-       order.resume_from ? Json((case_folder / *order.resume_from).string()) : Json()},
-      {"address", order.address},
-      {"interface", interface_with(order.address)},
-      {"store_address", order.store_address},
-      {"store_port", order.store_port},
+      {"resume_from", spec.resume_from ? Json((case_folder / *spec.resume_from).string()) : Json()},
+      {"address", spec.address},
+      {"interface", interface_with(spec.address)},
+      {"store_address", spec.store_address},
+      {"store_port", spec.store_port},
       {"store_listener", rank.store_listener.is_open() ? Json(rank.store_listener.get()) : Json()},
-      {"timeout_s", order.transport_timeout_s}};
+      {"timeout_s", spec.transport_timeout_s}};
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace rankcheck {
 namespace {
 
 [[noreturn]] void run_rank(const ForkedRank& rank, const std::function<void(Session&)>& train) {
-  const std::vector<at::Device> devices = open_devices(rank.order.job.backend, seat_of(rank));
+  const std::vector<at::Device> devices = open_devices(rank.spec.job.backend, seat_of(rank));
   at::manual_seed(private_seed(rank));
   for (const at::Device device : devices) {  // `manual_seed` passes over PrivateUse1 devices.
     at::Generator(at::globalContext().defaultGenerator(device))
@@ -59,7 +59,7 @@ int serve(int argc, char** argv, const Trainer& trainer, const FaultyTrainers& f
   preload_backend(*backend);
   at::set_num_threads(1);
   const std::optional<ForkedRank> rank = greet_and_serve(*backend, greeting, ::fork);
-  if (rank) run_rank(*rank, rank->order.fault ? faults.at(*rank->order.fault) : trainer.train);
+  if (rank) run_rank(*rank, rank->spec.fault ? faults.at(*rank->spec.fault) : trainer.train);
   return 0;
 }
 

@@ -19,9 +19,9 @@ RankSession::RankSession(const ForkedRank& rank, std::vector<at::Device> devices
       devices_(std::move(devices)),
       probe_(probe),
       steps_(probe),
-      inputs_(read_inputs(inputs_file(rank.order.case_folder))),
-      model_(make_observed_model(rank.order.job, inputs_, probe)),
-      group_(connect_group(rank.order.job.backend, seat_, connect_store(rank),
+      inputs_(read_inputs(inputs_file(rank.spec.case_folder))),
+      model_(make_observed_model(rank.spec.job, inputs_, probe)),
+      group_(connect_group(rank.spec.job.backend, seat_, connect_store(rank),
                            transport_timeout(rank))) {
   probe_.record("connected");
 }
@@ -67,8 +67,8 @@ std::unique_ptr<torch::optim::Optimizer> RankSession::make_sharded_optimizer(
 fs::path RankSession::checkpoint_folder() const { return checkpoints_folder(rank_.folder()); }
 
 std::optional<fs::path> RankSession::resume_from() const {
-  if (!rank_.order.resume_from) return std::nullopt;
-  return fs::path(rank_.order.case_folder) / *rank_.order.resume_from;
+  if (!rank_.spec.resume_from) return std::nullopt;
+  return fs::path(rank_.spec.case_folder) / *rank_.spec.resume_from;
 }
 
 void RankSession::report(std::string_view name, const at::Tensor& value) {

@@ -19,7 +19,7 @@ class RankSession final : public Session {
 
   [[nodiscard]] const Seat& seat() const { return seat_; }
 
-  [[nodiscard]] const Job& job() const override { return rank_.order.job; }
+  [[nodiscard]] const Job& job() const override { return rank_.spec.job; }
   [[nodiscard]] c10::intrusive_ptr<c10d::ProcessGroup> group() const override { return group_; }
   c10::intrusive_ptr<c10d::ProcessGroup> make_group(const std::vector<int>& ranks) override;
   [[nodiscard]] const std::vector<at::Device>& devices() const override { return devices_; }

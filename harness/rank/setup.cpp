@@ -66,31 +66,31 @@ std::optional<ForkedRank> greet_and_serve(Backend backend, Greeting greeting,
 }
 
 Seat seat_of(const ForkedRank& rank) {
-  const Job& job = rank.order.job;
+  const Job& job = rank.spec.job;
   Seat seat;
   seat.rank = rank.place.rank;
   seat.processes = job.processes();
   seat.local_rank = rank.place.local_rank;
   seat.local_processes = rank.place.local_processes;
   seat.replicas = job.strategy == Strategy::dp ? job.ranks : 1;
-  seat.share_gpus = rank.order.share_gpus;
-  seat.address = rank.order.address;
+  seat.share_gpus = rank.spec.share_gpus;
+  seat.address = rank.spec.address;
   return seat;
 }
 
 std::chrono::milliseconds transport_timeout(const ForkedRank& rank) {
-  return std::chrono::ceil<std::chrono::milliseconds>(Seconds(rank.order.transport_timeout_s));
+  return std::chrono::ceil<std::chrono::milliseconds>(Seconds(rank.spec.transport_timeout_s));
 }
 
 c10::intrusive_ptr<c10d::Store> connect_store(const ForkedRank& rank) {
   c10d::TCPStoreOptions options;
-  options.port = static_cast<std::uint16_t>(rank.order.store_port);
+  options.port = static_cast<std::uint16_t>(rank.spec.store_port);
   options.timeout = transport_timeout(rank);
   options.waitWorkers = false;
   options.isServer = rank.store_listener.is_open();
   // Left to itself, the store would listen on every interface.
   if (options.isServer) options.masterListenFd = ::dup(rank.store_listener.get());
-  return c10::make_intrusive<c10d::TCPStore>(rank.order.store_address, options);
+  return c10::make_intrusive<c10d::TCPStore>(rank.spec.store_address, options);
 }
 
 std::string current_error() {
@@ -107,7 +107,7 @@ std::string current_error() {
 
 std::uint64_t private_seed(const ForkedRank& rank) {
   const std::string text =
-      std::to_string(rank.order.job.seed) + rank.order.launch + std::to_string(rank.place.rank);
+      std::to_string(rank.spec.job.seed) + rank.spec.launch + std::to_string(rank.place.rank);
   std::seed_seq sequence(text.begin(), text.end());
   return std::mt19937_64(sequence)();
 }

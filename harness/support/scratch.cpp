@@ -13,7 +13,7 @@
 #include <ctime>
 #include <system_error>
 
-#include "harness/support/caretaker.h"
+#include "harness/support/daemon.h"
 #include "harness/support/errors.h"
 #include "harness/support/text.h"
 
@@ -43,9 +43,9 @@ void remove_openmp_registrations(std::time_t since) {
   }
 }
 
-/// The janitor makes the folder itself, so that there is no moment at which nobody would remove
+/// The cleaner makes the folder itself, so that there is no moment at which nobody would remove
 /// it. It sends the path, or else why there is none.
-void serve_as_janitor(const Descriptor& socket, std::string path) {
+void serve_as_cleaner(const Descriptor& socket, std::string path) {
   const std::time_t start = std::time(nullptr) - 1;  // A file's clock is coarser.
   const bool is_made = ::mkdtemp(path.data()) != nullptr;
   const std::string message = is_made ? path : std::generic_category().message(errno);
@@ -68,13 +68,13 @@ fs::path system_folder() {
 
 struct Scratch {
   explicit Scratch(const fs::path& parent)
-      : janitor("janitor", {}, [&](const Descriptor& socket) {
-          serve_as_janitor(socket, parent / "rankcheck-XXXXXX");
+      : cleaner("scratch-cleaner", {}, [&](const Descriptor& socket) {
+          serve_as_cleaner(socket, parent / "rankcheck-XXXXXX");
         }) {
     std::string message(PATH_MAX, '\0');
     ssize_t count = 0;
     do {
-      count = ::recv(janitor.socket().get(), message.data(), message.size(), 0);
+      count = ::recv(cleaner.socket().get(), message.data(), message.size(), 0);
     } while (count < 0 && errno == EINTR);
     message.resize(std::max<ssize_t>(0, count));
     root = message;
@@ -83,7 +83,7 @@ struct Scratch {
     }
   }
 
-  Caretaker janitor;
+  Daemon cleaner;
   fs::path root;
 };
 
@@ -96,7 +96,7 @@ const Scratch& scratch() {
 
 const fs::path& scratch_root() { return scratch().root; }
 
-int scratch_lease() { return scratch().janitor.socket().get(); }
+int scratch_lease() { return scratch().cleaner.socket().get(); }
 
 void remove_tree(const fs::path& folder) {
   std::error_code error;

@@ -1,5 +1,5 @@
-// The one folder under which a process has all its temporary ones. A janitor removes it when the
-// process has gone, in whatever way, and with it what OpenMP leaves in shared memory.
+// The one folder under which a process has all its temporary ones. A daemon, the cleaner, removes
+// it when the process has gone, in whatever way, and with it what OpenMP leaves in shared memory.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ namespace rankcheck {
 /// Made by the first call, under the system's temporary folder.
 const fs::path& scratch_root();
 
-/// The janitor also waits for any other process that holds this descriptor.
+/// The cleaner also waits for any other process that holds this descriptor.
 int scratch_lease();
 
 /// Removes all that it can, even folders that a trainer has made read-only. It follows no link.

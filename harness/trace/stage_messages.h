@@ -1,4 +1,4 @@
-// What the command and the ranks of a stage tell each other. The order is the launch's job file.
+// What the command and the ranks of a stage tell each other. The spec is the launch's job file.
 // A rank's trace has a line {"event": NAME, "value": VALUE} for each of these:
 //
 //   "activity": Activity         now and then, while it moves on
@@ -36,7 +36,7 @@ using Pair = std::pair<int, int>;
 using Round = std::vector<Pair>;
 
 /// A stage goes through its work in sweeps: at least `sweeps` of them, and on for `seconds`.
-struct Order {
+struct StageSpec {
   Stage stage = Stage::inventory;
   int sweeps = 1;
   double seconds = 0;
@@ -70,7 +70,7 @@ struct Sighting {
   std::optional<std::string> absent = {};  ///< Why the rank can have no device.
 };
 
-RANKCHECK_JSON_FIELDS(Order, stage, sweeps, seconds, pulse_s, dtypes, counts, timed_bytes,
+RANKCHECK_JSON_FIELDS(StageSpec, stage, sweeps, seconds, pulse_s, dtypes, counts, timed_bytes,
                       most_calls, rounds, link_bytes, copies, matrix_size, model_width, products)
 RANKCHECK_JSON_FIELDS(Activity, on, what, peer)
 RANKCHECK_JSON_FIELDS(Sighting, host, boot_id, device, absent)

@@ -247,7 +247,7 @@ def test_a_signal_ends_the_build_and_leaves_nothing(build, project, scratch, tmp
     assert project.snapshot() == before
     deadline = time.monotonic() + 60
     while number == signal.SIGKILL and any(scratch.iterdir()) and time.monotonic() < deadline:
-        time.sleep(0.05)  # The janitor outlives the command.
+        time.sleep(0.05)  # The cleaner outlives the command.
     assert not list(scratch.iterdir())
     logs = [log.read_text() for log in tmp_path.glob("rankcheck-bisect/01-*/build.log")]
     assert logs == ["compiling\n"] or number == signal.SIGKILL

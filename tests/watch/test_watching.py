@@ -230,7 +230,7 @@ def test_a_signal_leaves_no_process(build, python, tmp_path, number):
         while not (tmp_path / "pids").exists() and process.poll() is None:
             time.sleep(0.1)
         process.send_signal(number)
-        process.communicate(timeout=60)  # The keeper holds the pipe until it has done its work.
+        process.communicate(timeout=60)  # The subreaper holds the pipe until it is done.
     assert process.returncode in (128 + number, -number)
     assert not any(map(is_alive, (tmp_path / "pids").read_text().split()))
 

@@ -131,7 +131,7 @@ std::string Relocation::build(const std::string& command) {
     const fs::path place = locate(word);
     const std::optional<fs::path> relative = in_checkout(place);
     if (relative && is_file(place) && is_script(place) && !is_in_environment(place))
-      lend_with_neighbours(*relative);
+      copy_with_neighbours(*relative);
   }
   return rewritten(command, true);
 }
@@ -160,7 +160,7 @@ std::string Relocation::rewritten(std::string words, bool moves_untracked_folder
 }
 
 /// A file that both ends have is code under test: the checkout's would bring its faults along.
-bool Relocation::lend(const fs::path& relative) {
+bool Relocation::copy_if_lacking(const fs::path& relative) {
   const fs::path copy = places_.tree / relative;
   if ((places_.good.has(relative) && places_.bad.has(relative)) ||
       !is_file(places_.checkout / relative) || fs::exists(fs::symlink_status(copy))) {
@@ -171,13 +171,13 @@ bool Relocation::lend(const fs::path& relative) {
 }
 
 /// A script that is newer than the commit may import others that are as new.
-void Relocation::lend_with_neighbours(const fs::path& relative) {
-  if (!lend(relative)) return;
+void Relocation::copy_with_neighbours(const fs::path& relative) {
+  if (!copy_if_lacking(relative)) return;
   notes_.insert(
       fmt::format("{} comes from your checkout where a commit lacks it", relative.string()));
   if (relative.extension() != ".py") return;
   for (const fs::path& other : fs::directory_iterator(places_.checkout / relative.parent_path())) {
-    if (other.extension() == ".py") lend(relative.parent_path() / other.filename());
+    if (other.extension() == ".py") copy_if_lacking(relative.parent_path() / other.filename());
   }
 }
 
@@ -200,7 +200,7 @@ std::string Relocation::trainer(const std::string& named) {
   const std::optional<fs::path> relative = in_checkout(place);
   if (!relative) return place;
   // A compiled one in the checkout is of whichever commit was built there last.
-  if (is_script(place)) lend_with_neighbours(*relative);
+  if (is_script(place)) copy_with_neighbours(*relative);
   if (is_file(places_.tree / *relative)) return places_.tree / *relative;
   if (!fs::path(named).has_parent_path() && !place.has_extension()) {
     return named;  // Perhaps a built-in one misspelt, and `run` lists those.
@@ -217,7 +217,7 @@ std::string Relocation::argument(const std::string& named) {
   const std::optional<fs::path> relative = in_checkout(place);
   if (relative && is_in_environment(place))
     return named.substr(0, value_at) + moved(place).string();
-  if (relative && (value.is_relative() || is_script(place))) lend_with_neighbours(*relative);
+  if (relative && (value.is_relative() || is_script(place))) copy_with_neighbours(*relative);
 
   // A word such as "train" may only happen to be the name of a folder.
   const bool is_path = value.string().find_first_of("/.") != std::string::npos;

@@ -60,8 +60,8 @@ class Relocation {
   [[nodiscard]] bool is_tracked(const fs::path& relative) const;
   [[nodiscard]] fs::path moved(const fs::path& place) const;
   [[nodiscard]] std::string rewritten(std::string words, bool moves_untracked_folders) const;
-  bool lend(const fs::path& relative);
-  void lend_with_neighbours(const fs::path& relative);
+  bool copy_if_lacking(const fs::path& relative);
+  void copy_with_neighbours(const fs::path& relative);
   std::string question(const std::string& named);
   std::string trainer(const std::string& named);
   std::string argument(const std::string& named);

@@ -21,27 +21,27 @@ std::vector<std::int64_t> ladder(std::int64_t first, std::int64_t last, std::int
 
 /// The sizes that are timed are the same at every level, or a part of them, so that `--like` can
 /// compare any two.
-Order sizes_for(const Hardware& hardware) {
+StageSpec sizes_for(const Hardware& hardware) {
   const bool gpus = hardware.has_real_gpus();
-  Order order;
-  order.dtypes = {"float32", "float16", "bfloat16", "int64", "uint8"};
-  order.counts = {0, 1, 1021};
-  order.timed_bytes = ladder(4 * kKiB, kMiB, 16);
-  order.most_calls = 2;
+  StageSpec spec;
+  spec.dtypes = {"float32", "float16", "bfloat16", "int64", "uint8"};
+  spec.counts = {0, 1, 1021};
+  spec.timed_bytes = ladder(4 * kKiB, kMiB, 16);
+  spec.most_calls = 2;
   if (gpus || hardware.level != Level::quick) {
-    order.dtypes.insert(order.dtypes.end(), {"float64", "int32", "int8"});
-    order.counts = {0, 1, 3, 1021, 65'537, 262'147};
-    order.timed_bytes = ladder(kKiB, gpus ? 256 * kMiB : 16 * kMiB, 4);
-    order.most_calls = 20;
+    spec.dtypes.insert(spec.dtypes.end(), {"float64", "int32", "int8"});
+    spec.counts = {0, 1, 3, 1021, 65'537, 262'147};
+    spec.timed_bytes = ladder(kKiB, gpus ? 256 * kMiB : 16 * kMiB, 4);
+    spec.most_calls = 20;
   }
   // Three elements more, so that a copy does not end on a round address.
-  order.link_bytes = (gpus ? 64 * kMiB : kMiB) + 12;
-  order.copies = 3;
+  spec.link_bytes = (gpus ? 64 * kMiB : kMiB) + 12;
+  spec.copies = 3;
   // On a CPU a product must be short enough to fit between two turns of the scheduler.
-  order.matrix_size = gpus ? 4096 : 128;
-  order.model_width = gpus ? 256 : 32;
-  order.products = gpus ? 8 : 1;
-  return order;
+  spec.matrix_size = gpus ? 4096 : 128;
+  spec.model_width = gpus ? 256 : 32;
+  spec.products = gpus ? 8 : 1;
+  return spec;
 }
 
 }  // namespace
@@ -65,23 +65,23 @@ double level_seconds(Level level, bool real_gpus) {
   return real_gpus ? 60 : 0;
 }
 
-Order make_order(Stage stage, const Hardware& hardware, double total_s, double left_s) {
-  Order order = sizes_for(hardware);
-  order.stage = stage;
+StageSpec make_spec(Stage stage, const Hardware& hardware, double total_s, double left_s) {
+  StageSpec spec = sizes_for(hardware);
+  spec.stage = stage;
   if (stage == Stage::collectives) {
-    order.seconds = kCollectivesShare * total_s;
+    spec.seconds = kCollectivesShare * total_s;
   } else if (stage == Stage::links) {
-    order.rounds = rounds_of_pairs(hardware.ranks());
-    order.sweeps = 2;
-    order.seconds = kLinksShare * total_s;
+    spec.rounds = rounds_of_pairs(hardware.ranks());
+    spec.sweeps = 2;
+    spec.seconds = kLinksShare * total_s;
   } else if (stage == Stage::arithmetic) {
-    order.sweeps = 5;
-    order.seconds = std::max(left_s, kLeastArithmeticShare * total_s);
+    spec.sweeps = 5;
+    spec.seconds = std::max(left_s, kLeastArithmeticShare * total_s);
   }
-  return order;
+  return spec;
 }
 
-Order retime_alone(Order links, const std::vector<Pair>& pairs) {
+StageSpec retime_alone(StageSpec links, const std::vector<Pair>& pairs) {
   links.rounds.clear();
   for (const Pair& pair : pairs) links.rounds.push_back({pair});
   links.sweeps = 4;

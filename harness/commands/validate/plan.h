@@ -16,10 +16,10 @@ std::vector<Round> rounds_of_pairs(int ranks);
 double level_seconds(Level level, bool real_gpus);
 
 /// `total_s` is the whole validation's time, of which `left_s` are left.
-Order make_order(Stage stage, const Hardware& hardware, double total_s, double left_s);
+StageSpec make_spec(Stage stage, const Hardware& hardware, double total_s, double left_s);
 
 /// For links that seemed slow: one pair at a time, since pairs may share a bus or a network card.
-Order retime_alone(Order links, const std::vector<Pair>& pairs);
+StageSpec retime_alone(StageSpec links, const std::vector<Pair>& pairs);
 
 /// The scenarios of the training stage. None means the whole catalog.
 std::vector<std::string> training_scenarios(Level level);

@@ -83,12 +83,12 @@ RankRecord parse_record(std::string_view events) {
   return record;
 }
 
-Records run_ranks(Site& site, LaunchOrder launch, Order order, Seconds timeout,
+Records run_ranks(Machines& machines, LaunchSpec launch, StageSpec spec, Seconds timeout,
                   const std::function<void()>& tick) {
   const fs::path folder = fs::path(launch.case_folder) / launch.launch;
-  order.pulse_s = std::min(kLongestPulseSeconds, timeout.count() / 10);
+  spec.pulse_s = std::min(kLongestPulseSeconds, timeout.count() / 10);
   fs::create_directories(folder);
-  replace_file(job_file(folder), to_text(order, 2));
+  replace_file(job_file(folder), to_text(spec, 2));
   launch.transport_timeout_s = (timeout + kTransportGrace).count();
   // The kernel counts what Gloo sends as written, and a soak has no bound on that or on its record.
   launch.stops_runaways = false;
@@ -97,8 +97,8 @@ Records run_ranks(Site& site, LaunchOrder launch, Order order, Seconds timeout,
   for (int rank = 0; rank < std::ssize(ends); ++rank) ends[rank].rank = rank;
   // In the inventory no rank waits for another, so each has its full time whoever fails.
   const Seconds after_failure =
-      order.stage == Stage::inventory ? timeout : Seconds(3 * order.pulse_s);
-  const std::vector<RankHost*> hosts = site.start(launch);
+      spec.stage == Stage::inventory ? timeout : Seconds(3 * spec.pulse_s);
+  const std::vector<RankHost*> hosts = machines.start(launch);
   Records records;
   if (await_ends(hosts, folder, ends, timeout, after_failure, tick)) {
     records.stalled_s = timeout.count();

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "harness/launch/site.h"
+#include "harness/launch/machines.h"
 #include "harness/trace/stage_messages.h"
 
 namespace rankcheck::validate {
@@ -34,9 +34,9 @@ struct Records {
 /// A last line without its newline is left out.
 RankRecord parse_record(std::string_view events);
 
-/// `launch` names the job and a folder, which this creates. `site` has the validator open. It ends
-/// early on an interruption, and calls `tick` a few times a second.
-Records run_ranks(Site& site, LaunchOrder launch, Order order, Seconds timeout,
+/// `launch` names the job and a folder, which this creates. `machines` have the stage server open.
+/// It ends early on an interruption, and calls `tick` a few times a second.
+Records run_ranks(Machines& machines, LaunchSpec launch, StageSpec spec, Seconds timeout,
                   const std::function<void()>& tick);
 
 }  // namespace rankcheck::validate

@@ -15,10 +15,10 @@ constexpr const char* kBusyNote =
 
 }  // namespace
 
-TrainerCommand validator_command() { return {.argv = {validator_executable()}}; }
+TrainerCommand stage_server() { return {.argv = {validator_executable()}}; }
 
-Stages::Stages(Site& site, Settings settings, std::function<void()> tick)
-    : site_(site), settings_(std::move(settings)), tick_(std::move(tick)) {
+Stages::Stages(Machines& machines, Settings settings, std::function<void()> tick)
+    : machines_(machines), settings_(std::move(settings)), tick_(std::move(tick)) {
   hardware_.level = settings_.level;
   hardware_.backend = settings_.backend;
 }
@@ -42,11 +42,11 @@ Judgement Stages::run(Stage stage, const fs::path& folder) {
   Assessment& assessment = assessments_[stage];
   try {
     measure(stage, folder, assessment);
-  } catch (const SiteLost&) {
+  } catch (const MachineLost&) {
     throw;
   } catch (const std::exception& error) {
     throw_if_interrupted();
-    site_.reset();
+    machines_.reset();
     assessment.gaps.emplace_back(error.what());
   }
   hardware_.suspects = gather_suspects(assessments_);
@@ -58,21 +58,21 @@ Judgement Stages::run(Stage stage, const fs::path& folder) {
           .gaps = assessment.gaps};
 }
 
-Records Stages::launch(const Order& order, const fs::path& folder, const char* name) {
-  LaunchOrder launch;
+Records Stages::launch(const StageSpec& spec, const fs::path& folder, const char* name) {
+  LaunchSpec launch;
   launch.job.backend = settings_.backend;
   launch.job.ranks = settings_.ranks;
   launch.case_folder = folder;
   launch.launch = name;
   launch.share_gpus = settings_.share_gpus;
-  site_.open(validator_command(), settings_.backend);
-  return run_ranks(site_, launch, order, settings_.timeout, tick_);
+  machines_.open(stage_server(), settings_.backend);
+  return run_ranks(machines_, launch, spec, settings_.timeout, tick_);
 }
 
 void Stages::measure(Stage stage, const fs::path& folder, Assessment& assessment) {
   const double left_s = settings_.seconds - Seconds(Clock::now() - settings_.start).count();
-  const Order order = make_order(stage, hardware_, settings_.seconds, left_s);
-  const Records records = launch(order, folder, "main");
+  const StageSpec spec = make_spec(stage, hardware_, settings_.seconds, left_s);
+  const Records records = launch(spec, folder, "main");
   if (stage == Stage::inventory) gather_inventory(hardware_, records);
   check_endings(hardware_, records, assessment);
 
@@ -93,7 +93,7 @@ void Stages::measure(Stage stage, const fs::path& folder, Assessment& assessment
       check_collectives(hardware_, records, assessment);
     } else {
       gather_links(hardware_, records);
-      if (records.finished()) retime_slow_links(order, folder, assessment);
+      if (records.finished()) retime_slow_links(spec, folder, assessment);
       check_links(hardware_, assessment);
     }
     if (records.busy()) assessment.notes.emplace_back(kBusyNote);
@@ -101,10 +101,11 @@ void Stages::measure(Stage stage, const fs::path& folder, Assessment& assessment
   }
 }
 
-void Stages::retime_slow_links(const Order& order, const fs::path& folder, Assessment& assessment) {
+void Stages::retime_slow_links(const StageSpec& spec, const fs::path& folder,
+                               Assessment& assessment) {
   const std::vector<Pair> pairs = pairs_that_seem_slow(hardware_);
   if (pairs.empty()) return;
-  const Records records = launch(retime_alone(order, pairs), folder, "alone");
+  const Records records = launch(retime_alone(spec, pairs), folder, "alone");
   check_endings(hardware_, records, assessment);
   gather_links_alone(hardware_, records);
 }

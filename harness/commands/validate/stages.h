@@ -8,7 +8,8 @@
 
 namespace rankcheck::validate {
 
-TrainerCommand validator_command();
+/// The rank server whose ranks run a stage: libexec/rankcheck-validator.
+TrainerCommand stage_server();
 
 struct Settings {
   Level level = Level::quick;
@@ -25,7 +26,7 @@ struct Settings {
 
 class Stages {
  public:
-  Stages(Site& site, Settings settings, std::function<void()> tick);
+  Stages(Machines& machines, Settings settings, std::function<void()> tick);
 
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
 
@@ -37,11 +38,11 @@ class Stages {
   Judgement run(Stage stage, const fs::path& folder);
 
  private:
-  Records launch(const Order& order, const fs::path& folder, const char* name);
+  Records launch(const StageSpec& spec, const fs::path& folder, const char* name);
   void measure(Stage stage, const fs::path& folder, Assessment& assessment);
-  void retime_slow_links(const Order& order, const fs::path& folder, Assessment& assessment);
+  void retime_slow_links(const StageSpec& spec, const fs::path& folder, Assessment& assessment);
 
-  Site& site_;
+  Machines& machines_;
   Settings settings_;
   std::function<void()> tick_;
   Hardware hardware_;

@@ -2,22 +2,23 @@
 
 namespace rankcheck::watch {
 
-Watched launch_on_fitting_ranks(Order& order, const std::function<Watched(const Order&)>& launch) {
+Watched launch_on_fitting_ranks(ScriptSpec& spec,
+                                const std::function<Watched(const ScriptSpec&)>& launch) {
   constexpr int kRanksWhenNeeded = 2;
-  if (order.ranks) return launch(order);
-  order.is_on_trial = true;
-  Watched watched = launch(order);
+  if (spec.ranks) return launch(spec);
+  spec.is_on_trial = true;
+  Watched watched = launch(spec);
   if (!watched.observation.wants_launcher() && !watched.observation.trains_alone()) return watched;
 
   // One that can do without a launcher may have looked for its variables only for a log.
-  order.is_on_trial = watched.observation.trains_alone();
-  order.ranks = kRanksWhenNeeded;
+  spec.is_on_trial = watched.observation.trains_alone();
+  spec.ranks = kRanksWhenNeeded;
   const bool has_written = watched.observation.has_written();
-  watched = launch(order);
+  watched = launch(spec);
   if (watched.observation.trains_alone()) {
-    order.is_on_trial = false;
-    order.ranks.reset();
-    watched = launch(order);
+    spec.is_on_trial = false;
+    spec.ranks.reset();
+    watched = launch(spec);
   }
   const Judgement judgement = watched.observation.judge(watched.timed_out, {});
   if (has_written && !judgement.took_step && !judgement.findings.empty()) {

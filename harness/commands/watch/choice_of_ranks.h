@@ -8,8 +8,9 @@
 namespace rankcheck::watch {
 
 /// `launch` starts the command in a fresh folder. This calls it up to three times, and returns what
-/// the last call gave. The earlier ones end before any training. `order` is left as the last had
+/// the last call gave. The earlier ones end before any training. `spec` is left as the last had
 /// it.
-Watched launch_on_fitting_ranks(Order& order, const std::function<Watched(const Order&)>& launch);
+Watched launch_on_fitting_ranks(ScriptSpec& spec,
+                                const std::function<Watched(const ScriptSpec&)>& launch);
 
 }  // namespace rankcheck::watch

@@ -42,22 +42,22 @@ const std::string& preloadable_shim() {
 
 }  // namespace
 
-Variables environment_for(const Order& order, int copy, int port, const fs::path& folder,
+Variables environment_for(const ScriptSpec& spec, int copy, int port, const fs::path& folder,
                           Variables inherited) {
   Variables& variables = inherited;
-  const int ranks = order.ranks.value_or(1);
-  const Variables launcher = order.ranks ? torchrun_variables(copy, ranks, port) : Variables();
+  const int ranks = spec.ranks.value_or(1);
+  const Variables launcher = spec.ranks ? torchrun_variables(copy, ranks, port) : Variables();
   for (const auto& [name, value] : launcher) variables[name] = value;
-  if (order.ranks) variables.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (spec.ranks) variables.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   if (ranks > 1) variables.try_emplace("OMP_NUM_THREADS", "1");
   variables.try_emplace("PYTHONUNBUFFERED", "1");
   variables.try_emplace("GLOO_SOCKET_IFNAME", "lo");
   variables.try_emplace("NCCL_SOCKET_IFNAME", "lo");
   // Fresh processes differ in it, and these do so repeatably.
   const bool own_hash_seed =
-      order.ranks && variables.try_emplace("PYTHONHASHSEED", std::to_string(copy + 1)).second;
-  if (order.backend == Backend::gloo) variables["CUDA_VISIBLE_DEVICES"] = "";
-  if (order.backend == Backend::virtual_gpus) variables.erase("CUDA_VISIBLE_DEVICES");
+      spec.ranks && variables.try_emplace("PYTHONHASHSEED", std::to_string(copy + 1)).second;
+  if (spec.backend == Backend::gloo) variables["CUDA_VISIBLE_DEVICES"] = "";
+  if (spec.backend == Backend::virtual_gpus) variables.erase("CUDA_VISIBLE_DEVICES");
 
   const auto prepend = [&](const char* variable, const std::string& entry) {
     std::string& list = variables[variable];
@@ -69,10 +69,10 @@ Variables environment_for(const Order& order, int copy, int port, const fs::path
                                            {"sockets", scratch_root().string()},
                                            {"library", (prefix() / "lib/librankcheck.so").string()},
                                            {"shim", preloadable_shim()},
-                                           {"on_trial", order.is_on_trial},
-                                           {"backend", order.backend},
+                                           {"on_trial", spec.is_on_trial},
+                                           {"backend", spec.backend},
                                            {"gpus", ranks > 1 ? ranks : kDefaultVirtualGpus},
-                                           {"steps", order.steps},
+                                           {"steps", spec.steps},
                                            {"copy", copy},
                                            {"variables", launcher},
                                            {"own_hash_seed", own_hash_seed},

@@ -67,9 +67,9 @@ std::int64_t memory_reserve(std::int64_t spare_at_start) {
 
 }  // namespace
 
-Watched launch(const Order& order, const fs::path& folder, Originals& originals,
+Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& originals,
                const std::function<void()>& tick) {
-  const int copies = order.ranks.value_or(1);
+  const int copies = spec.ranks.value_or(1);
   Watched watched{Observation(copies)};
   Observation& observation = watched.observation;
   const Descriptor reserved = reserve_port();
@@ -80,11 +80,11 @@ Watched launch(const Order& order, const fs::path& folder, Originals& originals,
   std::deque<ProcessTree> trees;
   for (int copy = 0; copy < copies; ++copy) {
     try {
-      trees.emplace_back(order.command, environment_for(order, copy, port, folder, inherited),
+      trees.emplace_back(spec.command, environment_for(spec, copy, port, folder, inherited),
                          RankFiles(folder, copy).log);
       observation.copy_started(copy, trees.back().program());
     } catch (const CannotStart& error) {
-      const std::string& program = order.command.front();
+      const std::string& program = spec.command.front();
       if (!program.ends_with(".py")) throw UsageError(error.what());
       throw UsageError(fmt::format("{}\n{} is a script and not a program: write `-- python {}`",
                                    error.what(), program, program));
@@ -127,11 +127,11 @@ Watched launch(const Order& order, const fs::path& folder, Originals& originals,
           needs_quiet ? std::max(outlook_since, last_event) : outlook_since;
       if (limit && now - since >= *limit) break;
     }
-    if (order.timeout ? now - start > *order.timeout : now - last_progress > kLongestSilence) {
+    if (spec.timeout ? now - start > *spec.timeout : now - last_progress > kLongestSilence) {
       if (outlook != Outlook::running) break;
       watched.timed_out =
-          order.timeout ? fmt::format("was still running after {:g} s", order.timeout->count())
-                        : fmt::format("showed no progress for {:g} s", kLongestSilence.count());
+          spec.timeout ? fmt::format("was still running after {:g} s", spec.timeout->count())
+                       : fmt::format("showed no progress for {:g} s", kLongestSilence.count());
       break;
     }
     tick();

@@ -15,7 +15,7 @@
 
 namespace rankcheck::watch {
 
-struct Order {
+struct ScriptSpec {
   std::vector<std::string> command;
   /// How many copies to start, as torchrun would. Unset, one starts with no launcher's variables.
   std::optional<int> ranks = {};
@@ -28,7 +28,7 @@ struct Order {
 };
 
 /// The whole environment of one copy. `port` is a free one, for the ranks' store.
-Variables environment_for(const Order& order, int copy, int port, const fs::path& folder,
+Variables environment_for(const ScriptSpec& spec, int copy, int port, const fs::path& folder,
                           Variables inherited);
 
 struct Watched {
@@ -37,7 +37,7 @@ struct Watched {
 };
 
 /// `folder` gets the logs and the traces. No process is left when this returns or throws.
-Watched launch(const Order& order, const fs::path& folder, Originals& originals,
+Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& originals,
                const std::function<void()>& tick);
 
 }  // namespace rankcheck::watch

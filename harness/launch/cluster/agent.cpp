@@ -1,7 +1,7 @@
 #include "harness/launch/cluster/agent.h"
 
 #include "harness/launch/cluster/transfer.h"
-#include "harness/launch/site.h"
+#include "harness/launch/machines.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/torch_build.h"
 
@@ -18,7 +18,7 @@ class Agent {
   Agent(Channel leader, const std::vector<TrainerCommand>& trainers, Seconds timeout)
       : leader_(std::move(leader)),
         trainers_(trainers),
-        site_(scratch_.path() / "server.log", timeout) {}
+        machine_(scratch_.path() / "server.log", timeout) {}
 
   int serve(Seconds timeout) {
     Clock::time_point deadline = after(timeout + kSilenceLimit);
@@ -30,7 +30,7 @@ class Agent {
       }
       throw_if_interrupted();
       std::vector<int> descriptors{leader_.descriptor()};
-      if (launch_) descriptors.push_back(site_.server().descriptor());
+      if (launch_) descriptors.push_back(machine_.server().descriptor());
       wait_for_input(descriptors, kMirrorPeriod);
       if (launch_) reporting_errors([&] { relay_ends(); });
     }
@@ -52,11 +52,11 @@ class Agent {
       require_matching_torch();
       const Json& wanted = request.at("open");
       const TrainerCommand& trainer = trainers_.at(wanted.at("trainer").get<std::size_t>());
-      leader_.send({{"greeting", site_.open(trainer, wanted.at("backend").get<Backend>())}});
+      leader_.send({{"greeting", machine_.open(trainer, wanted.at("backend").get<Backend>())}});
     } else if (request.contains("start")) {
-      start(request.at("start").get<LaunchOrder>());
+      start(request.at("start").get<LaunchSpec>());
     } else if (request.contains("release") && launch_) {
-      site_.server().release();
+      machine_.server().release();
     } else if (request.contains("stop") && launch_) {
       stop();
     } else if (request.contains("reset")) {
@@ -65,17 +65,17 @@ class Agent {
     }
   }
 
-  void start(LaunchOrder order) {
-    const fs::path folder = case_folder() / fs::path(order.launch).filename();
+  void start(LaunchSpec spec) {
+    const fs::path folder = case_folder() / fs::path(spec.launch).filename();
     fs::create_directories(checkpoints_folder(folder));
-    order.case_folder = case_folder();
-    site_.server().start(order);
-    launch_.emplace(RunningLaunch{folder, RankFiles(folder, order.places.at(0).rank),
+    spec.case_folder = case_folder();
+    machine_.server().start(spec);
+    launch_.emplace(RunningLaunch{folder, RankFiles(folder, spec.places.at(0).rank),
                                   FileSender(leader_, case_folder())});
   }
 
   void stop() {
-    site_.server().stop();
+    machine_.server().stop();
     mirror();
     launch_->sender.send(checkpoints_folder(launch_->folder));
     launch_.reset();
@@ -85,13 +85,13 @@ class Agent {
 
   void reset() {
     launch_.reset();
-    site_.reset();
+    machine_.reset();
     fs::remove_all(case_folder());
   }
 
   /// The leader reads traces to see who waits for whom, so a rank's end follows its last event.
   void relay_ends() {
-    const std::vector<RankEnd> ends = site_.server().collect();
+    const std::vector<RankEnd> ends = machine_.server().collect();
     mirror();
     for (const RankEnd& end : ends) leader_.send({{"end", end}});
   }
@@ -120,7 +120,7 @@ class Agent {
   Channel leader_;
   const std::vector<TrainerCommand>& trainers_;
   TemporaryFolder scratch_;
-  LocalSite site_;
+  LocalMachine machine_;
   std::optional<RunningLaunch> launch_;
 };
 

@@ -1,7 +1,7 @@
 // What a launcher's ranks 1 and up do: each runs one rank of every launch, as rank 0 directs.
 //
 //   leader: {"open": {"trainer": N, "backend": B}}     agent: {"greeting": Greeting}
-//   leader: the case's files, {"start": LaunchOrder}   agent: the rank's files, {"end": RankEnd}
+//   leader: the case's files, {"start": LaunchSpec}   agent: the rank's files, {"end": RankEnd}
 //   leader: {"alive": true}, now and then in a launch
 //   leader: {"release": true}, for the agent's server
 //   leader: {"stop": true}                             agent: the rest of them, {"stopped": true}

@@ -66,18 +66,18 @@ Greeting Cluster::combine(const std::vector<Greeting>& greetings) const {
   return all;
 }
 
-std::vector<RankHost*> Cluster::start(LaunchOrder order) {
+std::vector<RankHost*> Cluster::start(LaunchSpec spec) {
   std::vector<RankHost*> hosts;
-  const int processes = order.job.processes();
+  const int processes = spec.job.processes();
   for (const Place& place : seat_members(members_, processes)) {
     RankHost* host = &local_.server();
     if (place.rank > 0) host = &agents_[place.rank - 1];
-    order.places = {place};
+    spec.places = {place};
     if (processes > 1) {
-      order.address = members_[place.rank].address;
-      order.store_address = members_.front().address;
+      spec.address = members_[place.rank].address;
+      spec.store_address = members_.front().address;
     }
-    order.store_port = host->start(order);
+    spec.store_port = host->start(spec);
     hosts.push_back(host);
   }
   return hosts;

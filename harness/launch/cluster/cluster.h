@@ -6,11 +6,11 @@
 
 #include "harness/launch/cluster/remote_host.h"
 #include "harness/launch/cluster/rendezvous.h"
-#include "harness/launch/site.h"
+#include "harness/launch/machines.h"
 
 namespace rankcheck {
 
-class Cluster final : public Site {
+class Cluster final : public Machines {
  public:
   /// `trainers` is as for `serve_leader`. The agents are awaited at the first use, by when the run
   /// has results in which to record their absence.
@@ -18,7 +18,7 @@ class Cluster final : public Site {
 
   /// Rank 0's greeting, held to what every machine can do.
   Greeting open(const TrainerCommand& trainer, Backend backend) override;
-  std::vector<RankHost*> start(LaunchOrder order) override;
+  std::vector<RankHost*> start(LaunchSpec spec) override;
   void reset() override;
 
   /// Lets every agent exit with this status.
@@ -35,7 +35,7 @@ class Cluster final : public Site {
   std::vector<Member> members_;
   std::deque<RemoteHost> agents_;
   TemporaryFolder scratch_;
-  LocalSite local_;
+  LocalMachine local_;
 };
 
 /// Where the launcher's first `processes` ranks sit on their machines.

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "harness/launch/cluster/transfer.h"
-#include "harness/launch/site.h"
+#include "harness/launch/machines.h"
 
 namespace rankcheck {
 namespace {
@@ -29,7 +29,7 @@ auto RemoteHost::unless_lost(const Action& action) {
   } catch (const NoAnswer& error) {
     lost_ = error.what();
   }
-  throw SiteLost(*lost_);
+  throw MachineLost(*lost_);
 }
 
 void RemoteHost::absorb(const Json& message) {
@@ -56,16 +56,16 @@ Greeting RemoteHost::await_greeting() {
   return unless_lost([&] { return await("greeting", greeting_limit_).get<Greeting>(); });
 }
 
-int RemoteHost::start(const LaunchOrder& order) {
-  case_folder_ = order.case_folder;
+int RemoteHost::start(const LaunchSpec& spec) {
+  case_folder_ = spec.case_folder;
   unless_lost([&] {
     FileSender sender(agent_, case_folder_);
     sender.send(inputs_file(case_folder_));
-    sender.send(job_file(case_folder_ / order.launch));
-    if (order.resume_from) sender.send(case_folder_ / *order.resume_from);
-    agent_.send({{"start", order}});
+    sender.send(job_file(case_folder_ / spec.launch));
+    if (spec.resume_from) sender.send(case_folder_ / *spec.resume_from);
+    agent_.send({{"start", spec}});
   });
-  return order.store_port;
+  return spec.store_port;
 }
 
 std::vector<RankEnd> RemoteHost::collect() {

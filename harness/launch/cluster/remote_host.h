@@ -8,7 +8,7 @@
 
 namespace rankcheck {
 
-/// Throws SiteLost when the agent has gone or does not answer, and HarnessError when it reports
+/// Throws MachineLost when the agent has gone or does not answer, and HarnessError when it reports
 /// an error of its own.
 class RemoteHost final : public RankHost {
  public:
@@ -18,7 +18,7 @@ class RemoteHost final : public RankHost {
   void request_greeting(std::size_t trainer, Backend backend);
   Greeting await_greeting();
 
-  int start(const LaunchOrder& order) override;
+  int start(const LaunchSpec& spec) override;
   [[nodiscard]] int descriptor() const override { return agent_.descriptor(); }
   std::vector<RankEnd> collect() override;
   void release() override;

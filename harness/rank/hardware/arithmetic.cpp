@@ -27,21 +27,21 @@ std::string digest_of(const at::Tensor& host) {
 /// only one with new bits comes to the host.
 class Repetitions {
  public:
-  Repetitions(Bench& bench, Workload workload)
-      : bench_(bench),
+  Repetitions(StageContext& context, Workload workload)
+      : context_(context),
         workload_(std::move(workload)),
-        figures_{.rank = bench.seat.rank, .workload = workload_.name} {}
+        figures_{.rank = context.seat.rank, .workload = workload_.name} {}
 
   void burst() {
-    bench_.recorder.begin({Dependence::device, "computing the " + workload_.name});
+    context_.recorder.begin({Dependence::device, "computing the " + workload_.name});
     if (workload_.flops == 0) return count(workload_.run());
     std::vector<double> tries;
     while (tries.size() < kTriesInBurst) {
-      std::vector<at::Tensor> results(bench_.order.products);
+      std::vector<at::Tensor> results(context_.spec.products);
       const Clock::time_point start = Clock::now();
       for (at::Tensor& result : results) result = workload_.run();
-      synchronize_devices({bench_.device});
-      tries.push_back(Seconds(Clock::now() - start).count() / bench_.order.products);
+      synchronize_devices({context_.device});
+      tries.push_back(Seconds(Clock::now() - start).count() / context_.spec.products);
       for (const at::Tensor& result : results) {
         count(result);
         result.fill_(NAN);  // A later product gets this memory, and must write all of it.
@@ -55,7 +55,7 @@ class Repetitions {
       figures_.timing = summarize_times(seconds_);
       figures_.gflops = rate(workload_.flops, figures_.timing->median_s);
     }
-    bench_.recorder.record("arithmetic", figures_);
+    context_.recorder.record("arithmetic", figures_);
   }
 
  private:
@@ -76,7 +76,7 @@ class Repetitions {
     record();  // The rank may not live to the end.
   }
 
-  Bench& bench_;
+  StageContext& context_;
   Workload workload_;
   ArithmeticFigures figures_;
   std::vector<at::Tensor> seen_;  ///< The bits of each answer.
@@ -85,17 +85,17 @@ class Repetitions {
 
 }  // namespace
 
-void measure_arithmetic(Bench& bench) {
+void measure_arithmetic(StageContext& context) {
   std::vector<Repetitions> all;
   for (const char* dtype : {"float32", "float16", "bfloat16"}) {
     for (const Entries entries : {Entries::integers, Entries::fractions}) {
-      bench.recorder.begin({Dependence::device, "loading its matrices"});
-      all.emplace_back(bench,
-                       matrix_product(dtype, entries, bench.order.matrix_size, bench.device));
+      context.recorder.begin({Dependence::device, "loading its matrices"});
+      all.emplace_back(context,
+                       matrix_product(dtype, entries, context.spec.matrix_size, context.device));
     }
   }
-  all.emplace_back(bench, training_steps(bench.order.model_width, bench.device));
-  bench.repeat([&] { std::ranges::for_each(all, &Repetitions::burst); });
+  all.emplace_back(context, training_steps(context.spec.model_width, context.device));
+  context.repeat([&] { std::ranges::for_each(all, &Repetitions::burst); });
   std::ranges::for_each(all, &Repetitions::record);
 }
 

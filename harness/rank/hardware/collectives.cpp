@@ -25,7 +25,7 @@ struct Trial {
   std::vector<double> seconds = {};
 };
 
-std::vector<Trial> plan_trials(const Order& order, int ranks) {
+std::vector<Trial> plan_trials(const StageSpec& spec, int ranks) {
   std::vector<Trial> trials;
   for (const Operation operation : all_values<Operation>()) {
     const std::int64_t shares = has_shares(operation) ? ranks : 1;
@@ -34,12 +34,12 @@ std::vector<Trial> plan_trials(const Order& order, int ranks) {
       trials.push_back(
           {{operation, dtype, count * shares * width}, count, static_cast<int>(calls)});
     };
-    for (const std::string& dtype : order.dtypes) {
-      for (const std::int64_t count : order.counts) add(dtype, count, 0);
+    for (const std::string& dtype : spec.dtypes) {
+      for (const std::int64_t count : spec.counts) add(dtype, count, 0);
     }
-    for (const std::int64_t bytes : order.timed_bytes) {
-      const std::int64_t calls = 2 * order.timed_bytes.back() / bytes;
-      add(kTimedDtype, bytes / (shares * 4), std::min<std::int64_t>(calls, order.most_calls));
+    for (const std::int64_t bytes : spec.timed_bytes) {
+      const std::int64_t calls = 2 * spec.timed_bytes.back() / bytes;
+      add(kTimedDtype, bytes / (shares * 4), std::min<std::int64_t>(calls, spec.most_calls));
     }
   }
   return trials;
@@ -90,10 +90,10 @@ Operands prepare(Operation operation, const Patterns& patterns, const Seat& seat
 
 class CollectiveSweep {
  public:
-  CollectiveSweep(Bench& bench, c10d::ProcessGroup& group)
-      : bench_(bench),
-        transport_(group, bench.device),
-        trials_(plan_trials(bench.order, bench.seat.processes)) {}
+  CollectiveSweep(StageContext& context, c10d::ProcessGroup& group)
+      : context_(context),
+        transport_(group, context.device),
+        trials_(plan_trials(context.spec, context.seat.processes)) {}
 
   void run() {
     for (Trial& trial : trials_) run(trial);
@@ -108,32 +108,32 @@ class CollectiveSweep {
     CollectiveFigures& figures = trial.figures;
     const std::string what = fmt::format("{} of {} bytes of {}", name_of(figures.operation),
                                          figures.bytes, figures.dtype);
-    bench_.recorder.begin({Dependence::device, "preparing " + what});
+    context_.recorder.begin({Dependence::device, "preparing " + what});
     const Patterns& patterns = patterns_
                                    .try_emplace(figures.dtype, dtype_named(figures.dtype),
-                                                bench_.seat.processes, bench_.device)
+                                                context_.seat.processes, context_.device)
                                    .first->second;
     const auto [input, output, expected, root] =
-        prepare(figures.operation, patterns, bench_.seat, calls_++, trial.count);
+        prepare(figures.operation, patterns, context_.seat, calls_++, trial.count);
     Buffers buffers{input, output, root};
     const at::Tensor before = output.clone();
     transport_.finish();
 
-    bench_.recorder.begin({Dependence::transport, "running " + what});
+    context_.recorder.begin({Dependence::transport, "running " + what});
     transport_.call(figures.operation, buffers);
     transport_.finish();
-    bench_.recorder.begin({Dependence::device, "checking " + what});
+    context_.recorder.begin({Dependence::device, "checking " + what});
     bool went_wrong = compare(output, expected, before, figures.tally);
 
     // Some faults show only under load. All-reduce works in place, so its sums grow past knowing.
     const bool checks_again = trial.calls > 0 && figures.operation != Operation::all_reduce;
     if (checks_again) output.copy_(before);
     for (int tries = 0; trial.calls > 0 && tries < kTriesInSweep; ++tries) {
-      bench_.recorder.begin({Dependence::transport, "timing " + what});
+      context_.recorder.begin({Dependence::transport, "timing " + what});
       trial.seconds.push_back(transport_.time(figures.operation, buffers, trial.calls));
     }
     if (checks_again) {
-      bench_.recorder.begin({Dependence::device, "checking " + what});
+      context_.recorder.begin({Dependence::device, "checking " + what});
       went_wrong = compare(output, expected, before, figures.tally) || went_wrong;
     }
     if (went_wrong) record(trial);  // The rank may not live to the end.
@@ -141,10 +141,10 @@ class CollectiveSweep {
 
   void record(Trial& trial) {
     if (trial.calls > 0) trial.figures.timing = summarize_times(trial.seconds);
-    bench_.recorder.record("collective", trial.figures);
+    context_.recorder.record("collective", trial.figures);
   }
 
-  Bench& bench_;
+  StageContext& context_;
   Transport transport_;
   std::vector<Trial> trials_;
   std::map<std::string, Patterns> patterns_;  ///< By dtype.
@@ -153,9 +153,9 @@ class CollectiveSweep {
 
 }  // namespace
 
-void measure_collectives(Bench& bench, c10d::ProcessGroup& group) {
-  CollectiveSweep sweep(bench, group);
-  bench.repeat([&] { sweep.run(); });
+void measure_collectives(StageContext& context, c10d::ProcessGroup& group) {
+  CollectiveSweep sweep(context, group);
+  context.repeat([&] { sweep.run(); });
   sweep.record_all();
 }
 

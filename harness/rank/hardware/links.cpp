@@ -12,27 +12,27 @@ namespace {
 /// asks for the data, so a time holds one small message besides.
 class LinkSweep {
  public:
-  LinkSweep(Bench& bench, c10d::ProcessGroup& group)
-      : bench_(bench), transport_(group, bench.device), count_(bench.order.link_bytes / 4) {
-    bench.recorder.begin({Dependence::device, "preparing its copies"});
-    patterns_.emplace(at::kInt, bench.seat.processes, bench.device);
-    signal_ = at::zeros({1}, bench.device);
+  LinkSweep(StageContext& context, c10d::ProcessGroup& group)
+      : context_(context), transport_(group, context.device), count_(context.spec.link_bytes / 4) {
+    context.recorder.begin({Dependence::device, "preparing its copies"});
+    patterns_.emplace(at::kInt, context.seat.processes, context.device);
+    signal_ = at::zeros({1}, context.device);
     poison_ = patterns_->poisoned(count_);
   }
 
   void run() {
-    const int rank = bench_.seat.rank;
-    for (const Round& round : bench_.order.rounds) {
+    const int rank = context_.seat.rank;
+    for (const Round& round : context_.spec.rounds) {
       for (const auto& [low, high] : round) {
-        for (int copy = 0; copy < bench_.order.copies; ++copy) {
+        for (int copy = 0; copy < context_.spec.copies; ++copy) {
           if (rank == low) send(high, first_ + copy);
           if (rank == high) receive(low, first_ + copy);
           if (rank == high) send(low, first_ + copy);
           if (rank == low) receive(high, first_ + copy);
         }
       }
-      first_ += bench_.order.copies;
-      bench_.meet();
+      first_ += context_.spec.copies;
+      context_.barrier();
     }
   }
 
@@ -47,10 +47,10 @@ class LinkSweep {
   };
 
   void send(int peer, std::int64_t first) {
-    bench_.recorder.begin({Dependence::device, "preparing a copy"});
-    const at::Tensor data = patterns_->of(bench_.seat.rank, first, count_);
+    context_.recorder.begin({Dependence::device, "preparing a copy"});
+    const at::Tensor data = patterns_->of(context_.seat.rank, first, count_);
     transport_.finish();
-    bench_.recorder.begin({Dependence::transport, fmt::format("sending to rank {}", peer), peer});
+    context_.recorder.begin({Dependence::transport, fmt::format("sending to rank {}", peer), peer});
     transport_.send(signal_, peer);
     transport_.receive(signal_, peer);
     transport_.send(data, peer);
@@ -58,12 +58,12 @@ class LinkSweep {
   }
 
   void receive(int peer, std::int64_t first) {
-    const LinkFigures blank{.from = peer, .to = bench_.seat.rank, .bytes = count_ * 4};
+    const LinkFigures blank{.from = peer, .to = context_.seat.rank, .bytes = count_ * 4};
     Link& link = links_.try_emplace(peer, Link{blank}).first->second;
-    bench_.recorder.begin({Dependence::device, "preparing a copy"});
+    context_.recorder.begin({Dependence::device, "preparing a copy"});
     const at::Tensor data = poison_.clone();
     transport_.finish();
-    bench_.recorder.begin(
+    context_.recorder.begin(
         {Dependence::transport, fmt::format("receiving from rank {}", peer), peer});
     transport_.receive(signal_, peer);
     transport_.finish();
@@ -74,7 +74,7 @@ class LinkSweep {
     transport_.finish();
     link.seconds.push_back(Seconds(Clock::now() - start).count());
 
-    bench_.recorder.begin({Dependence::device, "checking a copy"});
+    context_.recorder.begin({Dependence::device, "checking a copy"});
     if (compare(data, patterns_->of(peer, first, count_), poison_, link.figures.tally)) {
       record(link);  // The rank may not live to the end.
     }
@@ -82,10 +82,10 @@ class LinkSweep {
 
   void record(Link& link) {
     link.figures.timing = summarize_times(link.seconds);
-    bench_.recorder.record("link", link.figures);
+    context_.recorder.record("link", link.figures);
   }
 
-  Bench& bench_;
+  StageContext& context_;
   Transport transport_;
   std::int64_t count_;
   std::optional<Patterns> patterns_;
@@ -97,9 +97,9 @@ class LinkSweep {
 
 }  // namespace
 
-void measure_links(Bench& bench, c10d::ProcessGroup& group) {
-  LinkSweep sweep(bench, group);
-  bench.repeat([&] { sweep.run(); });
+void measure_links(StageContext& context, c10d::ProcessGroup& group) {
+  LinkSweep sweep(context, group);
+  context.repeat([&] { sweep.run(); });
   sweep.record_all();
 }
 

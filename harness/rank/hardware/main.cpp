@@ -32,8 +32,8 @@ class StageRank {
   explicit StageRank(const ForkedRank& rank)
       : rank_(rank),
         seat_(seat_of(rank)),
-        order_(Json::parse(read_file(job_file(rank.folder()))).get<Order>()),
-        recorder_(RankFiles(rank.folder(), seat_.rank), Seconds(order_.pulse_s)) {}
+        spec_(Json::parse(read_file(job_file(rank.folder()))).get<StageSpec>()),
+        recorder_(RankFiles(rank.folder(), seat_.rank), Seconds(spec_.pulse_s)) {}
 
   [[noreturn]] void run() {
     try {
@@ -48,20 +48,20 @@ class StageRank {
 
  private:
   void measure() {
-    const Backend backend = rank_.order.job.backend;
-    if (order_.stage == Stage::inventory) return take_inventory(backend, seat_, recorder_, device_);
+    const Backend backend = rank_.spec.job.backend;
+    if (spec_.stage == Stage::inventory) return take_inventory(backend, seat_, recorder_, device_);
 
     recorder_.begin({Dependence::device, "opening its device"});
     device_ = open_devices(backend, seat_).front();
     try_device(*device_);
     recorder_.begin({Dependence::transport, "connecting to the other ranks"});
     store_ = connect_store(rank_);
-    Bench bench(order_, seat_, *device_, recorder_, store_);
-    if (order_.stage == Stage::arithmetic) return measure_arithmetic(bench);
+    StageContext context(spec_, seat_, *device_, recorder_, store_);
+    if (spec_.stage == Stage::arithmetic) return measure_arithmetic(context);
     // These sums are exact in any order, and that mode would keep NCCL off NVSwitch's reductions.
     at::globalContext().setDeterministicAlgorithms(false, /*warn_only=*/false);
     group_ = connect_group(backend, seat_, store_, transport_timeout(rank_));
-    (order_.stage == Stage::links ? measure_links : measure_collectives)(bench, *group_);
+    (spec_.stage == Stage::links ? measure_links : measure_collectives)(context, *group_);
   }
 
   /// An error says little of whose fault it is. Whether the device still works says more.
@@ -71,7 +71,7 @@ class StageRank {
     recorder_.flush();
     recorder_.record("error", message);
     try {
-      try_device(device_ ? *device_ : open_devices(rank_.order.job.backend, seat_).front());
+      try_device(device_ ? *device_ : open_devices(rank_.spec.job.backend, seat_).front());
     } catch (...) {
       recorder_.record("device_error", current_error());
     }
@@ -79,7 +79,7 @@ class StageRank {
 
   const ForkedRank& rank_;
   Seat seat_;
-  Order order_;
+  StageSpec spec_;
   Recorder recorder_;
   std::optional<c10::Device> device_;
   // These outlive an error, or the other ranks would fail too.

@@ -39,8 +39,8 @@ void freeze_then_die(Seconds pause) {
 class Disruptor {
  public:
   Disruptor(const ForkedRank& rank, Probe& probe)
-      : plan_(rank.order.disruption.value()),
-        saves_in_background_(rank.order.job.checkpoint && rank.order.job.checkpoint->background),
+      : plan_(rank.spec.disruption.value()),
+        saves_in_background_(rank.spec.job.checkpoint && rank.spec.job.checkpoint->background),
         probe_(probe),
         checkpoints_(fs::canonical(checkpoints_folder(rank.folder()))) {}
 
@@ -143,8 +143,8 @@ void observe_file(const char* operation, int folder, const char* path, int descr
 }  // namespace
 
 void arm_disruption(const ForkedRank& rank, Probe& probe) {
-  const std::optional<Disruption>& disruption = rank.order.disruption;
-  if (!disruption || !disruption->strikes(rank.place.rank, rank.order.job.processes())) return;
+  const std::optional<Disruption>& disruption = rank.spec.disruption;
+  if (!disruption || !disruption->strikes(rank.place.rank, rank.spec.job.processes())) return;
   armed = new Disruptor(rank, probe);
   probe.listen([](std::string_view event, const Json& fields) { armed->on_event(event, fields); });
   void* entry = ::dlsym(RTLD_DEFAULT, "rankcheck_observe_files");

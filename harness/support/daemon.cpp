@@ -1,4 +1,4 @@
-#include "harness/support/caretaker.h"
+#include "harness/support/daemon.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -28,8 +28,8 @@ void close_private_descriptors(const std::vector<int>& kept) {
 }
 
 /// No exception may unwind into the command's code, of which this process has a copy.
-[[noreturn]] void take_care(const char* name, const std::vector<int>& kept,
-                            const std::function<void()>& work) noexcept {
+[[noreturn]] void become_daemon(const char* name, const std::vector<int>& kept,
+                                const std::function<void()>& work) noexcept {
   ::setsid();
   ::prctl(PR_SET_NAME, name);
   catch_interruptions();  // A scheduler sends SIGTERM to every process of its job.
@@ -40,8 +40,8 @@ void close_private_descriptors(const std::vector<int>& kept) {
 
 }  // namespace
 
-Caretaker::Caretaker(const char* name, std::vector<int> kept,
-                     const std::function<void(const Descriptor&)>& work)
+Daemon::Daemon(const char* name, std::vector<int> kept,
+               const std::function<void(const Descriptor&)>& work)
     : owner_(::getpid()) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -52,10 +52,10 @@ Caretaker::Caretaker(const char* name, std::vector<int> kept,
   kept.push_back(theirs.get());
   pid_ = ::fork();
   if (pid_ < 0) throw_errno("cannot fork");
-  if (pid_ == 0) take_care(name, kept, [&] { work(theirs); });
+  if (pid_ == 0) become_daemon(name, kept, [&] { work(theirs); });
 }
 
-void Caretaker::dismiss() {
+void Daemon::dismiss() {
   if (pid_ == 0 || ::getpid() != owner_) return;
   ::shutdown(socket_.get(), SHUT_RDWR);
   while (::waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) continue;

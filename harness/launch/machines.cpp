@@ -1,12 +1,12 @@
-#include "harness/launch/site.h"
+#include "harness/launch/machines.h"
 
 #include <algorithm>
 #include <string>
 
 namespace rankcheck {
 
-LocalSite::Servers::iterator LocalSite::find_or_start(const TrainerCommand& trainer,
-                                                      Backend backend) {
+LocalMachine::Servers::iterator LocalMachine::find_or_start(const TrainerCommand& trainer,
+                                                            Backend backend) {
   const auto found = std::ranges::find_if(servers_, [&](const Entry& entry) {
     return entry.trainer == trainer && entry.backend == backend;
   });
@@ -18,27 +18,27 @@ LocalSite::Servers::iterator LocalSite::find_or_start(const TrainerCommand& trai
        std::make_unique<RankServer>(trainer, backend, log, server_start_limit(timeout_))});
 }
 
-void LocalSite::prepare(const TrainerCommand& trainer, Backend backend) {
+void LocalMachine::prepare(const TrainerCommand& trainer, Backend backend) {
   find_or_start(trainer, backend);
 }
 
-Greeting LocalSite::open(const TrainerCommand& trainer, Backend backend) {
+Greeting LocalMachine::open(const TrainerCommand& trainer, Backend backend) {
   const auto previous = std::exchange(current_, find_or_start(trainer, backend));
   if (previous && previous != current_ && (*previous)->server->is_spent())
     servers_.erase(*previous);
   return server().greeting();
 }
 
-void LocalSite::reset() {
+void LocalMachine::reset() {
   if (current_) servers_.erase(*std::exchange(current_, std::nullopt));
 }
 
-std::vector<RankHost*> LocalSite::start(LaunchOrder order) {
-  const int processes = order.job.processes();
+std::vector<RankHost*> LocalMachine::start(LaunchSpec spec) {
+  const int processes = spec.job.processes();
   for (int rank = 0; rank < processes; ++rank) {
-    order.places.push_back({.rank = rank, .local_rank = rank, .local_processes = processes});
+    spec.places.push_back({.rank = rank, .local_rank = rank, .local_processes = processes});
   }
-  server().start(order);
+  server().start(spec);
   return {&server()};
 }
 

@@ -1,4 +1,4 @@
-// The machines on which a worker's ranks run.
+// The machines on which a case's ranks run.
 #pragma once
 
 #include <list>
@@ -12,18 +12,18 @@
 namespace rankcheck {
 
 /// A machine has dropped out, so no further case can run.
-class SiteLost : public HarnessError {
+class MachineLost : public HarnessError {
  public:
   using HarnessError::HarnessError;
 };
 
 /// Runs the launches of one trainer and backend at a time.
-class Site {
+class Machines {
  public:
-  Site() = default;
-  Site(const Site&) = delete;
-  Site& operator=(const Site&) = delete;
-  virtual ~Site() = default;
+  Machines() = default;
+  Machines(const Machines&) = delete;
+  Machines& operator=(const Machines&) = delete;
+  virtual ~Machines() = default;
 
   /// Says that `open` will be called with these, so that several servers can start side by side.
   virtual void prepare(const TrainerCommand& /*trainer*/, Backend /*backend*/) {}
@@ -31,8 +31,8 @@ class Site {
   /// Brings up the servers, unless they are up already.
   virtual Greeting open(const TrainerCommand& trainer, Backend backend) = 0;
 
-  /// Seats the job's ranks, fills in the order's places and addresses, and starts them.
-  virtual std::vector<RankHost*> start(LaunchOrder order) = 0;
+  /// Seats the job's ranks, fills in the spec's places and addresses, and starts them.
+  virtual std::vector<RankHost*> start(LaunchSpec spec) = 0;
 
   /// After an error: ends whatever is running, so that the next `open` starts afresh.
   virtual void reset() = 0;
@@ -40,15 +40,15 @@ class Site {
 
 /// This machine, over loopback. Cases come sorted by server, so one is kept from when it is first
 /// asked for until another has its turn after it.
-class LocalSite final : public Site {
+class LocalMachine final : public Machines {
  public:
   /// Each server's log is `server_log` with a number added.
-  LocalSite(fs::path server_log, Seconds timeout)
+  LocalMachine(fs::path server_log, Seconds timeout)
       : server_log_(std::move(server_log)), timeout_(timeout) {}
 
   void prepare(const TrainerCommand& trainer, Backend backend) override;
   Greeting open(const TrainerCommand& trainer, Backend backend) override;
-  std::vector<RankHost*> start(LaunchOrder order) override;
+  std::vector<RankHost*> start(LaunchSpec spec) override;
   void reset() override;
 
   /// The server that `open` brought up.

@@ -12,15 +12,15 @@ namespace rankcheck {
 
 /// A fork of this process in a session of its own, which no signal to the command's group or by
 /// the command's name reaches. The two share a socket, whose closing tells it to finish.
-class Caretaker {
+class Daemon {
  public:
   /// The fork calls `work` with its end of the socket, and exits when that returns. Of the
   /// descriptors that an exec would close, it keeps only `kept`.
-  Caretaker(const char* name, std::vector<int> kept,
-            const std::function<void(const Descriptor&)>& work);
-  Caretaker(const Caretaker&) = delete;
-  Caretaker& operator=(const Caretaker&) = delete;
-  ~Caretaker() { dismiss(); }
+  Daemon(const char* name, std::vector<int> kept,
+         const std::function<void(const Descriptor&)>& work);
+  Daemon(const Daemon&) = delete;
+  Daemon& operator=(const Daemon&) = delete;
+  ~Daemon() { dismiss(); }
 
   /// It keeps the bounds of messages.
   [[nodiscard]] const Descriptor& socket() const { return socket_; }
