@@ -1,18 +1,23 @@
-// What python/rankcheck/_rank/bridge.py calls, so that Python ranks have the same fork server,
+// What python/rankcheck/_probe/library.py calls, so that Python ranks have the same fork server,
 // devices and probe as C++ ones. These are C functions, so the library does not depend on Python.
-// Most return {"value": ...} or {"error": "..."}, which lasts until that thread's next call.
+// Most return {"value": ...} or {"error": "..."}, which lasts until that thread's next call. Those
+// that read a tensor are called too often for JSON.
 #include <ATen/ATen.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 
-#include "harness/backends/virtual/unsupported.h"
 #include "harness/job/inputs.h"
+#include "harness/rank/probe/collectives.h"
 #include "harness/rank/probe/disruptor.h"
+#include "harness/rank/probe/lineage.h"
 #include "harness/rank/probe/probe.h"
+#include "harness/rank/probe/summary.h"
 #include "harness/rank/setup.h"
 #include "harness/support/choices.h"
 #include "harness/support/torch_build.h"
@@ -28,10 +33,27 @@ struct PythonRank {
 };
 PythonRank* this_rank = nullptr;
 
-const char* answer(const std::function<Json()>& call) {
+using Observer = void (*)(const char* event, const char* fields_json);
+std::atomic<Observer> current_observer = nullptr;
+
+void notify(std::string_view event, const Json& fields) {
+  if (const Observer observer = current_observer) {
+    observer(std::string(event).c_str(), to_text(fields).c_str());
+  }
+}
+
+/// The value of a `call` that returns nothing is null.
+template <std::invocable Call>
+const char* answer(const Call& call) {
   thread_local std::string text;
   try {
-    text = to_text({{"value", call()}});
+    Json value;
+    if constexpr (std::is_void_v<decltype(call())>) {
+      call();
+    } else {
+      value = call();
+    }
+    text = to_text({{"value", value}});
   } catch (const c10::Error& error) {
     text = to_text({{"error", error.what_without_backtrace()}});
   } catch (const std::exception& error) {
@@ -76,8 +98,6 @@ Json start_rank(ForkedRank forked) {
   std::srand(static_cast<unsigned>(private_seed(forked)));
   Probe& probe = Probe::start(forked.folder(), forked.place.rank, devices);
   arm_disruption(forked, probe);
-  virtual_gpus::set_unsupported_handler(
-      [&probe](const std::string& what) { probe.record("unsupported", {{"what", what}}); });
   this_rank = new PythonRank{std::move(forked), std::move(devices), probe};
 
   const ForkedRank& rank = this_rank->forked;
@@ -115,9 +135,10 @@ const char* rankcheck_require_torch(const char* package) {
   return answer([=] {
     ::setenv("_RANKCHECK_TORCH_PACKAGE", package, 1);
     require_matching_torch();
-    return Json();
   });
 }
+
+// For `run`.
 
 /// Returns a rank's description in each child, with its devices open and its probe running, and
 /// null in the server once there is nothing left to serve.
@@ -134,20 +155,14 @@ const char* rankcheck_serve(const char* greeting_json, pid_t (*fork)()) {
 }
 
 const char* rankcheck_record(const char* event, const char* fields_json) {
-  return answer([=] {
-    this_rank->probe.record(event, Json::parse(fields_json));
-    return Json();
-  });
+  return answer([=] { this_rank->probe.record(event, Json::parse(fields_json)); });
 }
 
 const char* rankcheck_record_checkpoint(const char* path) {
-  return answer([=] {
-    this_rank->probe.record_checkpoint(path);
-    return Json();
-  });
+  return answer([=] { this_rank->probe.record_checkpoint(path); });
 }
 
-/// Returns where in the trace's tensors file these bytes begin. It is called too often for JSON.
+/// Returns where in the trace's tensors file these bytes begin.
 std::int64_t rankcheck_store(const char* bytes, std::size_t count) noexcept {
   return this_rank->probe.store({bytes, count}).front();
 }
@@ -155,14 +170,39 @@ std::int64_t rankcheck_store(const char* bytes, std::size_t count) noexcept {
 const char* rankcheck_take_infinity() { return answer(take_infinity); }
 
 const char* rankcheck_synchronize() {
-  return answer([] {
-    synchronize_devices(this_rank->devices);
-    return Json();
-  });
+  return answer([] { synchronize_devices(this_rank->devices); });
 }
 
 [[noreturn]] void rankcheck_linger(bool returned) {
   this_rank->forked.linger(returned ? Ending::returned : Ending::threw);
+}
+
+// For `watch`.
+
+/// `observer` is called on the thread that issues the collective. Null ends the calls.
+const char* rankcheck_observe_collectives(Observer observer) {
+  current_observer = observer;
+  static std::once_flag once;
+  return answer([] { std::call_once(once, [] { watch_collectives(notify); }); });
+}
+
+const char* rankcheck_follow_lineage(bool is_wanted) {
+  return answer([=] { follow_lineage(is_wanted); });
+}
+
+const char* rankcheck_first_use(WeightId weight) {
+  return answer([=] { return first_use_of(weight); });
+}
+
+/// `tensor` is a Python tensor's `_cdata`, which also serves as a weight's id.
+ExchangeSet rankcheck_exchanges_behind(c10::TensorImpl* tensor) {
+  using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  return lineage_of(at::Tensor(Pointer::reclaim_copy(tensor))).exchanges;
+}
+
+void rankcheck_summarize(const char* bytes, std::size_t size, int element, std::size_t most_bytes,
+                         Summary* summary) {
+  *summary = summarize({bytes, size}, static_cast<Element>(element), most_bytes);
 }
 
 }  // extern "C"

@@ -1,4 +1,4 @@
-// The events of a watched process's trace, as python/rankcheck/_watch writes them.
+// The events of a watched process's trace, as python/rankcheck/_probe/digests writes them.
 #pragma once
 
 #include <cstdint>

@@ -2,8 +2,8 @@
 
 PYTHONPATH does not get the last word on where a module comes from: the finder of an editable
 installation goes before it, and a script may edit `sys.path`. So this leads imports from the user's
-checkout to the tree under test, and writes down where packages came from, for
-harness/commands/bisect/origins.cpp to judge. It is copied out of this package, and imports none of it.
+checkout to the tree under test, and writes down where packages came from, for `bisect` to judge in
+its origins.cpp. It is copied out of this package, and imports none of it.
 """
 
 from __future__ import annotations

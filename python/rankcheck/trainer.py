@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-from rankcheck._rank import probe, steps
+from rankcheck._probe import library
+from rankcheck._probe.values import steps, trace
 from rankcheck.job import Job, Precision, Strategy
 from rankcheck.workload import Model, Samples
 
@@ -69,12 +70,14 @@ class Session:
         They know "loss" at each step, and "val_loss", "val_auc" and "val_score" after a validation.
         A custom sampler reports "sampler_epoch", the epoch that it was told, as it draws an order.
         """
-        probe.record_claim(name, value)
+        if not isinstance(value, torch.Tensor):
+            value = torch.tensor(value, dtype=torch.float64, device="cpu")
+        trace.record("claim", name=name, value=trace.capture(value))
 
     def report_skip(self, optimizer: torch.optim.Optimizer) -> None:
         """Call it on every rank in place of a skipped step. A GradScaler's are seen anyway."""
-        steps.record_skip(optimizer)
+        steps.hooks.skip(optimizer)
 
     def report_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Claims that the current state is saved at `path`, a file or a folder."""
-        probe.record_checkpoint(path)
+        library.call("record_checkpoint", os.fsencode(path))

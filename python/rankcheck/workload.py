@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from rankcheck._rank import bridge, probe
+from rankcheck._probe import library
+from rankcheck._probe.values import trace
 from rankcheck.job import Job
 
 PADDING_TARGET = -100
@@ -53,11 +54,11 @@ class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self._records_inputs = False
-        probe.models.add(self)
+        trace.models.add(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        probe.models.add(self)
+        trace.models.add(self)
 
     def forward(self, batch: Batch) -> ModelOutput:
         if len(batch["ids"]) == 0:
@@ -76,15 +77,15 @@ class Model(nn.Module):
                 for name, after in self._capture_buffers().items()
             ]
         if training and self._records_inputs:
-            seen["inputs"] = probe.capture(batch["inputs"])
-        probe.record_forward(batch, weight, loss, logits, training, **seen)
+            seen["inputs"] = trace.capture(batch["inputs"])
+        trace.record_forward(batch, weight, loss, logits, training, **seen)
         return ModelOutput(loss, logits)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _capture_buffers(self) -> dict[str, Any]:
         layer = getattr(self, "batch_norm", None)
         return {
-            f"batch_norm.{name}": probe.capture(getattr(layer, name))
+            f"batch_norm.{name}": trace.capture(getattr(layer, name))
             for name in (() if layer is None else ("running_mean", "running_var"))
         }
 
@@ -103,7 +104,7 @@ def _enter(layer: Any, arguments: tuple[Tensor]) -> Tensor:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _leave(layer: Any, _arguments: object, output: Tensor) -> Tensor:
     """Runs after a layer that is never frozen. A disruption adds a zero with an infinite slope."""
-    if not (layer.training and torch.is_grad_enabled() and bridge.take_infinity()):
+    if not (layer.training and torch.is_grad_enabled() and library.call("take_infinity")):
         return output
     element = layer.weight.flatten()[0]
     zero = element - element.detach()

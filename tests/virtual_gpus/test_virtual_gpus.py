@@ -44,7 +44,7 @@ def python(build, environment):
 
 @pytest.fixture(scope="module")
 def poses_as_cuda(python):
-    answer = python("from rankcheck import virtual_gpus; print(virtual_gpus._torch_has_cuda())")
+    answer = python("from rankcheck import virtual_gpus; print(virtual_gpus.torch_has_cuda())")
     return not ast.literal_eval(answer.stdout)
 
 

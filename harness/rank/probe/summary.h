@@ -8,7 +8,7 @@ namespace rankcheck {
 
 enum class Element : std::uint8_t { byte, float16, bfloat16, float32, float64 };
 
-/// python/rankcheck/_watch/summaries.py has the same layout.
+/// python/rankcheck/_probe/digests/summaries.py has the same layout.
 struct Summary {
   std::uint64_t digest = 0;  ///< Of the bytes, in order. Never 0.
   double total = 0;          ///< This and the next are of the elements, and 0 for bytes.

@@ -1,1 +1,1 @@
-"""The rank server and the probe for Python trainers. Nothing here is public."""
+"""The rank server of a Python trainer, and the ranks that it forks. Nothing here is public."""

@@ -11,22 +11,18 @@ import os
 import sys
 from functools import cache
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 from rankcheck import virtual_gpus
-from rankcheck._rank import bridge
+from rankcheck._probe import library
+from rankcheck._rank import server
 
 
-def preload(library: str, backend: str) -> str:
+def preload(path: str, backend: str) -> str:
     """Loads the library, and returns the type of the backend's devices."""
-    torch = find_spec("torch")
-    if torch is None or torch.origin is None:
-        raise bridge.HarnessError(f"{sys.executable} has no torch; name another with --python")
-    bridge.load(library)
-    bridge.require_torch(str(Path(torch.origin).parent))
+    library.load(path)
     if backend == "virtual":
-        virtual_gpus.install(Path(library))
+        virtual_gpus.install(Path(path))
         return virtual_gpus.device_type()
     return "cpu" if backend == "gloo" else "cuda"
 
@@ -39,9 +35,9 @@ def warm_up() -> None:
     metadata.entry_points(group="torch.distributed.backends")
 
 
-def main(library: str, *trainer: str) -> None:
+def main(library_path: str, *trainer: str) -> None:
     os.environ.pop("LD_BIND_NOW", None)  # As in harness/rank/setup.cpp, for Python's own copy.
-    device_type = preload(library, os.environ["RANKCHECK_BACKEND"])
+    device_type = preload(library_path, os.environ["RANKCHECK_BACKEND"])
     warm_up()
     from rankcheck._rank import adapter, launch  # These import torch.
 
@@ -49,12 +45,12 @@ def main(library: str, *trainer: str) -> None:
     if os.environ["RANKCHECK_BACKEND"] in ("nccl", "gloo-cuda"):
         adapter.refuse_started_cuda(loaded)
     gc.freeze()  # A rank's collector would otherwise copy every page of the server's objects.
-    if rank := bridge.serve(loaded.greeting(device_type)):
+    if rank := server.serve(loaded.greeting(device_type)):
         launch.run(rank, loaded.train)
 
 
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
-    except bridge.HarnessError as error:
+    except library.HarnessError as error:
         sys.exit(str(error))

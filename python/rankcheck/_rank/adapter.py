@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from rankcheck import trainers
-from rankcheck._rank.bridge import HarnessError
+from rankcheck._probe.library import HarnessError
 from rankcheck.trainer import Session, Supports
 
 # Their versions go into results.json, if the trainer has imported them.

@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from rankcheck import virtual_gpus
-from rankcheck._rank.bridge import Rank
+from rankcheck._rank.server import Rank
 from rankcheck.job import Job
 
 # Those of whatever launched rankcheck itself describe another world, and frameworks read them.

@@ -11,15 +11,16 @@ from typing import NoReturn
 import torch
 
 from rankcheck import virtual_gpus
-from rankcheck._rank import bridge
+from rankcheck._probe import library
+from rankcheck._probe.values import steps, trace
+from rankcheck._rank import server
 from rankcheck._rank.connect import connect
 from rankcheck._rank.inputs import Inputs, read_job
-from rankcheck._rank.names import ParameterNames
-from rankcheck._rank.steps import observe_steps
 from rankcheck.trainer import Session
 from rankcheck.workload import _make_model
 
 _START_FOLDER = Path.cwd()
+_HIDDEN_FOLDERS = (os.path.dirname(__file__), os.path.dirname(library.__file__))
 
 
 def _reseed(seed: int) -> None:
@@ -30,7 +31,7 @@ def _reseed(seed: int) -> None:
         generators.seed(seed % 2**32)
 
 
-def _start(rank: bridge.Rank) -> Session:
+def _start(rank: server.Rank) -> Session:
     job = read_job(rank.job)
     if job.backend == "virtual":
         virtual_gpus.set_device_count(job.processes * len(rank.devices))
@@ -38,8 +39,8 @@ def _start(rank: bridge.Rank) -> Session:
     inputs = Inputs(Path(rank.inputs_file))
     weights = inputs.weights()
     connect(rank, job)
-    bridge.record("connected")
-    observe_steps(ParameterNames(weights.keys()))
+    trace.record("connected")
+    steps.install(weights.keys())
     first, count = rank.training_ids
     return Session(
         job=job,
@@ -58,21 +59,21 @@ def _describe(error: BaseException) -> str:
     headline = str(error).strip().partition("\n")[0]
     told = traceback.TracebackException.from_exception(error)
     # The probe's frames, around and among the trainer's, tell its author nothing.
-    frames = [each for each in told.stack if Path(each.filename).parent != Path(__file__).parent]
+    frames = [each for each in told.stack if not each.filename.startswith(_HIDDEN_FOLDERS)]
     told.stack[:] = frames or told.stack
     story = "".join(told.format()).rstrip().replace(f'File "{_START_FOLDER}/', 'File "')
     return f"{type(error).__name__}: {headline}\n{story}"
 
 
-def run(rank: bridge.Rank, train: Callable[[Session], object]) -> NoReturn:
+def run(rank: server.Rank, train: Callable[[Session], object]) -> NoReturn:
     try:
         train(_start(rank))
-        bridge.synchronize()
+        library.call("synchronize")
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
             os._exit(0)  # As the process would have, and a scheduler would take it for a success.
         traceback.print_exception(error)
-        bridge.record("error", message=_describe(error))
-        bridge.linger(returned=False)
-    bridge.record("finish")
-    bridge.linger(returned=True)
+        trace.record("error", message=_describe(error))
+        server.linger(returned=False)
+    trace.record("finish")
+    server.linger(returned=True)

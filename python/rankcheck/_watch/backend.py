@@ -2,14 +2,13 @@
 
 import os
 import re
-import runpy
 import traceback
 from pathlib import Path
 from types import ModuleType
 
 from rankcheck import virtual_gpus
-from rankcheck._rank import bridge
-from rankcheck._watch import endings, trace
+from rankcheck._probe import library
+from rankcheck._probe.digests import endings, trace
 
 _USE_VIRTUAL = "the script needs a GPU, and has none: add --backend virtual"
 # The last part is how c10d refuses a method that a backend lacks. NCCL lacks three of them too.
@@ -20,13 +19,12 @@ _COMPILED_OUT = re.compile(
 )
 
 
-def prepare(torch_package: str) -> None:
+def prepare() -> None:
     """Throws if this interpreter's torch will not do."""
-    bridge.load(trace.settings["library"])
-    bridge.require_torch(torch_package)
+    library.load(trace.settings["library"])
     if trace.settings["backend"] != "virtual":
         return
-    if runpy.run_path(os.path.join(torch_package, "version.py"))["cuda"] is not None:
+    if virtual_gpus.torch_has_cuda():
         raise RuntimeError(
             "virtual GPUs pose as CUDA only on a CPU-only torch; build rankcheck with "
             "`make TORCH=cpu`, and run the script with build/bin/python"

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from rankcheck._watch import trace
-from rankcheck._watch.patching import when_imported, wrap
+from rankcheck._probe.digests import trace
+from rankcheck._probe.patching import before, when_imported
 
 _PROGRAMS = ("torchrun", "accelerate", "accelerate-launch", "deepspeed", "fabric")
 _MODULES = (
@@ -39,7 +38,7 @@ def leave_if_surplus() -> None:
         wait_to_be_killed("surplus")
 
 
-def go_alone(**variables: object) -> None:
+def drop_launcher(**variables: object) -> None:
     """Goes on as if no launcher had started this process. `variables` keep a value."""
     given = trace.settings["variables"]
     if not given or trace.process.rank is not None:
@@ -57,17 +56,10 @@ def go_alone(**variables: object) -> None:
 
 
 def _watch_spawn(module: ModuleType) -> None:
-    @wrap(module, "start_processes")
-    def start(
-        original: Callable[..., Any],
-        fn: object,
-        args: object = (),
-        nprocs: int = 1,
-        *rest: Any,
-        **options: Any,
-    ) -> Any:
-        go_alone(WORLD_SIZE=nprocs)
-        return original(fn, args, nprocs, *rest, **options)
+    def spawning(fn: object, args: object = (), nprocs: int = 1, *_: object, **__: object) -> None:
+        drop_launcher(WORLD_SIZE=nprocs)
+
+    before(module, "start_processes", spawning)
 
 
 def _watch_lightning(module: ModuleType) -> None:
@@ -75,22 +67,22 @@ def _watch_lightning(module: ModuleType) -> None:
     if not hasattr(connector, "_choose_and_init_cluster_environment"):
         return
 
-    @wrap(connector, "_choose_and_init_cluster_environment")
-    def choose(original: Callable[[Any], Any], self: Any) -> Any:
+    def choosing(self: Any) -> None:
         strategy = self._strategy_flag
         method = strategy if isinstance(strategy, str) else getattr(strategy, "_start_method", "")
         spawns = any(word in method for word in ("spawn", "fork", "notebook"))
         ranks = len(self._parallel_devices) * self._num_nodes_flag
         if spawns or ranks != trace.variable("WORLD_SIZE", ranks):
-            go_alone()
-        return original(self)
+            drop_launcher()
+
+    before(connector, "_choose_and_init_cluster_environment", choosing)
 
 
 def install() -> None:
     words = getattr(sys, "orig_argv", [])
     module = words[words.index("-m") + 1] if sys.argv[:1] == ["-m"] and "-m" in words else None
     if module in _MODULES or os.path.basename(sys.argv[0]) in _PROGRAMS:
-        go_alone()
+        drop_launcher()
     when_imported("torch.multiprocessing.spawn", _watch_spawn)
     for name in _CONNECTORS:
         when_imported(name, _watch_lightning)

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from rankcheck._watch import trace
-from rankcheck._watch.patching import when_imported, wrap
+from rankcheck._probe.digests import trace
+from rankcheck._probe.patching import before, when_imported, wrap
 
 
 def _with_shim(preloaded: str) -> str:
@@ -32,12 +32,12 @@ def _watch_safetensors(module: ModuleType) -> None:
     keep = ctypes.CDLL(trace.settings["shim"], use_errno=True).rankcheck_keep_original
     keep.restype = ctypes.c_bool
 
-    @wrap(module, "serialize_file")
-    def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def saving(*args: Any, **kwargs: Any) -> None:
         path = args[1] if len(args) > 1 else kwargs["filename"]
         if not keep(os.fsencode(path)):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
-        return original(*args, **kwargs)
+
+    before(module, "serialize_file", saving)
 
 
 def _watch_children(module: ModuleType) -> None:

@@ -13,15 +13,16 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from rankcheck._watch import collectives, launchers, lineage, places, trace, trials
-from rankcheck._watch.patching import wrap
+from rankcheck._probe.digests import collectives, lineage, stacks, trace
+from rankcheck._probe.patching import wrap
+from rankcheck._watch import launchers, trials
 
-_LOOK_PERIOD_S = 0.1
-_QUIET_LOOKS = 3
+_POLL_PERIOD_S = 0.1
+_QUIET_POLLS = 3
 _IDLE_SHARE = 0.05  # Of a core.
 
 
-def _become(rank: int, size: int, *, connecting: bool) -> None:
+def _become_rank(rank: int, size: int, *, connecting: bool) -> None:
     process = trace.process
     is_new = process.rank is None
     if not is_new and (process.rank, process.size) != (rank, size):
@@ -44,40 +45,40 @@ def begin_training() -> None:
     if trace.process.rank is not None:
         return
     if trace.settings["nested"]:  # Its RANK is its parent's.
-        _become(0, 1, connecting=False)
+        _become_rank(0, 1, connecting=False)
     else:
-        _become(trace.variable("RANK", 0), trace.variable("WORLD_SIZE", 1), connecting=False)
+        _become_rank(trace.variable("RANK", 0), trace.variable("WORLD_SIZE", 1), connecting=False)
 
 
 def _position() -> tuple[int, int] | None:
     """Not the frame itself, which would keep the script's tensors alive."""
-    frame = places.main_frame()
+    frame = stacks.main_frame()
     return None if frame is None else (id(frame), frame.f_lasti)
 
 
 def _report_stalls() -> None:
     """Says where the main thread is while it records nothing, and whether it waits for others."""
     process = trace.process
-    events, quiet_looks = process.events, 0
+    events, quiet_polls = process.events, 0
     position: object = None
     reported: object = None
     while not process.closed:
         started, cpu_s = time.monotonic(), time.process_time()
-        time.sleep(_LOOK_PERIOD_S)
+        time.sleep(_POLL_PERIOD_S)
         is_idle = time.process_time() - cpu_s < _IDLE_SHARE * (time.monotonic() - started)
-        before, position = position, _position()
+        previous, position = position, _position()
         if process.events != events:
             if reported is not None:  # The last report may have crossed that event.
                 trace.record("resumed")
-            events, quiet_looks, reported = process.events, 0, None
+            events, quiet_polls, reported = process.events, 0, None
             continue
-        quiet_looks += 1
-        if quiet_looks >= _QUIET_LOOKS:
-            stack = places.describe(places.outwards(places.main_frame()))
+        quiet_polls += 1
+        if quiet_polls >= _QUIET_POLLS:
+            stack = stacks.describe(stacks.outwards(stacks.main_frame()))
             # NCCL's calls return at once. The host then spins wherever it next needs a result.
             is_blocked = collectives.state.on_real_gpu or (is_idle and stack["communicating"])
             report = {
-                "waiting": bool(position == before and is_blocked),
+                "waiting": bool(position == previous and is_blocked),
                 "may_be_busy": collectives.state.on_real_gpu,
                 **stack,
             }
@@ -86,8 +87,8 @@ def _report_stalls() -> None:
                 events, reported = events + 1, report
 
 
-def _place(arguments: dict[str, Any]) -> tuple[int, int]:
-    """The rank and the world size, from where `init_process_group` takes them."""
+def _rank_and_size(arguments: dict[str, Any]) -> tuple[int, int]:
+    """From where `init_process_group` takes them."""
     query = parse_qs(urlparse(arguments.get("init_method") or "").query)
 
     def value(name: str) -> int:
@@ -104,16 +105,22 @@ def install() -> None:
 
     @wrap(distributed_c10d, "init_process_group", dist, dist.device_mesh)
     def connect(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        rank, size = _place(signature.bind(*args, **kwargs).arguments)
+        rank, size = _rank_and_size(signature.bind(*args, **kwargs).arguments)
         given = trace.settings["variables"]
         if given and (trace.settings["nested"] or 0 < size != int(given["WORLD_SIZE"])):
             launchers.leave_if_surplus()
         is_known = 0 <= rank < size
         if is_known:
-            _become(rank, size, connecting=True)
+            _become_rank(rank, size, connecting=True)
         collectives.start()
         original(*args, **kwargs)
         if not is_known:
-            _become(dist.get_rank(), dist.get_world_size(), connecting=True)
+            _become_rank(dist.get_rank(), dist.get_world_size(), connecting=True)
         lineage.follow(is_wanted=True)
         trace.record("connected")
+
+    @wrap(torch.nn.DataParallel, "__init__")
+    def replicate(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+        launchers.drop_launcher()
+        original(self, *args, **kwargs)
+        trace.record("data-parallel", devices=len(self.device_ids))

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from rankcheck._watch import endings, launchers, originals, trace, trials
-from rankcheck._watch.patching import when_imported
+from rankcheck._probe.digests import endings, trace
+from rankcheck._probe.patching import when_imported
+from rankcheck._watch import launchers, originals, trials
 
 _LONGEST_SOCKET_PATH = 107
 
 
-def _before_torch(spec: ModuleSpec | None) -> None:
+def _before_torch() -> None:
     try:
-        package = os.path.dirname(spec.origin or "") if spec else ""
-        importlib.import_module("rankcheck._watch.backend").prepare(package)
+        from rankcheck._watch import backend
+
+        backend.prepare()
     except Exception as error:
         trace.give_up(f"{sys.executable} cannot be watched: {error}")
 
 
 def _after_torch(_torch: ModuleType) -> None:
     try:
-        importlib.import_module("rankcheck._watch.backend").complete()
-        importlib.import_module("rankcheck._watch.probe").install()
+        from rankcheck._watch import backend
+
+        backend.complete()  # First, as the virtual GPUs replace names that the others import.
+        from rankcheck._probe.digests import recorder
+        from rankcheck._watch import ranks, stores
+
+        ranks.install()
+        stores.install()
+        recorder.install(ranks.begin_training)
     except Exception as error:
         trace.give_up(f"{sys.executable} cannot be watched: {error!r}")
 
@@ -54,4 +61,4 @@ def start() -> None:
         when_imported(f"{package}.util", _move_sockets)
     if "torch" in sys.modules:
         trace.give_up(f"{sys.executable} imports torch as it starts, before the probe can load")
-    when_imported("torch", _after_torch, before=_before_torch)
+    when_imported("torch", _after_torch, prepare=_before_torch)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch._C._distributed_c10d import TCPStore
 
-from rankcheck._watch.patching import wrap
+from rankcheck._probe.patching import wrap
 
 _LOOPBACK = "127.0.0.1"
 # The constructor's positional parameters.

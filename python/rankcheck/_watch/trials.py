@@ -10,12 +10,12 @@ import linecache
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from rankcheck._watch import launchers, places, trace
-from rankcheck._watch.patching import wrap
+from rankcheck._probe.digests import stacks, trace
+from rankcheck._probe.patching import before
+from rankcheck._watch import launchers
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
@@ -37,15 +37,17 @@ _state = _State()
 
 def _callers() -> list[str]:
     """Their files, innermost first, with "" for the user's."""
-    frames = (frame for frame, _ in places.outwards(sys._getframe()))
+    frames = (frame for frame, _ in stacks.outwards(sys._getframe()))
     return [
-        "" if places.is_users(each) else each.f_code.co_filename
+        "" if stacks.is_users(each) else each.f_code.co_filename
         for each in frames
-        if not places.is_plumbing(each)
+        if not stacks.is_rankcheck_or_standard(each)
     ]
 
 
-def _looked_for(name: str) -> None:
+def _looking_up(_environment: object, name: str) -> None:
+    if name not in _RANK_VARIABLES and name != _TORCHRUN_VARIABLE:
+        return
     files = _callers()
     # Lightning goes by its `devices`, and starts that many ranks itself.
     if files and not any("lightning" in file for file in files):
@@ -73,7 +75,7 @@ def _joins_others() -> bool:
     uses: defaultdict[str, set[str]] = defaultdict(set)  # By function or class.
     for key, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not (isinstance(file, str) and file.endswith(".py") and places.is_users_file(file)):
+        if not (isinstance(file, str) and file.endswith(".py") and stacks.is_users_file(file)):
             continue
         code = ast.parse("".join(linecache.getlines(file)))
         if key == "__main__":
@@ -113,9 +115,4 @@ def install() -> None:
     if not _state.is_on:
         return
     sys.addaudithook(_audit)
-
-    @wrap(type(os.environ), "__getitem__")
-    def look_up(original: Callable[[object, str], str], environment: object, name: str) -> str:
-        if name in _RANK_VARIABLES or name == _TORCHRUN_VARIABLE:
-            _looked_for(name)
-        return original(environment, name)
+    before(type(os.environ), "__getitem__", _looking_up)

@@ -53,7 +53,7 @@ def install(library: Path) -> None:
     """
     if _installations:
         return
-    poses_as_cuda = not _torch_has_cuda()
+    poses_as_cuda = not torch_has_cuda()
     if not poses_as_cuda:
         importlib.import_module("torch")  # It knows where CUDA's libraries are.
     loaded = preload(library)
@@ -115,7 +115,7 @@ def _installed() -> _Installation:
     return _installations[0]
 
 
-def _torch_has_cuda() -> bool:
+def torch_has_cuda() -> bool:
     """Without importing torch."""
     package = importlib.util.find_spec("torch")
     if package is None or package.origin is None:

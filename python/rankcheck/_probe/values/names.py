@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from rankcheck._rank import probe
-from rankcheck._rank.shards import own_part
+from rankcheck._probe.tensors import local
+from rankcheck._probe.values import trace
 
 
 def _model_parameters() -> Iterator[tuple[str, Tensor]]:
     """A name is a layer's and a tensor's. What lies between them is a wrapper's."""
-    for model in probe.models:
+    for model in trace.models:
         for path, parameter in model.named_parameters():
             layer, *_, tensor = path.split(".")
             yield f"{layer}.{tensor}", parameter
@@ -31,7 +31,7 @@ class ParameterNames:
 
 
 def _values(tensor: Tensor) -> Tensor:
-    return probe.on_host(own_part(tensor)).detach().double()
+    return trace.on_host(local(tensor)).detach().double()
 
 
 def _find(tensor: Tensor) -> str:
@@ -47,7 +47,7 @@ def _find(tensor: Tensor) -> str:
         if (other := _values(parameter)).shape == values.shape
     ]
     if not distances:
-        probe.unsupported(
+        trace.unsupported(
             f"an optimizer over a tensor of shape {list(tensor.shape)}, which is none of the "
             "model's parameters and no copy of one"
         )

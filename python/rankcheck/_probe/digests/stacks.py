@@ -10,9 +10,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
+import rankcheck
+
 _MOST_FRAMES = 6
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_PROBE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = os.path.dirname(rankcheck.__file__) + os.sep
 _START_FOLDER = os.getcwd() + os.sep
 # A thread that is in one of these may be waiting for other ranks.
 _COMMUNICATION = ("/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/", "/torch/cuda/")
@@ -22,7 +24,7 @@ _LAUNCHER_PACKAGES = ("torch", "accelerate")
 
 @functools.cache
 def is_users_file(file: str) -> bool:
-    if file.startswith(_PROBE) or (file.startswith("<") and file not in ("<string>", "<stdin>")):
+    if file.startswith(_PACKAGE) or (file.startswith("<") and file not in ("<string>", "<stdin>")):
         return False
     for marker in ("/site-packages/", "/dist-packages/"):
         if marker in file:  # An installed package is the user's if it is what `python -m` runs.
@@ -38,7 +40,7 @@ def shorten(path: str) -> str:
     return path.removeprefix(_START_FOLDER)
 
 
-def place(frame: FrameType, line: int | None = None) -> str:
+def location(frame: FrameType, line: int | None = None) -> str:
     return f"{shorten(frame.f_code.co_filename)}:{line or frame.f_lineno}"
 
 
@@ -63,28 +65,26 @@ def is_users(frame: FrameType) -> bool:
     return is_users_file(frame.f_code.co_filename)
 
 
-def is_plumbing(frame: FrameType) -> bool:
-    """It is the probe's, or the standard library's."""
+def is_rankcheck_or_standard(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
-    return is_standard or file.startswith(_PROBE)
+    return is_standard or file.startswith(_PACKAGE)
 
 
 def source() -> str | None:
     """The user's line that has led here."""
     frame = next(user_frames(), None)
-    return None if frame is None else place(frame)
+    return None if frame is None else location(frame)
 
 
 def describe(frames: Iterable[tuple[FrameType, int]]) -> dict[str, object]:
     """What an event says of a stack, which is given innermost first."""
-    stack = [(frame, line) for frame, line in frames]
-    stack = [each for each in stack if not each[0].f_code.co_filename.startswith(_PROBE)]
+    stack = [each for each in frames if not each[0].f_code.co_filename.startswith(_PACKAGE)]
     users = [each for each in stack if is_users(each[0])][:_MOST_FRAMES]
     return {
-        "source": place(*users[0]) if users else None,
+        "source": location(*users[0]) if users else None,
         "stack": [
-            f"{place(frame, line)} in {frame.f_code.co_name}: {_text(frame, line)}".rstrip(": ")
+            f"{location(frame, line)} in {frame.f_code.co_name}: {_text(frame, line)}".rstrip(": ")
             for frame, line in users
         ],
         "makes_group": any(frame.f_code.co_name == "new_group" for frame, _ in stack),

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from rankcheck._watch import lineage, models, trace
-from rankcheck._watch.gradients import Entry
-from rankcheck._watch.summaries import combine, local, summarize
+from rankcheck._probe.digests import lineage, models, trace
+from rankcheck._probe.digests.gradients import Entry
+from rankcheck._probe.digests.summaries import combine, summarize
+from rankcheck._probe.tensors import dtype_name, local
 
 
 def _state_digest(optimizer: Optimizer, parameter: Tensor) -> int:
@@ -21,7 +22,7 @@ def describe(optimizer: Optimizer, entries: list[Entry]) -> dict[str, object]:
             "name": entry.name,
             "group": group,
             "shape": list(local(entry.parameter).shape),
-            "dtype": str(entry.parameter.dtype).removeprefix("torch."),
+            "dtype": dtype_name(entry.parameter.dtype),
             "device": models.device_of(entry.parameter),
             "in_model": entry.model is not None,
             "random": summarize(entry.parameter).looks_random,

@@ -2,16 +2,15 @@
 
 import math
 import weakref
-from collections.abc import Callable
-from typing import Any
 
 from torch import nn
 
-from rankcheck._watch import trace
-from rankcheck._watch.files import Files
-from rankcheck._watch.gradients import Entry, Ledger
-from rankcheck._watch.patching import guarded, wrap
-from rankcheck._watch.summaries import Summary, summarize
+from rankcheck._probe.digests import trace
+from rankcheck._probe.digests.files import Files
+from rankcheck._probe.digests.gradients import Entry, ParameterTable
+from rankcheck._probe.digests.summaries import Summary, summarize
+from rankcheck._probe.digests.trace import guarded
+from rankcheck._probe.patching import before
 
 
 def spoiled(entries: list[Entry], weights: list[Summary]) -> list[int]:
@@ -24,8 +23,8 @@ def spoiled(entries: list[Entry], weights: list[Summary]) -> list[int]:
 
 
 class Weights:
-    def __init__(self, ledger: Ledger, files: Files) -> None:
-        self._ledger = ledger
+    def __init__(self, table: ParameterTable, files: Files) -> None:
+        self._table = table
         self._files = files
         self._reads = 0  # Of checkpoints, at the last step.
         self._held: dict[str, list[weakref.ref[Entry]]] = {}  # By the optimizer's key.
@@ -41,10 +40,10 @@ class Weights:
             entry.stepped, entry.reloaded = summary, False
 
     @guarded
-    def _loading(self, module: nn.Module) -> None:
+    def _loading(self, module: nn.Module, /, *_: object, **__: object) -> None:
         """Weights that have changed since the step may have been averaged, and then saved."""
         if self._files.reads > self._reads:
-            for entry in self._ledger.known(module.parameters()):
+            for entry in self._table.known(module.parameters()):
                 entry.reloaded |= summarize(entry.parameter).digest == entry.stepped.digest
 
     def record_final(self) -> None:
@@ -62,9 +61,4 @@ class Weights:
             )
 
     def install(self) -> None:
-        @wrap(nn.Module, "load_state_dict")
-        def load(
-            original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any
-        ) -> Any:
-            self._loading(module)
-            return original(module, *args, **kwargs)
+        before(nn.Module, "load_state_dict", self._loading)

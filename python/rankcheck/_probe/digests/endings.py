@@ -9,11 +9,12 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any
 
-from rankcheck._watch import places, trace
-from rankcheck._watch.patching import guarded, when_imported, wrap
+from rankcheck._probe.digests import stacks, trace
+from rankcheck._probe.digests.trace import guarded
+from rankcheck._probe.patching import after, before, when_imported, wrap
 
 _MOST_CHARACTERS = 4000
 _LAUNCHER_VARIABLE = re.compile(r"\b((LOCAL_)?RANK|WORLD_SIZE)\b", re.IGNORECASE)
@@ -29,7 +30,7 @@ def describe(error: BaseException) -> dict[str, object]:
     return {
         "message": message[:_MOST_CHARACTERS],
         "time": time.monotonic(),
-        **places.describe(reversed(list(traceback.walk_tb(error.__traceback__)))),
+        **stacks.describe(reversed(list(traceback.walk_tb(error.__traceback__)))),
     }
 
 
@@ -68,7 +69,7 @@ def finish(event: str = "finish") -> None:
         trace.record_last(event)
 
 
-def _exiting(status: object) -> None:
+def _exiting(status: object = None) -> None:
     """Only notes a failure, since the script may yet catch the SystemExit."""
     if status not in (None, 0) and not trace.process.closed:
         error = sys.exc_info()[1]
@@ -76,7 +77,7 @@ def _exiting(status: object) -> None:
             trace.record("exit", **describe(error))
             return
         message = f"exited with status {status}" if isinstance(status, int) else f"exited: {status}"
-        stack = places.describe(places.outwards(sys._getframe()))
+        stack = stacks.describe(stacks.outwards(sys._getframe()))
         trace.record("exit", message=message, time=time.monotonic(), **stack)
 
 
@@ -110,34 +111,21 @@ def _watch_children(module: ModuleType) -> None:
 
 
 def install() -> None:
-    @wrap(sys, "excepthook")
-    def uncaught(
-        original: Callable[..., None],
-        kind: type[BaseException],
-        error: BaseException,
-        frames: TracebackType | None,
-    ) -> None:
-        original(kind, error, frames)  # First, so that the log has it when the command acts.
-        _failed(error)
-
-    @wrap(sys, "exit")
-    def exit_in_order(original: Callable[[object], None], status: object = None) -> None:
-        _exiting(status)
-        original(status)
-
-    @wrap(os, "_exit")
-    def exit_at_once(original: Callable[[int], None], status: int) -> None:
+    def exiting_at_once(status: int) -> None:
         _exiting(status)
         if status == 0:
             finish()
-        original(status)
 
     def at_exit() -> None:
-        # The script, or a library of its, may have replaced the hook above.
+        # The script, or a library of its, may have replaced `sys.excepthook`.
         error = getattr(sys, "last_value", None)
         if error is not None:
             _failed(error)
         finish()
 
+    # After the original, so that the log has the error when the command acts.
+    after(sys, "excepthook", lambda _kind, error, _frames: _failed(error))
+    before(sys, "exit", _exiting)
+    before(os, "_exit", exiting_at_once)
     atexit.register(at_exit)
     when_imported("multiprocessing.process", _watch_children)

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rankcheck._watch import models, trace
-from rankcheck._watch.patching import guarded
-from rankcheck._watch.summaries import combine, row_digests, summarize, tensors_in
+from rankcheck._probe.digests import models, trace
+from rankcheck._probe.digests.summaries import combine, row_digests, summarize, tensors_in
+from rankcheck._probe.digests.trace import guarded
 
 # Samples are told apart until one comes again, or until there are this many.
 _MOST_ROWS = 32768

@@ -13,8 +13,10 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from rankcheck._watch import graphs, models, places, trace
-from rankcheck._watch.summaries import NOTHING, Summary, local, summarize
+from rankcheck._probe.digests import graphs, models, stacks, trace
+from rankcheck._probe.digests.summaries import NOTHING, Summary, summarize
+from rankcheck._probe.steps import parameters_of
+from rankcheck._probe.tensors import local
 
 _MOST_REPORTED = 256
 
@@ -52,7 +54,7 @@ class Entry:
         return None if gradient is None else (id(gradient), local(gradient)._version)
 
 
-def is_thinned_in(count: int) -> bool:
+def is_spot_check(count: int) -> bool:
     """True for 0, 1, 2, 4 and so on, and then for every 64th."""
     return count & (count - 1) == 0 or count % 64 == 0
 
@@ -65,24 +67,24 @@ def _is_an_input(tensor: Tensor, of_models: list[Tensor]) -> bool:
     return not is_master
 
 
-class Ledger:
+class ParameterTable:
     def __init__(self) -> None:
         self.entries: dict[int, Entry] = {}
         self.passes = 0
         self.steps = 0  # Of all optimizers.
         self._optimizers: list[tuple[weakref.ref[Optimizer], str]] = []
-        self._population: object = None
-        self._retired: list[dict[str, Any]] = []
+        self._model_ids: object = None
+        self._dropped: list[dict[str, Any]] = []
         self._strays: dict[Entry, int] = {}  # With their passes at the last search.
 
     def add_optimizer(self, optimizer: Optimizer, source: str) -> None:
         self._optimizers = [each for each in self._optimizers if each[0]() is not None]
         self._optimizers.append((weakref.ref(optimizer), source))
-        self._population = None
+        self._model_ids = None
 
     def of(self, optimizer: Optimizer, *, is_first_step: bool) -> list[Entry]:
         """During a backward pass, a model under FSDP may list stand-ins. At a step it does not."""
-        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        parameters = parameters_of(optimizer)
         if is_first_step or any(id(each) not in self.entries for each in parameters):
             self._refresh()
         return [self.entries[id(each)] for each in parameters]
@@ -119,7 +121,7 @@ class Ledger:
             old.pop(id(stray.parameter), None)
             self.entries.setdefault(id(stray.parameter), stray)
         dropped = (entry for entry in old.values() if entry.passes > 1)
-        self._retired = (self._retired + self._unserved(dropped))[:_MOST_REPORTED]
+        self._dropped = (self._dropped + self._unserved(dropped))[:_MOST_REPORTED]
 
     def _find_strays(self, losses: list[Tensor]) -> None:
         """Takes in parameters that no model or optimizer lists, while they get gradients."""
@@ -134,15 +136,15 @@ class Ledger:
         names = graphs.names() if found else {}
         for leaf in found:
             name = names.get(id(leaf), f"a parameter of shape {list(leaf.shape)}")
-            entry = Entry(leaf, name, summarize(leaf).digest, stray_at=places.source())
+            entry = Entry(leaf, name, summarize(leaf).digest, stray_at=stacks.source())
             self.entries[id(leaf)], self._strays[entry] = entry, 0
 
     def before_pass(self, losses: list[Tensor]) -> None:
-        population = [id(model) for model in models.all_models()]
-        if population != self._population or is_thinned_in(self.passes):
+        model_ids = [id(model) for model in models.all_models()]
+        if model_ids != self._model_ids or is_spot_check(self.passes):
             self._refresh()
-            self._population = population
-        if is_thinned_in(self.passes):
+            self._model_ids = model_ids
+        if is_spot_check(self.passes):
             self._find_strays(losses)
             if self.passes > 1 and self.steps == 0:  # If only its peers step, --steps kills it.
                 self.record_unserved()
@@ -154,7 +156,7 @@ class Ledger:
     def after_pass(self, loss_scale: float | None) -> Entry | None:
         """Returns one of the parameters that got a gradient."""
         self.passes += 1
-        witness = None
+        trained = None
         for entry in self.entries.values():
             version = entry.gradient_version()
             if version is None or version == entry.version:
@@ -163,11 +165,11 @@ class Ledger:
             entry.loss_scale, entry.unscaled = loss_scale, False
             entry.stale = entry.carried
             if not entry.arrived.is_zero:
-                witness = entry
+                trained = entry
                 entry.passes += 1
                 entry.rounds += entry.last_round != self.steps
                 entry.last_round = self.steps
-        return witness
+        return trained
 
     def after_step(self, entries: list[Entry]) -> None:
         self.steps += 1
@@ -183,7 +185,7 @@ class Ledger:
             layout == {"replicas": []} or models.spans_all_ranks(layout) for layout in layouts
         )
 
-    def mirrors(self) -> list[Entry]:
+    def updated_by_copy(self) -> list[Entry]:
         """The models' trained parameters, if they get their values from other tensors or ranks."""
         trained = [
             e
@@ -209,7 +211,7 @@ class Ledger:
 
     def record_unserved(self) -> None:
         self._refresh()
-        parameters = self._retired + self._unserved(self.entries.values())
+        parameters = self._dropped + self._unserved(self.entries.values())
         trace.record("unserved", passes=self.passes, parameters=parameters[:_MOST_REPORTED])
 
     def _unserved(self, entries: Iterable[Entry]) -> list[dict[str, Any]]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import time
+import traceback
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 FORMAT = 1
@@ -72,6 +75,22 @@ def record(event: str, **fields: object) -> None:
 def record_last(event: str, **fields: object) -> None:
     record(event, **fields)
     process.closed = True
+
+
+def guarded(observer: Callable[..., object]) -> Callable[..., None]:
+    """A failure of the probe's own leaves the script running, and the case without a verdict."""
+
+    @functools.wraps(observer)
+    def observe(*args: Any, **kwargs: Any) -> None:
+        if process.closed:
+            return
+        try:
+            observer(*args, **kwargs)
+        except Exception as error:
+            traceback.print_exc()
+            record_last("unwatchable", why=f"the probe failed: {error!r}")
+
+    return observe
 
 
 def give_up(why: str) -> NoReturn:

@@ -4,7 +4,7 @@ import os
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +15,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-from rankcheck._watch import launchers, places, trace
-from rankcheck._watch.patching import guarded, wrap
-from rankcheck._watch.summaries import local
+from rankcheck._probe.digests import stacks, trace
+from rankcheck._probe.digests.trace import guarded
+from rankcheck._probe.patching import after
+from rankcheck._probe.tensors import dtype_name, local, ranks_along
 
 _MOST_CALLS = 256
 # Under these names, wrappers hold the module that they wrap.
@@ -118,21 +119,12 @@ def is_sharded(parameter: Tensor) -> bool:
 def _layout_of_shards(parameter: Any, *, under_fsdp: bool) -> dict[str, object]:
     mesh = parameter.device_mesh
     is_replicated = [placement.is_replicate() for placement in parameter.placements]
-
-    def ranks_along(dimensions: list[bool]) -> object:
-        places = zip(dimensions, mesh.get_coordinate() or (), strict=False)
-        return (
-            mesh.mesh[tuple(slice(None) if is_free else at for is_free, at in places)]
-            .flatten()
-            .tolist()
-        )
-
     # FSDP's dimensions come first, up to the one that it shards over.
     is_fsdps = [under_fsdp and all(is_replicated[:i]) for i in range(mesh.ndim)]
     return {
-        "replicas": ranks_along(is_replicated),
+        "replicas": ranks_along(mesh, is_replicated),
         "partners": mesh.mesh.flatten().tolist(),
-        "data_partners": ranks_along(is_fsdps),
+        "data_partners": ranks_along(mesh, is_fsdps),
     }
 
 
@@ -183,8 +175,7 @@ def record_traits(dtypes: Iterable[torch.dtype] = ()) -> None:
     """What the case's label is to say."""
     parameters = (each for model in all_models() for each in parameters_of(model))
     parallelism = {name for *_, layout in parameters for name in _parallelism_of(layout)}
-    names = [str(dtype).removeprefix("torch.") for dtype in dtypes]
-    trace.record("model", parallelism=sorted(parallelism), dtypes=sorted(names))
+    trace.record("model", parallelism=sorted(parallelism), dtypes=sorted(map(dtype_name, dtypes)))
 
 
 def device_of(tensor: Tensor) -> str:
@@ -207,7 +198,7 @@ def depends_on_mode(model: Model) -> str | None:
 
 
 @guarded
-def _wrapped(wrapper: DistributedDataParallel) -> None:
+def _wrapped(wrapper: DistributedDataParallel, /, *_: object, **__: object) -> None:
     members = dist.get_process_group_ranks(wrapper.process_group)
     _wrappings.set(wrapper.module, _Wrapping(members, frozenset(wrapper.parameters_to_ignore)))
     model_of(wrapper.module)
@@ -219,7 +210,7 @@ def note_call(model: Model) -> None:
         return
     if torch.is_grad_enabled():
         model.modes.add(module.training)
-        model.source = places.source()
+        model.source = stacks.source()
     elif not module.training:
         model.evaluated = True
 
@@ -236,14 +227,4 @@ def install() -> None:
             _parents.set(child, weakref.ref(parent))
 
     nn.modules.module.register_module_module_registration_hook(registered)
-
-    @wrap(DistributedDataParallel, "__init__")
-    def distribute(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        _wrapped(self)
-
-    @wrap(DataParallel, "__init__")
-    def replicate(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
-        launchers.go_alone()
-        original(self, *args, **kwargs)
-        trace.record("data-parallel", devices=len(self.device_ids))
+    after(DistributedDataParallel, "__init__", _wrapped)

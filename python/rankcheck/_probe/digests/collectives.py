@@ -11,8 +11,9 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
-from rankcheck._watch import endings, places, trace
-from rankcheck._watch.patching import guarded
+from rankcheck._probe import library
+from rankcheck._probe.digests import endings, stacks, trace
+from rankcheck._probe.digests.trace import guarded
 
 # Up to this many elements, an operand is a metric or a flag.
 _SMALL = 8
@@ -40,7 +41,7 @@ def _labels() -> dict[str, int]:
     """Digests of the short strings in the callers' variables, among which is a metric's name."""
     labels = {
         name: zlib.crc32(value.encode(errors="replace"))
-        for frame in reversed(list(itertools.islice(places.user_frames(), 3)))
+        for frame in reversed(list(itertools.islice(stacks.user_frames(), 3)))
         for name, value in list(frame.f_locals.items())
         if type(value) is str and len(value) <= _LONGEST_LABEL and not name.startswith("__")
     }
@@ -49,7 +50,7 @@ def _labels() -> dict[str, int]:
 
 def _complete(exchange: dict[str, Any]) -> None:
     """Adds what only the callers show."""
-    files = [frame.f_code.co_filename for frame, _ in places.outwards(sys._getframe())]
+    files = [frame.f_code.co_filename for frame, _ in stacks.outwards(sys._getframe())]
     if any(file.endswith(_NO_EXCHANGES) for file in files):
         exchange.update(content="other", relays=0)
     exchange["in_graph"] |= any(file.endswith(_DIFFERENTIABLE) for file in files)
@@ -67,7 +68,7 @@ def _observe(event: bytes, text: bytes) -> None:
         if "exchange" in fields:
             _complete(fields["exchange"])
         state.on_real_gpu |= fields.get("nccl", False) and trace.settings["backend"] != "virtual"
-        fields["source"] = places.source()
+        fields["source"] = stacks.source()
         if inputs and is_small and operation.startswith(("all_reduce", "reduce", "all_gather")):
             fields["labels"] = _labels()
         if isinstance(error := sys.exception(), Exception):
@@ -81,7 +82,6 @@ _observer = _Observer(_observe)
 @functools.cache
 def start() -> None:
     """The probe slows every operator a little, so it waits for the first process group."""
-    library = ctypes.CDLL(trace.settings["library"])
-    library.rankcheck_observe_collectives(_observer)
+    library.call("observe_collectives", _observer)
     # No thread may call into an interpreter that is shutting down.
-    atexit.register(library.rankcheck_observe_collectives, None)
+    atexit.register(library.call, "observe_collectives", None)

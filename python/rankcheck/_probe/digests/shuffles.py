@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from rankcheck._watch import permutations, places, trace
-from rankcheck._watch.batches import Batches
-from rankcheck._watch.patching import guarded, wrap
-from rankcheck._watch.summaries import combine, summarize, tensors_in
+from rankcheck._probe.digests import permutations, stacks, trace
+from rankcheck._probe.digests.batches import Batches
+from rankcheck._probe.digests.summaries import combine, summarize, tensors_in
+from rankcheck._probe.digests.trace import guarded
+from rankcheck._probe.patching import after, wrap
 
 _ENOUGH_INDICES = 16
 _FEWEST_INDICES = 8  # Fewer may come in the same order by chance.
@@ -103,14 +104,14 @@ class Shuffles:
         self._has_shuffling_loader = False
 
     @guarded
-    def _begin(self, iterator: Any, loader: Any) -> None:
+    def _begin(self, iterator: Any, loader: Any, *_: object, **__: object) -> None:
         self._has_shuffling_loader |= _shuffler(loader) is not None
         self._epochs[iterator] = _Epoch(
             id(loader.dataset),
             _shuffler(loader),
             any(map(_splits, _samplers(loader))),
             loader.num_workers,
-            places.source(),
+            stacks.source(),
             self._steps,
         )
 
@@ -185,17 +186,8 @@ class Shuffles:
         self._permutations.clear()
 
     def install(self) -> None:
-        @wrap(_BaseDataLoaderIter, "__init__")
-        def create(original: Callable[..., None], iterator: Any, loader: Any) -> None:
-            original(iterator, loader)
-            self._begin(iterator, loader)
-
-        @wrap(_BaseDataLoaderIter, "_reset")  # For workers, which may persist across epochs.
-        def reset(
-            original: Callable[..., None], iterator: Any, loader: Any, *args: Any, **kw: Any
-        ) -> None:
-            original(iterator, loader, *args, **kw)
-            self._begin(iterator, loader)
+        after(_BaseDataLoaderIter, "__init__", self._begin)
+        after(_BaseDataLoaderIter, "_reset", self._begin)  # Workers may persist across epochs.
 
         @wrap(_BaseDataLoaderIter, "_next_index")
         def draw(original: Callable[[Any], Any], iterator: Any) -> Any:

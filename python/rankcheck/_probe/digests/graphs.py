@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rankcheck._watch import models, places
+from rankcheck._probe.digests import models, stacks
 
 _MOST_ITEMS = 256  # Of a container, which may be the data set.
 
@@ -66,7 +66,7 @@ def _parameters_in(path: str, value: object, depth: int = 2) -> Iterator[tuple[s
 
 def names() -> dict[int, str]:
     """By id, for the parameters in the models' plain attributes and in the script's variables."""
-    scopes = [("", dict(frame.f_locals)) for frame in places.user_frames()]
+    scopes = [("", dict(frame.f_locals)) for frame in stacks.user_frames()]
     for model in models.all_models():
         module = model.module()
         for path, part in module.named_modules() if module is not None else ():

@@ -13,11 +13,14 @@ from torch.nn.utils import clip_grad
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ConstantLR, LinearLR, LRScheduler
 
-from rankcheck._watch import graphs, lineage, models, places, ranks
-from rankcheck._watch.batches import Batches
-from rankcheck._watch.gradients import Entry, Ledger, is_thinned_in
-from rankcheck._watch.patching import guarded, wrap
-from rankcheck._watch.summaries import Summary, finite, local, summarize, tensors_in
+from rankcheck._probe.digests import graphs, lineage, models, stacks
+from rankcheck._probe.digests.batches import Batches
+from rankcheck._probe.digests.gradients import Entry, ParameterTable, is_spot_check
+from rankcheck._probe.digests.summaries import Summary, finite, summarize, tensors_in
+from rankcheck._probe.digests.trace import guarded
+from rankcheck._probe.patching import after, before, wrap
+from rankcheck._probe.steps import parameters_of
+from rankcheck._probe.tensors import local
 
 _MEAN = 1  # at::Reduction::Mean
 
@@ -30,7 +33,7 @@ class Window:
     source: str | None = None  # Of the last pass, as are the next three.
     reduction: str = ""
     batch: int = 0
-    witness: Entry | None = None
+    trained: Entry | None = None  # One of the parameters that got a gradient.
     loss: float = 0  # The sum over the passes.
     finite_losses: list[bool] = field(default_factory=list)  # For each that is a scalar.
     discarded: bool = False  # A pass's gradients were cleared before the next pass.
@@ -73,11 +76,14 @@ def _length(scheduler: LRScheduler) -> int:
 
 
 class Passes:
-    def __init__(self, ledger: Ledger, batches: Batches) -> None:
+    def __init__(
+        self, table: ParameterTable, batches: Batches, begin_training: Callable[[], None]
+    ) -> None:
+        self.begin_training = begin_training
         self.window = Window()
         self.loss_exchanges = 0  # Those whose results have fed a backward pass.
         self.is_given_gradient = False  # A pass has begun at activations, and not at a loss.
-        self._ledger = ledger
+        self._table = table
         self._batches = batches
         self._scaled: tuple[float, str] | None = None  # The running pass's scale, and its loss's.
         self._scale_was_read = False
@@ -85,27 +91,27 @@ class Passes:
 
     @guarded
     def _before(self, losses: list[Tensor]) -> None:
-        ranks.begin_training()
+        self.begin_training()
         graphs.note_reached_models(losses)
-        if is_thinned_in(self._ledger.passes):
+        if is_spot_check(self._table.passes):
             models.record_traits(self._batches.autocast | graphs.half_dtypes(losses))
-        window, source = self.window, places.source()
+        window, source = self.window, stacks.source()
         batch = self._batches.commit()
-        if window.witness is not None and window.source == source and window.batch != batch:
-            is_cleared = summarize(window.witness.parameter.grad).is_zero
+        if window.trained is not None and window.source == source and window.batch != batch:
+            is_cleared = summarize(window.trained.parameter.grad).is_zero
             window.discarded |= is_cleared and not _differentiates_input(losses)
         window.early_schedule = window.early_schedule or window.schedule
         window.source, window.batch = source, batch
         window.reduction = _reduction(losses[0]) if len(losses) == 1 else ""
         self._scaled = None
-        self._ledger.before_pass(losses)
+        self._table.before_pass(losses)
 
     @guarded
     def _after(self, losses: list[Tensor]) -> None:
         window = self.window
         scale, window.reduction = self._scaled or (None, window.reduction)
         window.passes += 1
-        window.witness = self._ledger.after_pass(scale)
+        window.trained = self._table.after_pass(scale)
         for loss in losses:
             if loss.numel() == 1:
                 value = summarize(loss).total
@@ -122,7 +128,7 @@ class Passes:
         # A gradient penalty starts from a model's outputs too, and keeps its graph for a loss.
         self.is_given_gradient |= not creates_graph and any(e.numel() > 1 for e in outputs)
         self.loss_exchanges |= lineage.exchanges_behind([*outputs, *tensors_in(gradients)])
-        if is_thinned_in(self._ledger.passes) and graphs.is_compiled(outputs):
+        if is_spot_check(self._table.passes) and graphs.is_compiled(outputs):
             self.loss_exchanges = lineage.ALL_EXCHANGES
 
     @guarded
@@ -134,14 +140,14 @@ class Passes:
                 result.grad_fn.register_prehook(lambda _, f=facts: setattr(self, "_scaled", f))
 
     @guarded
-    def _unscaled(self, optimizer: Optimizer) -> None:
-        for group in optimizer.param_groups:
-            for entry in self._ledger.known(group["params"]):
+    def _unscaled(self, scaler: GradScaler, optimizer: Optimizer) -> None:
+        if scaler.is_enabled():
+            for entry in self._table.known(parameters_of(optimizer)):
                 entry.unscaled = True
 
     @guarded
     def _clipping(self, parameters: list[Tensor], limit: Any) -> None:
-        entries = [each for each in self._ledger.known(parameters) if each.arrived.digest]
+        entries = [each for each in self._table.known(parameters) if each.arrived.digest]
         for entry in entries:
             if id(entry.parameter) not in self.window.unclipped:
                 self.window.unclipped[id(entry.parameter)] = summarize(entry.parameter.grad)
@@ -153,14 +159,14 @@ class Passes:
                 "norm": finite(math.sqrt(sum(each.arrived.squares for each in scaled))),
                 "parameter": scaled[0].name,
                 "scale_was_read": self._scale_was_read,
-                "source": places.source(),
+                "source": stacks.source(),
             }
 
     @guarded
-    def _scheduling(self, scheduler: LRScheduler) -> None:
-        if self.window.passes > 0 and scheduler.last_epoch > 0:
+    def _scheduling(self, scheduler: LRScheduler, epoch: int | None = None) -> None:
+        if epoch is None and self.window.passes > 0 and scheduler.last_epoch > 0:
             self.window.schedule = {
-                "source": places.source(),
+                "source": stacks.source(),
                 "position": scheduler.last_epoch,
                 "length": _length(scheduler),
             }
@@ -192,17 +198,6 @@ class Passes:
                 self._starting(roots, gradients, creates_graph=any(args[1:2]))
             return original(roots, gradients, *args, **kwargs)
 
-        self._install_scaler()
-        self._install_clip("clip_grad_norm_", "max_norm")
-        self._install_clip("clip_grad_value_", "clip_value")
-
-        @wrap(LRScheduler, "step")
-        def schedule(original: Callable[..., None], scheduler: Any, epoch: Any = None) -> None:
-            original(scheduler, epoch)
-            if epoch is None:
-                self._scheduling(scheduler)
-
-    def _install_scaler(self) -> None:
         @wrap(GradScaler, "scale")
         def scale(original: Callable[..., Any], scaler: GradScaler, outputs: Any) -> Any:
             scaled = original(scaler, outputs)
@@ -210,16 +205,11 @@ class Passes:
                 self._scaling(scaler, outputs, scaled)
             return scaled
 
-        @wrap(GradScaler, "unscale_")
-        def unscale(original: Callable[..., None], scaler: GradScaler, optimizer: Any) -> None:
-            original(scaler, optimizer)
-            if scaler.is_enabled():
-                self._unscaled(optimizer)
-
-        @wrap(GradScaler, "get_scale")
-        def read(original: Callable[[GradScaler], float], scaler: GradScaler) -> float:
-            self._scale_was_read = True
-            return original(scaler)
+        after(GradScaler, "unscale_", self._unscaled)
+        before(GradScaler, "get_scale", lambda _: setattr(self, "_scale_was_read", True))
+        after(LRScheduler, "step", self._scheduling)
+        self._install_clip("clip_grad_norm_", "max_norm")
+        self._install_clip("clip_grad_value_", "clip_value")
 
     def _install_clip(self, name: str, limit_name: str) -> None:
         @wrap(clip_grad, name, torch.nn.utils)

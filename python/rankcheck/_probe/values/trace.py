@@ -1,6 +1,6 @@
 """Turns tensors into the trace's events. The library itself sees collectives and file writes."""
 
-import os
+import ctypes
 from collections.abc import Mapping
 from threading import Event
 from typing import Any, NoReturn
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from rankcheck._rank import bridge
+from rankcheck._probe import library
+from rankcheck._probe.tensors import dtype_name
 
 # The model that the trainer was handed, and its copies.
 models: WeakSet[torch.nn.Module] = WeakSet()
@@ -18,8 +19,9 @@ models: WeakSet[torch.nn.Module] = WeakSet()
 step_is_under_way = Event()
 
 
-def _dtype_name(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+def record(event: str, **fields: object) -> None:
+    """`event` is one of those in docs/traces.md, and `fields` are its other keys."""
+    library.call("record", event.encode(), library.encode(fields))
 
 
 def on_host(tensor: Tensor) -> Tensor:
@@ -36,11 +38,13 @@ def on_host(tensor: Tensor) -> Tensor:
 def capture(tensor: Tensor, device: torch.device | None = None) -> dict[str, Any]:
     """Stores the tensor's values as they are now, and returns what an event says of it."""
     host = on_host(tensor)
+    store = library.reader("store", ctypes.c_int64, ctypes.c_void_p, ctypes.c_size_t)
+    begin = store(host.data_ptr(), host.nbytes)
     return {
-        "dtype": _dtype_name(tensor),
+        "dtype": dtype_name(tensor.dtype),
         "shape": tuple(tensor.shape),
         "device": str(device or tensor.device),
-        "bytes": bridge.store(host.data_ptr(), host.nbytes),
+        "bytes": [begin, begin + host.nbytes],
     }
 
 
@@ -56,31 +60,21 @@ def record_forward(
     """`weight` stands for all the weights that the call used."""
     if training:
         step_is_under_way.set()
-    bridge.record(
+    record(
         "forward",
         training=training,
         ids=batch["ids"].tolist(),
         loss=capture(loss),
         batch_device=str(batch["inputs"].device),
         weight_device=str(weight.device),
-        weight_dtype=_dtype_name(weight),
-        logits_dtype=_dtype_name(logits),
+        weight_dtype=dtype_name(weight.dtype),
+        logits_dtype=dtype_name(logits.dtype),
         **more,
     )
-
-
-def record_claim(name: str, value: Tensor | float) -> None:
-    if not isinstance(value, Tensor):
-        value = torch.tensor(value, dtype=torch.float64, device="cpu")
-    bridge.record("claim", name=name, value=capture(value))
-
-
-def record_checkpoint(path: str | os.PathLike[str]) -> None:
-    bridge.record_checkpoint(path)
 
 
 def unsupported(what: str) -> NoReturn:
     """Makes the case an error, not a failure. `what` completes "the probe cannot observe ..."."""
     message = f"the probe cannot observe {what}"
-    bridge.record("unsupported", what=message)
+    record("unsupported", what=message)
     raise NotImplementedError(message)

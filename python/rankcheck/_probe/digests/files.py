@@ -7,13 +7,13 @@ safetensors write from compiled code, so their entry points are wrapped.
 import os
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from rankcheck._watch import places, trace
-from rankcheck._watch.patching import guarded, when_imported, wrap
+from rankcheck._probe.digests import stacks, trace
+from rankcheck._probe.digests.trace import guarded
+from rankcheck._probe.patching import before, when_imported
 
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 # What is in these is made again when it is lost, and its writers mean to race.
@@ -32,7 +32,7 @@ class Files:
         self.reads += how == "read"
         if not isinstance(file, str | bytes | os.PathLike):
             return
-        path = places.shorten(os.path.realpath(os.fsdecode(file)))
+        path = stacks.shorten(os.path.realpath(os.fsdecode(file)))
         if path.startswith(_NOT_FILES) or path.endswith(".lock"):
             return
         process = trace.process
@@ -49,7 +49,7 @@ class Files:
             round=process.collectives,
             locked=self._locked_in_round == process.collectives,
             time=time.monotonic(),
-            source=places.source(),
+            source=stacks.source(),
         )
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -62,30 +62,25 @@ class Files:
         elif event in ("fcntl.flock", "fcntl.lockf"):
             self._locked_in_round = trace.process.collectives
 
-    def _wrap(self, module: object, name: str, how: str, position: int, keyword: str) -> None:
-        @wrap(module, name)
-        def access(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _observe(self, module: object, name: str, how: str, position: int, keyword: str) -> None:
+        def note(*args: object, **kwargs: object) -> None:
             self._note(how, args[position] if len(args) > position else kwargs.get(keyword))
-            return original(*args, **kwargs)
+
+        before(module, name, note)
 
     def install(self) -> None:
-        def audit(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in ("open", "os.rename", "fcntl.flock", "fcntl.lockf"):
-                self._audit(event, arguments)
-
-        def watch_safetensors(module: object) -> None:
-            self._wrap(module, "save_file", "write", 1, "filename")
-            self._wrap(module, "load_file", "read", 0, "filename")
-
-        sys.addaudithook(audit)
-        self._wrap(torch.serialization, "_open_zipfile_writer", "write", 0, "name_or_buffer")
-        when_imported("safetensors.torch", watch_safetensors)
-
-        @wrap(torch.serialization, "_open_file_like")
-        def open_checkpoint(original: Callable[..., Any], file: object, mode: str) -> Any:
+        def opening(file: object, mode: str) -> None:
             if "r" in mode:
                 self._note("read", file)
-            return original(file, mode)
+
+        def watch_safetensors(module: object) -> None:
+            self._observe(module, "save_file", "write", 1, "filename")
+            self._observe(module, "load_file", "read", 0, "filename")
+
+        sys.addaudithook(self._audit)
+        before(torch.serialization, "_open_file_like", opening)
+        self._observe(torch.serialization, "_open_zipfile_writer", "write", 0, "name_or_buffer")
+        when_imported("safetensors.torch", watch_safetensors)
 
 
 def _is_meant_to_race() -> bool:
@@ -94,5 +89,5 @@ def _is_meant_to_race() -> bool:
     """
     return any(
         "/filelock/" in frame.f_code.co_filename or frame.f_code.co_name == "save_accelerator_state"
-        for frame, _ in places.outwards(sys._getframe())
+        for frame, _ in stacks.outwards(sys._getframe())
     )

@@ -1,16 +1,13 @@
-"""How the probe gets between a script and its libraries."""
+"""How the probe gets between a script and its libraries. This module does not import torch."""
 
 from __future__ import annotations
 
 import functools
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
-
-from rankcheck._watch import trace
 
 
 def wrap(owner: object, name: str, *aliases: object) -> Callable[[Callable[..., Any]], None]:
@@ -32,25 +29,28 @@ def wrap(owner: object, name: str, *aliases: object) -> Callable[[Callable[..., 
     return install
 
 
-def guarded(observer: Callable[..., object]) -> Callable[..., None]:
-    """A failure of the probe's own leaves the script running, and the case without a verdict."""
+def before(owner: object, name: str, observer: Callable[..., object]) -> None:
+    """`observer` gets the arguments of each call of `owner.name`, ahead of that call."""
 
-    @functools.wraps(observer)
-    def observe(*args: Any, **kwargs: Any) -> None:
-        if trace.process.closed:
-            return
-        try:
-            observer(*args, **kwargs)
-        except Exception as error:
-            traceback.print_exc()
-            trace.record_last("unwatchable", why=f"the probe failed: {error!r}")
+    @wrap(owner, name)
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        observer(*args, **kwargs)
+        return original(*args, **kwargs)
 
-    return observe
+
+def after(owner: object, name: str, observer: Callable[..., object]) -> None:
+    """As `before`, once the call has returned."""
+
+    @wrap(owner, name)
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        observer(*args, **kwargs)
+        return result
 
 
 class _ImportHooks:
     def __init__(self) -> None:
-        self.before: dict[str, Callable[[ModuleSpec | None], None]] = {}
+        self.before: dict[str, Callable[[], None]] = {}
         self.after: dict[str, Callable[[ModuleType], None]] = {}
 
     def find_spec(
@@ -66,12 +66,12 @@ class _ImportHooks:
 
         @wrap(spec.loader, "exec_module")
         def execute(original: Callable[[ModuleType], None], module: ModuleType) -> None:
-            after = self.after.pop(module.__name__, None)  # A loader may serve other modules too.
+            hook = self.after.pop(module.__name__, None)  # A loader may serve other modules too.
             if module.__name__ in self.before:
-                self.before.pop(module.__name__)(module.__spec__)
+                self.before.pop(module.__name__)()
             original(module)
-            if after is not None:
-                after(module)
+            if hook is not None:
+                hook(module)
 
         return spec
 
@@ -80,16 +80,17 @@ _hooks = _ImportHooks()
 
 
 def when_imported(
-    name: str,
-    after: Callable[[ModuleType], None],
-    before: Callable[[ModuleSpec | None], None] | None = None,
+    name: str, hook: Callable[[ModuleType], None], prepare: Callable[[], None] | None = None
 ) -> None:
-    """Imports nothing. For a module that is there already, it calls `after` at once."""
+    """Imports nothing. For a module that is there already, it calls `hook` at once.
+
+    `prepare` runs just ahead of the module's own code.
+    """
     if name in sys.modules:
-        after(sys.modules[name])
+        hook(sys.modules[name])
         return
     if _hooks not in sys.meta_path:
         sys.meta_path.insert(0, _hooks)
-    _hooks.after[name] = after
-    if before is not None:
-        _hooks.before[name] = before
+    _hooks.after[name] = hook
+    if prepare is not None:
+        _hooks.before[name] = prepare

@@ -3,11 +3,14 @@
 import ctypes
 import math
 from collections.abc import Iterator, Mapping
+from ctypes import c_int, c_size_t, c_void_p
 
 import torch
 from torch import Tensor
 
-from rankcheck._watch import trace
+from rankcheck._probe import library
+from rankcheck._probe.digests import trace
+from rankcheck._probe.tensors import local
 
 # A larger tensor is sampled, unless the caller asks for all of it.
 _SAMPLE_BYTES = 16 * 1024
@@ -41,27 +44,15 @@ class Summary(ctypes.Structure):
 
 NOTHING = Summary()
 
-# PyDLL keeps the interpreter's lock, so that no other thread frees the tensor meanwhile.
-_function = ctypes.PyDLL(trace.settings["library"]).rankcheck_summarize
-_function.argtypes = (
-    ctypes.c_void_p,
-    ctypes.c_size_t,
-    ctypes.c_int,
-    ctypes.c_size_t,
-    ctypes.POINTER(Summary),
+_function = library.reader(
+    "summarize", None, c_void_p, c_size_t, c_int, c_size_t, ctypes.POINTER(Summary)
 )
-_function.restype = None
 
 
 def _summarize(address: int, size: int, element: int, most_bytes: int) -> Summary:
     summary = Summary()
     _function(address, size, element, most_bytes, summary)
     return summary
-
-
-def local(tensor: Tensor) -> Tensor:
-    """This rank's part of a DTensor."""
-    return getattr(tensor, "_local_tensor", tensor)
 
 
 def _readable(tensor: Tensor, most_bytes: int | None) -> Tensor | None:

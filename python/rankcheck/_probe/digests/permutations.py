@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.utils import _device, data
 
-from rankcheck._watch import places
-from rankcheck._watch.patching import when_imported, wrap
+from rankcheck._probe.digests import stacks
+from rankcheck._probe.patching import when_imported, wrap
 
 # Gets the function's name, the script's line and the new order.
 Observer = Callable[[str, str, object], None]
@@ -29,10 +29,10 @@ def _report(observer: Observer, shuffler: str, order: object) -> None:
     caller = sys._getframe(2).f_back  # None in a thread that runs nothing else.
     if caller is None:
         return
-    if places.is_users(caller):
-        observer(shuffler, places.place(caller), order)
+    if stacks.is_users(caller):
+        observer(shuffler, stacks.location(caller), order)
     elif any(part in caller.f_code.co_filename for part in _ON_REQUEST):
-        observer(shuffler, places.source() or "", order)
+        observer(shuffler, stacks.source() or "", order)
 
 
 def _watch(observer: Observer, owner: object, name: str, label: str, *, first: int = 0) -> None:

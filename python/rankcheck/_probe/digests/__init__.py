@@ -1,0 +1,1 @@
+"""The recorder of `rankcheck watch`. harness/trace/script_events.h has its events."""

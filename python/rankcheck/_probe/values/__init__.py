@@ -1,0 +1,1 @@
+"""The recorder of `rankcheck run`. docs/traces.md describes its events."""
