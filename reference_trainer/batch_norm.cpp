@@ -8,13 +8,13 @@
 namespace reference {
 namespace {
 
-/// As `World::stack`, and differentiable: `own` gets the sum of all ranks' gradients for its row.
-at::Tensor stack_with_gradient(const at::Tensor& own, const World& world) {
-  std::vector<at::Tensor> rows = world.stack(own).unbind();
+/// `own` gets the sum of all ranks' gradients for its row.
+at::Tensor all_gather_with_gradient(const at::Tensor& own, const World& world) {
+  std::vector<at::Tensor> rows = world.all_gather(own).unbind();
   rows[world.rank()] = own;
   at::Tensor all = at::stack(rows);
   if (all.requires_grad()) {
-    all.register_hook([world](const at::Tensor& gradient) { return world.sum(gradient); });
+    all.register_hook([world](const at::Tensor& gradient) { return world.all_reduce(gradient); });
   }
   return all;
 }
@@ -24,7 +24,7 @@ at::Tensor stack_with_gradient(const at::Tensor& own, const World& world) {
 StatisticsPool::StatisticsPool(World world) : world_(std::move(world)) {}
 
 rankcheck::Statistics StatisticsPool::pool(const rankcheck::Statistics& own) const {
-  const at::Tensor all = stack_with_gradient(at::stack({own.mean, own.variance}), world_);
+  const at::Tensor all = all_gather_with_gradient(at::stack({own.mean, own.variance}), world_);
   const at::Tensor means = all.select(1, 0);
   const at::Tensor variances = all.select(1, 1);
   const at::Tensor sizes = counts(own.count).unsqueeze(1);
@@ -38,7 +38,7 @@ rankcheck::Statistics StatisticsPool::pool(const rankcheck::Statistics& own) con
 }
 
 at::Tensor StatisticsPool::counts(std::int64_t own) const {
-  return world_.stack(at::full({}, own, at::device(world_.device()).dtype(at::kLong)));
+  return world_.all_gather(at::full({}, own, at::device(world_.device()).dtype(at::kLong)));
 }
 
 }  // namespace reference

@@ -46,7 +46,7 @@ Window StreamLoader::next() {
 
   const Rows counts = {std::ssize(rows), stream_.select(rows).target_count(),
                        has_run_dry() ? 0 : 1};
-  const at::Tensor totals = world_.sum(at::tensor(counts).to(world_.device())).cpu();
+  const at::Tensor totals = world_.all_reduce(at::tensor(counts).to(world_.device())).cpu();
   window.samples = totals[0].item<std::int64_t>();
   window.targets = totals[1].item<std::int64_t>();
   window.ends_epoch = !totals[2].item<bool>();

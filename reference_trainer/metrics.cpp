@@ -21,7 +21,7 @@ void Mean::add_values(const at::Tensor& mean, std::int64_t count) {
   set_state(state() + (at::stack({mean, at::ones_like(mean)}).to(at::kDouble) * count));
 }
 
-at::Tensor Mean::pooled(const World& world) const { return world.sum(state()); }
+at::Tensor Mean::pooled(const World& world) const { return world.all_reduce(state()); }
 
 at::Tensor Mean::value_of(const at::Tensor& state) const { return state[0] / state[1]; }
 
@@ -41,7 +41,7 @@ void Auc::add(const Samples& batch, const ModelOutput& output) {
   set_state(at::cat({state(), at::stack({scores, labels}, 1)}));
 }
 
-at::Tensor Auc::pooled(const World& world) const { return world.concatenate(state()); }
+at::Tensor Auc::pooled(const World& world) const { return world.all_gather_uneven(state()); }
 
 at::Tensor Auc::value_of(const at::Tensor& state) const {
   const at::Tensor rows = state.cpu();

@@ -14,6 +14,7 @@
 
 #include "reference_trainer/batch_norm.h"
 #include "reference_trainer/checkpointer.h"
+#include "reference_trainer/evaluator.h"
 #include "reference_trainer/loader.h"
 #include "reference_trainer/logger.h"
 #include "reference_trainer/loss_scaler.h"
@@ -24,7 +25,6 @@
 #include "reference_trainer/sharding.h"
 #include "reference_trainer/step.h"
 #include "reference_trainer/strategy.h"
-#include "reference_trainer/validator.h"
 #include "reference_trainer/world.h"
 
 namespace reference {
@@ -75,7 +75,7 @@ struct Parts {
   Factory<LossScaler, const Job&> scaler = make<LossScaler>;
   Factory<Optimizer, const Job&, const Weights&, std::unique_ptr<torch::optim::Optimizer>>
       optimizer = make<Optimizer>;
-  Factory<Validator, const Job&, const World&> validator = make<Validator>;
+  Factory<Evaluator, const Job&, const World&> evaluator = make<Evaluator>;
   Factory<Logger, Session&, const World&> logger = make<Logger>;
   Factory<Checkpointer, const Job&, const World&> checkpointer = make<Checkpointer>;
   Factory<Preemption, const Job&, const World&> preemption = make<Preemption>;

@@ -98,7 +98,7 @@ void Reducer::on_gradient(std::size_t bucket) {
 void Reducer::send_next_bucket() {
   Bucket& bucket = buckets_[sent_++];
   bucket.buffer = pack(bucket.parameters);
-  bucket.work = world_.start_sum(bucket.buffer);
+  bucket.work = world_.all_reduce_async(bucket.buffer);
 }
 
 void Reducer::receive() {

@@ -81,8 +81,8 @@ void ShardedWeights::pass_gradients_to_masters() {
 }
 
 at::Tensor ShardedWeights::average(const at::Tensor& rows) const {
-  const at::Tensor own = shards_.sum_own_row(rows / (shards_.size() * replicas_.size()));
-  return replicas_.size() > 1 ? replicas_.sum(own) : own;
+  const at::Tensor own = shards_.reduce_scatter(rows / (shards_.size() * replicas_.size()));
+  return replicas_.size() > 1 ? replicas_.all_reduce(own) : own;
 }
 
 void ShardedWeights::refresh_model() {
@@ -94,7 +94,7 @@ void ShardedWeights::refresh_model() {
     widths.push_back(blocks.back().numel());
   }
   const std::vector<at::Tensor> columns =
-      shards_.stack(at::cat(blocks)).split_with_sizes(widths, 1);
+      shards_.all_gather(at::cat(blocks)).split_with_sizes(widths, 1);
   auto column = columns.begin();
   for (const auto& parameter : parameters()) {
     parameter->copy_(column++->flatten().narrow(0, 0, parameter->numel()).view_as(*parameter));
@@ -102,7 +102,7 @@ void ShardedWeights::refresh_model() {
 }
 
 at::Tensor ShardedWeights::whole(const at::Tensor& part) const {
-  return shards_.concatenate(part.detach());
+  return shards_.all_gather_uneven(part.detach());
 }
 
 at::Tensor ShardedWeights::own_part(const at::Tensor& whole) const {
@@ -112,7 +112,7 @@ at::Tensor ShardedWeights::own_part(const at::Tensor& whole) const {
 
 // Over the shards and not the world, in which each element would count once for each replica.
 at::Tensor ShardedWeights::sum_over_shards(const at::Tensor& value) const {
-  return shards_.sum(value);
+  return shards_.all_reduce(value);
 }
 
 bool ShardedWeights::on_any_shard(bool condition) const { return shards_.any(condition); }

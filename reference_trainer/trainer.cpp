@@ -70,7 +70,7 @@ class Trainer {
   std::unique_ptr<Loader> loader_;
   std::unique_ptr<Augmenter> augmenter_;
   std::function<decltype(loss_weight)> weigh_loss_;
-  std::unique_ptr<Validator> validator_;
+  std::unique_ptr<Evaluator> evaluator_;
   std::unique_ptr<Logger> logger_;
   std::unique_ptr<Checkpointer> checkpointer_;
   Progress progress_;
@@ -93,7 +93,7 @@ Trainer::Trainer(Session& session, const Parts& parts)
                                  : std::make_unique<SampledLoader>(data_.training, *sampler_)),
       augmenter_(parts.augmenter(job_, world_.rank())),
       weigh_loss_(parts.weigh_loss),
-      validator_(parts.validator(job_, world_)),
+      evaluator_(parts.evaluator(job_, world_)),
       logger_(parts.logger(session, world_)),
       checkpointer_(parts.checkpointer(job_, world_)) {
   model_->synchronize_batch_norm(std::bind_front(&StatisticsPool::pool, statistics_.get()));
@@ -132,7 +132,7 @@ void Trainer::take_step(Window& window) {
   const at::Tensor local_loss = compute_gradients(window);
   apply_gradients();
   ++progress_.steps;
-  logger_->log(progress_.steps, "loss", world_.stack(local_loss).mean());
+  logger_->log(progress_.steps, "loss", world_.all_gather(local_loss).mean());
 }
 
 /// Computes the scaled gradient of the mean loss over all targets of the step, and leaves it with
@@ -184,7 +184,7 @@ void Trainer::validate() {
   std::vector<Samples> batches;
   for (const Rows& rows : sampler_->validation_batches())
     batches.push_back(data_.validation.select(rows));
-  const rankcheck::NamedTensors metrics = validator_->run(*model_, *strategy_, batches);
+  const rankcheck::NamedTensors metrics = evaluator_->run(*model_, *strategy_, batches);
   for (const auto& metric : metrics) logger_->log(progress_.steps, metric.key(), metric.value());
   progress_.val_loss = metrics["val_loss"].item<double>();
 }

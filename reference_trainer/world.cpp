@@ -18,18 +18,18 @@ at::Tensor dense_copy(const at::Tensor& tensor) {
 World::World(c10::intrusive_ptr<c10d::ProcessGroup> group, std::vector<at::Device> devices)
     : group_(std::move(group)), devices_(std::move(devices)) {}
 
-c10::intrusive_ptr<c10d::Work> World::start_sum(const at::Tensor& tensor) const {
+c10::intrusive_ptr<c10d::Work> World::all_reduce_async(const at::Tensor& tensor) const {
   std::vector<at::Tensor> operands{tensor};
   return group_->allreduce(operands);
 }
 
-at::Tensor World::sum(const at::Tensor& tensor) const {
+at::Tensor World::all_reduce(const at::Tensor& tensor) const {
   at::Tensor total = dense_copy(tensor);
-  start_sum(total)->wait();
+  all_reduce_async(total)->wait();
   return total;
 }
 
-at::Tensor World::sum_own_row(const at::Tensor& rows) const {
+at::Tensor World::reduce_scatter(const at::Tensor& rows) const {
   std::vector<std::vector<at::Tensor>> everyones{dense_copy(rows).unbind()};
   std::vector<at::Tensor> mine{at::empty_like(everyones[0][0])};
   group_->reduce_scatter(mine, everyones)->wait();
@@ -37,7 +37,8 @@ at::Tensor World::sum_own_row(const at::Tensor& rows) const {
 }
 
 bool World::any(bool condition) const {
-  return sum(at::full({1}, condition ? 1 : 0, at::device(device()).dtype(at::kFloat))).item<bool>();
+  const at::Tensor flag = at::full({1}, condition ? 1 : 0, at::device(device()).dtype(at::kFloat));
+  return all_reduce(flag).item<bool>();
 }
 
 at::Tensor World::broadcast(const at::Tensor& tensor) const {
@@ -46,7 +47,7 @@ at::Tensor World::broadcast(const at::Tensor& tensor) const {
   return operands.front();
 }
 
-at::Tensor World::stack(const at::Tensor& tensor) const {
+at::Tensor World::all_gather(const at::Tensor& tensor) const {
   std::vector<at::Tensor> mine{dense_copy(tensor)};
   std::vector<std::vector<at::Tensor>> everyones(1);
   for (int peer = 0; peer < size(); ++peer) everyones[0].push_back(at::empty_like(mine[0]));
@@ -54,16 +55,16 @@ at::Tensor World::stack(const at::Tensor& tensor) const {
   return at::stack(everyones[0]);
 }
 
-at::Tensor World::concatenate(const at::Tensor& rows) const {
+at::Tensor World::all_gather_uneven(const at::Tensor& rows) const {
   // An all-gather needs one shape on all ranks: pad to the longest, then cut the padding off.
   const at::Tensor counts =
-      stack(at::full({}, rows.size(0), rows.options().dtype(at::kLong))).cpu();
+      all_gather(at::full({}, rows.size(0), rows.options().dtype(at::kLong))).cpu();
   std::vector<std::int64_t> shape = rows.sizes().vec();
   shape[0] = counts.max().item<std::int64_t>();
   const at::Tensor padded = rows.new_zeros(shape);
   padded.narrow(0, 0, rows.size(0)).copy_(rows);
 
-  std::vector<at::Tensor> pieces = stack(padded).unbind();
+  std::vector<at::Tensor> pieces = all_gather(padded).unbind();
   for (int peer = 0; peer < size(); ++peer) {
     pieces[peer] = pieces[peer].narrow(0, 0, counts[peer].item<std::int64_t>());
   }

@@ -28,25 +28,25 @@ class World {
   [[nodiscard]] const std::vector<at::Device>& devices() const { return devices_; }
 
   /// Starts summing `tensor` over the ranks, in place. Leave it alone until `wait()` has returned.
-  [[nodiscard]] c10::intrusive_ptr<c10d::Work> start_sum(const at::Tensor& tensor) const;
+  [[nodiscard]] c10::intrusive_ptr<c10d::Work> all_reduce_async(const at::Tensor& tensor) const;
 
   /// The sum of every rank's `tensor`.
-  [[nodiscard]] at::Tensor sum(const at::Tensor& tensor) const;
+  [[nodiscard]] at::Tensor all_reduce(const at::Tensor& tensor) const;
 
   /// Row `rank()` of that sum. `rows` has a row for each rank.
-  [[nodiscard]] at::Tensor sum_own_row(const at::Tensor& rows) const;
+  [[nodiscard]] at::Tensor reduce_scatter(const at::Tensor& rows) const;
 
-  /// Whether it holds on any rank.
+  /// Whether it holds on any rank: an all-reduce of a flag.
   [[nodiscard]] bool any(bool condition) const;
 
   /// The main rank's `tensor`.
   [[nodiscard]] at::Tensor broadcast(const at::Tensor& tensor) const;
 
   /// Every rank's `tensor`, along a new first dimension.
-  [[nodiscard]] at::Tensor stack(const at::Tensor& tensor) const;
+  [[nodiscard]] at::Tensor all_gather(const at::Tensor& tensor) const;
 
   /// Every rank's `rows`, end to end. Ranks may hold different numbers of rows, or none.
-  [[nodiscard]] at::Tensor concatenate(const at::Tensor& rows) const;
+  [[nodiscard]] at::Tensor all_gather_uneven(const at::Tensor& rows) const;
 
   /// Returns once every rank has called it.
   void barrier() const;

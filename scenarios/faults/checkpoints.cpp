@@ -156,7 +156,7 @@ class KeepsShardsByRank : public ShardedWeights {
   using ShardedWeights::ShardedWeights;
 
   [[nodiscard]] at::Tensor whole(const at::Tensor& part) const override {
-    return shards().stack(part);
+    return shards().all_gather(part);
   }
   [[nodiscard]] at::Tensor own_part(const at::Tensor& whole) const override {
     return whole[shards().rank()];

@@ -12,31 +12,31 @@ namespace {
 
 /// Averages every finished metric over the ranks, on whatever device it happens to be. The ranks
 /// agree already, so where the backend takes the AUC's host tensor nothing changes.
-class ReducesEverything : public Validator {
+class ReducesEverything : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] at::Tensor reduce(Metric& metric) const override {
-    return world().sum(Validator::reduce(metric)) / world().size();
+    return world().all_reduce(Evaluator::reduce(metric)) / world().size();
   }
 };
 
 /// All-reduces each rank's metric, and forgets that an all-reduce sums.
-class SumsMetrics : public Validator {
+class SumsMetrics : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] at::Tensor reduce(Metric& metric) const override {
-    return world().sum(metric.value().to(world().device()));
+    return world().all_reduce(metric.value().to(world().device()));
   }
 };
 
 /// Lets rank 0's shard speak for the whole set.
-class TrustsRankZero : public Validator {
+class TrustsRankZero : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] at::Tensor reduce(Metric& metric) const override {
@@ -45,14 +45,14 @@ class TrustsRankZero : public Validator {
 };
 
 /// Averages the ranks' AUCs, as if the AUC were a mean over samples.
-class AveragesAucs : public Validator {
+class AveragesAucs : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] at::Tensor reduce(Metric& metric) const override {
-    if (dynamic_cast<Auc*>(&metric) == nullptr) return Validator::reduce(metric);
-    return world().sum(metric.value().to(world().device())) / world().size();
+    if (dynamic_cast<Auc*>(&metric) == nullptr) return Evaluator::reduce(metric);
+    return world().all_reduce(metric.value().to(world().device())) / world().size();
   }
 };
 
@@ -72,9 +72,9 @@ class DeviceAwareModule : public torch::nn::Module {
 };
 
 /// Keeps the loss metric on the device that a nested module believes itself to be on.
-class NestsItsMetric : public Validator {
+class NestsItsMetric : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] Metrics make_metrics() const override {
@@ -82,7 +82,7 @@ class NestsItsMetric : public Validator {
     const auto nested = parent.register_module("metric", std::make_shared<DeviceAwareModule>());
     parent.move_to(world().device());
 
-    Metrics metrics = Validator::make_metrics();
+    Metrics metrics = Evaluator::make_metrics();
     metrics["val_loss"] = std::make_unique<MeanLoss>(nested->device());
     return metrics;
   }
@@ -101,11 +101,11 @@ World gloo_on_the_host(rankcheck::Session& session) {
 
 Faults cpu_metric_all_reduce_faults() {
   return {
-      {"host-metric", replacing(&Parts::validator, make<ReducesEverything>)},
-      {"summed-metric", replacing(&Parts::validator, make<SumsMetrics>)},
-      {"rank0-metric", replacing(&Parts::validator, make<TrustsRankZero>)},
-      {"mean-of-aucs", replacing(&Parts::validator, make<AveragesAucs>)},
-      {"stale-metric-device", replacing(&Parts::validator, make<NestsItsMetric>)},
+      {"host-metric", replacing(&Parts::evaluator, make<ReducesEverything>)},
+      {"summed-metric", replacing(&Parts::evaluator, make<SumsMetrics>)},
+      {"rank0-metric", replacing(&Parts::evaluator, make<TrustsRankZero>)},
+      {"mean-of-aucs", replacing(&Parts::evaluator, make<AveragesAucs>)},
+      {"stale-metric-device", replacing(&Parts::evaluator, make<NestsItsMetric>)},
       {"cpu-fallback", replacing(&Parts::world, gloo_on_the_host)},
   };
 }

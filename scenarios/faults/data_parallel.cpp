@@ -41,7 +41,7 @@ class StackedLoss : public MeanLoss {
 void train_with_unreduced_validation(rankcheck::Session& session) {
   Parts parts;
   parts.data_parallel = make<ReducesOnlyInTraining>;
-  parts.validator = make<WithLossMetric<StackedLoss>>;
+  parts.evaluator = make<WithLossMetric<StackedLoss>>;
   train(session, parts);
 }
 

@@ -24,15 +24,15 @@ Faults::mapped_type replacing(Slot Parts::* part, Replacement replacement) {
   };
 }
 
-/// A validator whose "val_loss" is a `Loss`.
+/// An evaluator whose "val_loss" is a `Loss`.
 template <typename Loss>
-class WithLossMetric : public Validator {
+class WithLossMetric : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] Metrics make_metrics() const override {
-    Metrics metrics = Validator::make_metrics();
+    Metrics metrics = Evaluator::make_metrics();
     metrics["val_loss"] = std::make_unique<Loss>(world().device());
     return metrics;
   }

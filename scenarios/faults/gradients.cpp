@@ -65,14 +65,14 @@ double shifted_count(const Job& job, const Samples& micro_batch, const Window& w
 }
 
 /// Frees the gradients' memory on the way into validation.
-class ClearsGradients : public Validator {
+class ClearsGradients : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
   rankcheck::NamedTensors run(rankcheck::Model& model, Strategy& strategy,
                               const std::vector<Samples>& batches) const override {
     model.zero_grad();
-    return Validator::run(model, strategy, batches);
+    return Evaluator::run(model, strategy, batches);
   }
 };
 
@@ -129,7 +129,7 @@ Faults gradient_faults() {
       {"full-window-divisor", replacing(&Parts::weigh_loss, configured_weight)},
       {"own-token-count", replacing(&Parts::weigh_loss, own_share)},
       {"count-off-by-one", replacing(&Parts::weigh_loss, shifted_count)},
-      {"validation-clears-gradients", replacing(&Parts::validator, make<ClearsGradients>)},
+      {"validation-clears-gradients", replacing(&Parts::evaluator, make<ClearsGradients>)},
       {"bucket-never-fills", replacing(&Parts::reducer, make<WaitsForUnusedLayer>)},
       {"zeros-for-unused", replacing(&Parts::reducer, make<UnpacksEverything>)},
       {"untied-copy", replacing(&Parts::distributed, make<MaterializesByName>)},

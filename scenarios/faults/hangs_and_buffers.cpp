@@ -50,37 +50,37 @@ void train_with_evaluation_on_rank_zero(rankcheck::Session& session) {
 }
 
 /// Only the main rank prints the metrics, so only it asks for them.
-class GathersOnMain : public Validator {
+class GathersOnMain : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] at::Tensor reduce(Metric& metric) const override {
-    return world().is_main() ? Validator::reduce(metric) : metric.value();
+    return world().is_main() ? Evaluator::reduce(metric) : metric.value();
   }
 };
 
 /// Rank 0 logs one value more than the others, and each logged value is reduced.
-class LogsOneMoreOnMain : public Validator {
+class LogsOneMoreOnMain : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] Metrics make_metrics() const override {
-    Metrics metrics = Validator::make_metrics();
+    Metrics metrics = Evaluator::make_metrics();
     if (world().is_main()) metrics["val_margin"] = std::make_unique<MeanScore>(world().device());
     return metrics;
   }
 };
 
 /// Has nothing to send, and concludes that it has nothing to do.
-class SkipsEmptyGather : public Validator {
+class SkipsEmptyGather : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] at::Tensor reduce(Metric& metric) const override {
-    return metric.state().numel() == 0 ? metric.value() : Validator::reduce(metric);
+    return metric.state().numel() == 0 ? metric.value() : Evaluator::reduce(metric);
   }
 };
 
@@ -97,16 +97,16 @@ class StopsWhenDry : public StreamLoader {
 };
 
 /// The metric's sums are buffers of the model, so DDP's broadcast overwrites them with rank 0's.
-class KeepsMetricsInBuffers : public Validator {
+class KeepsMetricsInBuffers : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
-  void take_in(Strategy& strategy, const Step& step, const Samples& batch,
-               const Metrics& metrics) const override {
+  void add_batch(Strategy& strategy, const Step& step, const Samples& batch,
+                 const Metrics& metrics) const override {
     Metric& loss = *metrics.at("val_loss");
     loss.set_state(world().broadcast(loss.state()));
-    Validator::take_in(strategy, step, batch, metrics);
+    Evaluator::add_batch(strategy, step, batch, metrics);
   }
 };
 
@@ -136,11 +136,11 @@ class KeepsOwnStatistics : public StatisticsPool {
 Faults hang_and_buffer_faults() {
   return {
       {"wrapper-on-rank0", train_with_evaluation_on_rank_zero},
-      {"gather-on-main", replacing(&Parts::validator, make<GathersOnMain>)},
-      {"extra-key-on-main", replacing(&Parts::validator, make<LogsOneMoreOnMain>)},
-      {"empty-rank-stays-away", replacing(&Parts::validator, make<SkipsEmptyGather>)},
+      {"gather-on-main", replacing(&Parts::evaluator, make<GathersOnMain>)},
+      {"extra-key-on-main", replacing(&Parts::evaluator, make<LogsOneMoreOnMain>)},
+      {"empty-rank-stays-away", replacing(&Parts::evaluator, make<SkipsEmptyGather>)},
       {"stops-when-dry", replacing(&Parts::stream, make<StopsWhenDry>)},
-      {"sums-in-buffers", replacing(&Parts::validator, make<KeepsMetricsInBuffers>)},
+      {"sums-in-buffers", replacing(&Parts::evaluator, make<KeepsMetricsInBuffers>)},
       {"own-count-for-all", replacing(&Parts::statistics, make<AssumesEqualCounts>)},
       {"statistics-not-pooled", replacing(&Parts::statistics, make<KeepsOwnStatistics>)},
       {"broadcast-in-validation", replacing(&Parts::distributed, make<BroadcastsBuffers>)},

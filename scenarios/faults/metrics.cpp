@@ -25,7 +25,7 @@ class TrimmedLoss : public Metric {
 
   [[nodiscard]] at::Tensor pooled(const World& world) const override {
     std::vector<at::Tensor> gathered = batches_;
-    for (at::Tensor& losses : gathered) losses = world.concatenate(losses);
+    for (at::Tensor& losses : gathered) losses = world.all_gather_uneven(losses);
     if (remainder_ > 0) gathered.back() = gathered.back().slice(0, 0, remainder_);
     return at::cat(gathered);
   }
@@ -38,15 +38,15 @@ class TrimmedLoss : public Metric {
 };
 
 /// Takes the remainder from the size of the data set, without asking whether the loader dropped it.
-class AssumesPadding : public Validator {
+class AssumesPadding : public Evaluator {
  public:
   AssumesPadding(const rankcheck::Job& job, const World& world)
-      : Validator(job, world),
+      : Evaluator(job, world),
         remainder_(job.validation_samples() % (job.data.batch_size * job.ranks)) {}
 
  protected:
   [[nodiscard]] Metrics make_metrics() const override {
-    Metrics metrics = Validator::make_metrics();
+    Metrics metrics = Evaluator::make_metrics();
     metrics["val_loss"] = std::make_unique<TrimmedLoss>(remainder_);
     return metrics;
   }
@@ -56,9 +56,9 @@ class AssumesPadding : public Validator {
 };
 
 /// Walks a dictionary that remembers the order in which this rank filled it.
-class PoolsAsLogged : public Validator {
+class PoolsAsLogged : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] std::vector<std::string> pooling_order(
@@ -88,7 +88,7 @@ class MergedMean : public MeanLoss {
 
   [[nodiscard]] at::Tensor pooled(const World& world) const override {
     const at::Tensor own = at::stack({value().nan_to_num(), state()[1]});
-    const std::vector<at::Tensor> all = world.stack(own).flip(0).unbind();
+    const std::vector<at::Tensor> all = world.all_gather(own).flip(0).unbind();
     at::Tensor mean = all[0][0];
     at::Tensor count = all[0][1];
     for (const at::Tensor& next : std::span(all).subspan(1)) {
@@ -100,9 +100,9 @@ class MergedMean : public MeanLoss {
 };
 
 /// All-reduces the very tensors in which the metric accumulates.
-class PoolsInPlace : public Validator {
+class PoolsInPlace : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] at::Tensor reduce(Metric& metric) const override {
@@ -115,11 +115,11 @@ class PoolsInPlace : public Validator {
 
 Faults metric_faults() {
   return {
-      {"trim-without-padding", replacing(&Parts::validator, make<AssumesPadding>)},
-      {"pooled-as-logged", replacing(&Parts::validator, make<PoolsAsLogged>)},
+      {"trim-without-padding", replacing(&Parts::evaluator, make<AssumesPadding>)},
+      {"pooled-as-logged", replacing(&Parts::evaluator, make<PoolsAsLogged>)},
       {"padding-counted", replacing(&Parts::sampler, make<PadsValidation>)},
-      {"merge-of-two-empty", replacing(&Parts::validator, make<WithLossMetric<MergedMean>>)},
-      {"pooled-in-place", replacing(&Parts::validator, make<PoolsInPlace>)},
+      {"merge-of-two-empty", replacing(&Parts::evaluator, make<WithLossMetric<MergedMean>>)},
+      {"pooled-in-place", replacing(&Parts::evaluator, make<PoolsInPlace>)},
   };
 }
 

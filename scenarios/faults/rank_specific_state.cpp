@@ -30,9 +30,9 @@ Datasets prepare_data(rankcheck::Session& session, const World& world) {
 }
 
 /// Each rank keeps the metrics of its own shard, and those reach the checkpoint's name.
-class KeepsLocalMetrics : public Validator {
+class KeepsLocalMetrics : public Evaluator {
  public:
-  using Validator::Validator;
+  using Evaluator::Evaluator;
 
  protected:
   [[nodiscard]] at::Tensor reduce(Metric& metric) const override { return metric.value(); }
@@ -44,7 +44,7 @@ Faults rank_specific_state_faults() {
   return {
       {"rank0-logger-name", replacing(&Parts::logger, make<NamedOnRankZero>)},
       {"rank0-data", replacing(&Parts::data, prepare_data)},
-      {"unreduced-checkpoint-name", replacing(&Parts::validator, make<KeepsLocalMetrics>)},
+      {"unreduced-checkpoint-name", replacing(&Parts::evaluator, make<KeepsLocalMetrics>)},
   };
 }
 

@@ -18,7 +18,7 @@ class ReadsTheFlagEarly : public ShardedWeights {
     const at::Tensor flag =
         at::full({1}, condition ? 1 : 0, at::device(shards().device()).dtype(at::kFloat));
     const bool on_host = flag.item<bool>();
-    shards().start_sum(flag)->wait();
+    shards().all_reduce_async(flag)->wait();
     return on_host;
   }
 };
@@ -31,7 +31,7 @@ class FallsBackToNoShard : public ShardedWeights {
 
  protected:
   [[nodiscard]] at::Tensor average(const at::Tensor& rows) const override {
-    return shards().size() == 1 ? shards().sum(rows[0]) : ShardedWeights::average(rows);
+    return shards().size() == 1 ? shards().all_reduce(rows[0]) : ShardedWeights::average(rows);
   }
 };
 
@@ -41,7 +41,7 @@ class SumsOverTheWorld : public ShardedWeights {
   using ShardedWeights::ShardedWeights;
 
   [[nodiscard]] at::Tensor sum_over_shards(const at::Tensor& value) const override {
-    return replicas().sum(ShardedWeights::sum_over_shards(value));
+    return replicas().all_reduce(ShardedWeights::sum_over_shards(value));
   }
 };
 

@@ -15,10 +15,10 @@
 
 namespace reference {
 
-class Validator {
+class Evaluator {
  public:
-  Validator(rankcheck::Job job, World world);
-  virtual ~Validator() = default;
+  Evaluator(rankcheck::Job job, World world);
+  virtual ~Evaluator() = default;
 
   /// Collective. Returns the job's metrics by name, over every rank's `batches`. Ranks may have
   /// different numbers of batches, or none: when they meet does not depend on that.
@@ -31,8 +31,8 @@ class Validator {
   [[nodiscard]] virtual Metrics make_metrics() const;
 
   /// Runs the model on one batch, and adds its output to each metric.
-  virtual void take_in(Strategy& strategy, const Step& step, const rankcheck::Samples& batch,
-                       const Metrics& metrics) const;
+  virtual void add_batch(Strategy& strategy, const Step& step, const rankcheck::Samples& batch,
+                         const Metrics& metrics) const;
 
   /// The same on every rank, in whatever order each has logged these names. A collective knows
   /// nothing of names: two metrics of one shape would be summed with each other, and silently.

@@ -1,4 +1,4 @@
-#include "reference_trainer/validator.h"
+#include "reference_trainer/evaluator.h"
 
 #include <fmt/format.h>
 #include <torch/utils.h>
@@ -10,10 +10,10 @@
 
 namespace reference {
 
-Validator::Validator(rankcheck::Job job, World world)
+Evaluator::Evaluator(rankcheck::Job job, World world)
     : job_(std::move(job)), world_(std::move(world)) {}
 
-rankcheck::NamedTensors Validator::run(rankcheck::Model& model, Strategy& strategy,
+rankcheck::NamedTensors Evaluator::run(rankcheck::Model& model, Strategy& strategy,
                                        const std::vector<rankcheck::Samples>& batches) const {
   const torch::NoGradGuard no_grad;
   const Step step = make_step(model, job_.precision, rankcheck::StepOutput::dictionary);
@@ -22,11 +22,11 @@ rankcheck::NamedTensors Validator::run(rankcheck::Model& model, Strategy& strate
   model.eval();
   auto batch = batches.begin();
   if (job_.validation->interim) {
-    if (batch != batches.end()) take_in(strategy, step, *batch++, metrics);
+    if (batch != batches.end()) add_batch(strategy, step, *batch++, metrics);
     const auto so_far = reduce(*metrics.at("val_loss")).item<double>();
     if (world_.is_main()) fmt::print("val_loss so far: {:.6f}\n", so_far);
   }
-  while (batch != batches.end()) take_in(strategy, step, *batch++, metrics);
+  while (batch != batches.end()) add_batch(strategy, step, *batch++, metrics);
   model.train();
 
   // A job may ask the ranks to differ in the order in which they log.
@@ -41,15 +41,15 @@ rankcheck::NamedTensors Validator::run(rankcheck::Model& model, Strategy& strate
   return values;
 }
 
-void Validator::take_in(Strategy& strategy, const Step& step, const rankcheck::Samples& batch,
-                        const Metrics& metrics) const {
+void Evaluator::add_batch(Strategy& strategy, const Step& step, const rankcheck::Samples& batch,
+                          const Metrics& metrics) const {
   const c10::IValue output = strategy.run(step, batch);
   for (const auto& [name, metric] : metrics) {
     metric->add(batch, {.loss = loss_of(output), .logits = logits_of(output)});
   }
 }
 
-Validator::Metrics Validator::make_metrics() const {
+Evaluator::Metrics Evaluator::make_metrics() const {
   Metrics metrics;
   metrics["val_loss"] = std::make_unique<MeanLoss>(world_.device());
   if (job_.validation->auc) metrics["val_auc"] = std::make_unique<Auc>(world_.device());
@@ -59,12 +59,12 @@ Validator::Metrics Validator::make_metrics() const {
   return metrics;
 }
 
-std::vector<std::string> Validator::pooling_order(std::vector<std::string> logged) const {
+std::vector<std::string> Evaluator::pooling_order(std::vector<std::string> logged) const {
   std::ranges::sort(logged);
   return logged;
 }
 
-at::Tensor Validator::reduce(Metric& metric) const {
+at::Tensor Evaluator::reduce(Metric& metric) const {
   return metric.value_of(metric.pooled(world_));
 }
 
