@@ -18,15 +18,21 @@ rankcheck::NamedTensors Evaluator::run(rankcheck::Model& model, Strategy& strate
   const torch::NoGradGuard no_grad;
   const Step step = make_step(model, job_.precision, rankcheck::StepOutput::dictionary);
   const Metrics metrics = make_metrics();
+  const auto evaluate = [&](const rankcheck::Samples& batch) {
+    const c10::IValue output = strategy.run(step, batch);
+    for (const auto& [name, metric] : metrics) {
+      metric->add(batch, {.loss = loss_of(output), .logits = logits_of(output)});
+    }
+  };
 
   model.eval();
   auto batch = batches.begin();
   if (job_.validation->interim) {
-    if (batch != batches.end()) add_batch(strategy, step, *batch++, metrics);
+    if (batch != batches.end()) evaluate(*batch++);
     const auto so_far = reduce(*metrics.at("val_loss")).item<double>();
     if (world_.is_main()) fmt::print("val_loss so far: {:.6f}\n", so_far);
   }
-  while (batch != batches.end()) add_batch(strategy, step, *batch++, metrics);
+  while (batch != batches.end()) evaluate(*batch++);
   model.train();
 
   // A job may ask the ranks to differ in the order in which they log.
@@ -39,14 +45,6 @@ rankcheck::NamedTensors Evaluator::run(rankcheck::Model& model, Strategy& strate
     values.insert(name, reduce(*metrics.at(name)));
   }
   return values;
-}
-
-void Evaluator::add_batch(Strategy& strategy, const Step& step, const rankcheck::Samples& batch,
-                          const Metrics& metrics) const {
-  const c10::IValue output = strategy.run(step, batch);
-  for (const auto& [name, metric] : metrics) {
-    metric->add(batch, {.loss = loss_of(output), .logits = logits_of(output)});
-  }
 }
 
 Evaluator::Metrics Evaluator::make_metrics() const {

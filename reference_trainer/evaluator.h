@@ -30,10 +30,6 @@ class Evaluator {
 
   [[nodiscard]] virtual Metrics make_metrics() const;
 
-  /// Runs the model on one batch, and adds its output to each metric.
-  virtual void add_batch(Strategy& strategy, const Step& step, const rankcheck::Samples& batch,
-                         const Metrics& metrics) const;
-
   /// The same on every rank, in whatever order each has logged these names. A collective knows
   /// nothing of names: two metrics of one shape would be summed with each other, and silently.
   [[nodiscard]] virtual std::vector<std::string> pooling_order(

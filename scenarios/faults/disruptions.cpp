@@ -52,16 +52,13 @@ class StopsAlone : public Preemption {
   [[nodiscard]] bool is_due() const override { return was_signalled(); }
 };
 
-/// Starts each bucket's all-reduce, and does not wait for it: it has always been done in time.
+/// Starts each bucket's all-reduce, and does not wait for it.
 class DoesNotWait : public Reducer {
  public:
   using Reducer::Reducer;
 
  protected:
-  void wait_for(c10d::Work& work) const override {
-    constexpr std::chrono::milliseconds kUsuallyEnough(20);
-    if (!work.isCompleted()) std::this_thread::sleep_for(kUsuallyEnough);
-  }
+  void wait_for(c10d::Work& /*work*/) const override {}
 };
 
 /// Logs whatever went wrong, and goes on to its orderly end.

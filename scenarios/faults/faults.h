@@ -5,6 +5,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "harness/rank/serve.h"
 #include "reference_trainer/trainer.h"
@@ -21,6 +22,16 @@ Faults::mapped_type replacing(Slot Parts::* part, Replacement replacement) {
     Parts parts;
     parts.*part = replacement;
     train(session, parts);
+  };
+}
+
+/// As `make<Part>`, for a part that another one needs: it also points `made` at it.
+template <typename Part, typename Base>
+auto make_and_share(Base*& made) {
+  return [&made]<typename... Arguments>(Arguments&&... arguments) {
+    auto part = make<Part>(std::forward<Arguments>(arguments)...);
+    made = part.get();
+    return part;
   };
 }
 

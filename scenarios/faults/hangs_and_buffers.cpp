@@ -15,10 +15,11 @@ using rankcheck::Samples;
 /// As PyTorch's DDP: every forward pass through the wrapper begins with rank 0's buffers.
 class BroadcastsBuffers : public DistributedDataParallel {
  public:
+  /// `wrapped` is the model, or a module that holds it.
   BroadcastsBuffers(const rankcheck::Model& model, const World& world,
-                    std::unique_ptr<Reducer> reducer)
+                    std::unique_ptr<Reducer> reducer, const torch::nn::Module* wrapped = nullptr)
       : DistributedDataParallel(model, world, std::move(reducer)),
-        buffers_(model.buffers()),
+        buffers_((wrapped != nullptr ? *wrapped : model).buffers()),
         world_(world) {}
 
   c10::IValue run(const Step& step, const Samples& batch) override {
@@ -96,19 +97,53 @@ class StopsWhenDry : public StreamLoader {
   }
 };
 
-/// The metric's sums are buffers of the model, so DDP's broadcast overwrites them with rank 0's.
+/// Keeps its sum and its count in a module's buffer.
+class BufferedLoss : public MeanLoss {
+ public:
+  explicit BufferedLoss(const at::Tensor& buffer) : MeanLoss(buffer.device()), buffer_(buffer) {
+    set_state(buffer_.zero_());
+  }
+
+  void add(const Samples& batch, const rankcheck::ModelOutput& output) override {
+    MeanLoss::add(batch, output);
+    set_state(buffer_.copy_(state()));
+  }
+
+ private:
+  at::Tensor buffer_;
+};
+
 class KeepsMetricsInBuffers : public Evaluator {
  public:
-  using Evaluator::Evaluator;
+  KeepsMetricsInBuffers(const rankcheck::Job& job, const World& world, at::Tensor buffer)
+      : Evaluator(job, world), buffer_(std::move(buffer)) {}
 
  protected:
-  void add_batch(Strategy& strategy, const Step& step, const Samples& batch,
-                 const Metrics& metrics) const override {
-    Metric& loss = *metrics.at("val_loss");
-    loss.set_state(world().broadcast(loss.state()));
-    Evaluator::add_batch(strategy, step, batch, metrics);
+  [[nodiscard]] Metrics make_metrics() const override {
+    Metrics metrics = Evaluator::make_metrics();
+    metrics["val_loss"] = std::make_unique<BufferedLoss>(buffer_);
+    return metrics;
   }
+
+ private:
+  at::Tensor buffer_;
 };
+
+/// As under Lightning, one module holds both the model and the metric, and DDP wraps that.
+void train_with_metrics_in_the_module(rankcheck::Session& session) {
+  torch::nn::Module module;
+  module.register_module("model", session.model());
+  const at::Tensor sums =
+      module.register_buffer("val_loss", MeanLoss(session.devices().front()).state());
+  Parts parts;
+  parts.distributed = [&](const rankcheck::Model& model, const World& world, auto reducer) {
+    return std::make_unique<BroadcastsBuffers>(model, world, std::move(reducer), &module);
+  };
+  parts.evaluator = [&](const rankcheck::Job& job, const World& world) {
+    return std::make_unique<KeepsMetricsInBuffers>(job, world, sums);
+  };
+  train(session, parts);
+}
 
 /// Takes every rank to have as many samples as this one.
 class AssumesEqualCounts : public StatisticsPool {
@@ -140,7 +175,7 @@ Faults hang_and_buffer_faults() {
       {"extra-key-on-main", replacing(&Parts::evaluator, make<LogsOneMoreOnMain>)},
       {"empty-rank-stays-away", replacing(&Parts::evaluator, make<SkipsEmptyGather>)},
       {"stops-when-dry", replacing(&Parts::stream, make<StopsWhenDry>)},
-      {"sums-in-buffers", replacing(&Parts::evaluator, make<KeepsMetricsInBuffers>)},
+      {"sums-in-buffers", train_with_metrics_in_the_module},
       {"own-count-for-all", replacing(&Parts::statistics, make<AssumesEqualCounts>)},
       {"statistics-not-pooled", replacing(&Parts::statistics, make<KeepsOwnStatistics>)},
       {"broadcast-in-validation", replacing(&Parts::distributed, make<BroadcastsBuffers>)},

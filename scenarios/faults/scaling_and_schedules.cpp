@@ -1,6 +1,8 @@
 // The faults of the scaling and schedules families.
 #include <ATen/ATen.h>
 
+#include <cmath>
+#include <concepts>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -30,48 +32,68 @@ class ClipsFirst : public LossScaler {
   std::optional<double> limit_;
 };
 
-/// An optimizer that is handed the scale, and takes it off inside its own kernel.
-class Fused : public Optimizer {
+/// An optimizer that is handed the scaler.
+class ScaleAware : public Optimizer {
  public:
-  Fused(const Job& job, const Weights& weights, std::unique_ptr<torch::optim::Optimizer> algorithm,
-        LossScaler* const& scaler)
+  ScaleAware(const Job& job, const Weights& weights,
+             std::unique_ptr<torch::optim::Optimizer> algorithm, LossScaler* const& scaler)
       : Optimizer(job, weights, std::move(algorithm)), scaler_(scaler) {}
 
-  void update() override {
-    scaler_->unscale(gradients());
-    Optimizer::update();
-  }
+ protected:
+  [[nodiscard]] LossScaler& scaler() const { return *scaler_; }
 
  private:
-  LossScaler* const& scaler_;
+  LossScaler* const& scaler_;  ///< It is made after the optimizer.
 };
 
-/// The loop does not know that, and unscales as it does for any other.
-void train_with_fused_optimizer(rankcheck::Session& session) {
+template <std::derived_from<ScaleAware> Aware, typename Scaler>
+void train_with_scale_aware(rankcheck::Session& session) {
   LossScaler* scaler = nullptr;
   Parts parts;
-  parts.scaler = [&](const Job& job) {
-    auto made = std::make_unique<LossScaler>(job);
-    scaler = made.get();
-    return made;
-  };
+  parts.scaler = make_and_share<Scaler>(scaler);
   parts.optimizer = [&](const Job& job, const Weights& weights, auto algorithm) {
-    return std::make_unique<Fused>(job, weights, std::move(algorithm), scaler);
+    return std::make_unique<Aware>(job, weights, std::move(algorithm), scaler);
   };
   train(session, parts);
 }
 
-/// Unscaling and clipping are one function, and bf16 has been told to go round it.
-class ClipsWhileUnscaling : public Optimizer {
+/// Takes the scale off inside its own kernel. The loop does not know that, and unscales as it does
+/// for any other.
+class Fused : public ScaleAware {
  public:
-  using Optimizer::Optimizer;
+  using ScaleAware::ScaleAware;
+
+  void update() override {
+    scaler().unscale(gradients());
+    Optimizer::update();
+  }
+};
+
+/// As ZeRO's optimizer: unscaling and clipping are one multiplication. With no scale to take off,
+/// it goes round that.
+class ClipsWhileUnscaling : public ScaleAware {
+ public:
+  using ScaleAware::ScaleAware;
 
  protected:
   void clip() override {
-    const bool is_bf16 = job().precision == rankcheck::Precision::bf16 ||
-                         job().precision == rankcheck::Precision::bf16_weights;
-    if (!is_bf16) Optimizer::clip();
+    if (scaler().enabled()) unscale_and_clip(scaler().scale(), job().clip_norm.value_or(INFINITY));
   }
+
+ private:
+  void unscale_and_clip(double scale, double limit) {
+    const at::Tensor squares = weights().sum_over_shards(flatten(gradients()).square().sum());
+    const at::Tensor excess = ((squares.sqrt() / scale) + 1e-6) / limit;
+    for (const at::Tensor& gradient : gradients()) gradient.div_(scale * excess.clamp_min(1));
+  }
+};
+
+/// For an optimizer that unscales by itself.
+class LeavesTheScaleOn : public LossScaler {
+ public:
+  using LossScaler::LossScaler;
+
+  void unscale(const std::vector<at::Tensor>& /*gradients*/) override {}
 };
 
 /// With no loss scale, nothing outside the optimizer looks for an overflow.
@@ -121,28 +143,37 @@ class TicksForEveryRank : public Optimizer {
   }
 };
 
-/// `scheduler.step()` ends the body of the loop over micro-batches, of which only the last updates.
-class TicksForEveryMicroBatch : public Optimizer {
+/// An optimizer whose schedule the loop can advance.
+class Scheduled : public Optimizer {
  public:
+  using Optimizer::advance_schedule;
   using Optimizer::Optimizer;
-
-  void update() override {
-    advance_schedule(job().accumulation - 1);
-    Optimizer::update();
-  }
 };
+
+/// `scheduler.step()` is in the body of the loop over micro-batches, so those that do not update
+/// advance the schedule too.
+void train_with_a_tick_per_micro_batch(rankcheck::Session& session) {
+  Scheduled* optimizer = nullptr;
+  Parts parts;
+  parts.optimizer = make_and_share<Scheduled>(optimizer);
+  parts.weigh_loss = [&](const Job& job, const rankcheck::Samples& batch, const Window& window) {
+    if (&batch != &window.micro_batches.back()) optimizer->advance_schedule(1);
+    return loss_weight(job, batch, window);
+  };
+  train(session, parts);
+}
 
 }  // namespace
 
 Faults scaling_and_schedule_faults() {
   return {
       {"clip-before-unscale", replacing(&Parts::scaler, make<ClipsFirst>)},
-      {"unscaled-twice", train_with_fused_optimizer},
-      {"bf16-skips-clipping", replacing(&Parts::optimizer, make<ClipsWhileUnscaling>)},
+      {"unscaled-twice", train_with_scale_aware<Fused, LossScaler>},
+      {"bf16-skips-clipping", train_with_scale_aware<ClipsWhileUnscaling, LeavesTheScaleOn>},
       {"unreported-skip", train_with_silent_skips},
       {"schedule-counts-skips", replacing(&Parts::optimizer, make<CountsSkips>)},
       {"tick-per-rank", replacing(&Parts::optimizer, make<TicksForEveryRank>)},
-      {"tick-per-micro-batch", replacing(&Parts::optimizer, make<TicksForEveryMicroBatch>)},
+      {"tick-per-micro-batch", train_with_a_tick_per_micro_batch},
   };
 }
 

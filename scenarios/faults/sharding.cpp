@@ -1,24 +1,28 @@
 // The faults of the sharding family.
 #include <ATen/ATen.h>
 
+#include <chrono>
 #include <memory>
-#include <utility>
+#include <thread>
 
 #include "scenarios/faults/faults.h"
 
 namespace reference::faults {
 namespace {
 
-/// Offloads to the host, and copies the flag there while its all-reduce has yet to run.
+/// Offloads to the host, and copies the flag there without waiting for its all-reduce. That is a
+/// race. So that it ends the same way in every run, a rank that has overflowed comes late.
 class ReadsTheFlagEarly : public ShardedWeights {
  public:
   using ShardedWeights::ShardedWeights;
 
   [[nodiscard]] bool on_any_shard(bool condition) const override {
+    if (condition) std::this_thread::sleep_for(std::chrono::seconds(1));
     const at::Tensor flag =
         at::full({1}, condition ? 1 : 0, at::device(shards().device()).dtype(at::kFloat));
+    const auto work = shards().all_reduce_async(flag);
     const bool on_host = flag.item<bool>();
-    shards().all_reduce_async(flag)->wait();
+    work->wait();
     return on_host;
   }
 };
@@ -72,12 +76,7 @@ class ReducesAfterEveryPass : public LossScaler {
 void train_with_every_pass_a_boundary(rankcheck::Session& session) {
   Weights* weights = nullptr;
   Parts parts;
-  parts.sharded_weights = [&](rankcheck::Model& model, rankcheck::Session& /*session*/,
-                              const World& world) {
-    auto made = std::make_unique<ShardedWeights>(model, session, world);
-    weights = made.get();
-    return made;
-  };
+  parts.sharded_weights = make_and_share<ShardedWeights>(weights);
   parts.scaler = [&](const rankcheck::Job& job) -> std::unique_ptr<LossScaler> {
     if (weights == nullptr) return std::make_unique<LossScaler>(job);
     return std::make_unique<ReducesAfterEveryPass>(job, *weights);
