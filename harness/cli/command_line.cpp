@@ -10,7 +10,8 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/config.h"
 #include "harness/cli/options.h"
-#include "harness/cli/refusal.h"
+#include "harness/commands/exit_status.h"
+#include "harness/support/has.h"
 #include "harness/support/user_files.h"
 
 namespace rankcheck {
@@ -48,15 +49,15 @@ bool accepts(const Argument& argument, const std::string& word) try {
 }
 
 /// In `--ranks 2 4`, the 4 would be taken for a scenario, or for nothing at all.
-void refuse_spaced_lists(const Arguments& arguments, const std::vector<std::string>& words) {
+void refuse_spaced_lists(const Command& command, const std::vector<std::string>& words) {
   const auto item = [](const std::string& word) {
     return word.substr(0, word.find_last_not_of(',') + 1);
   };
   for (auto word = words.begin(); word != words.end(); ++word) {
     const std::string name = word->substr(0, word->find('='));
-    const auto option = std::ranges::find(arguments.all(), name, &Argument::name);
+    const auto option = std::ranges::find(command.all(), name, &Argument::name);
     // Any word may be a variant's name, and so that of the scenario which follows.
-    if (option == arguments.all().end() || option->form != Form::list || name == "--variant") {
+    if (option == command.all().end() || option->form != Form::list || name == "--variant") {
       continue;
     }
     std::vector<std::string> items;
@@ -70,38 +71,46 @@ void refuse_spaced_lists(const Arguments& arguments, const std::vector<std::stri
   }
 }
 
-const Argument* rest_of(const Arguments& arguments) {
-  const auto found = std::ranges::find(arguments.all(), Form::rest, &Argument::form);
-  return found == arguments.all().end() ? nullptr : &*found;
+const Argument* rest_of(const Command& command) {
+  const auto found = std::ranges::find(command.all(), Form::rest, &Argument::form);
+  return found == command.all().end() ? nullptr : &*found;
+}
+
+std::optional<fs::path> named_output(const std::vector<std::string>& options) {
+  constexpr std::string_view kJoined = "--out=";
+  std::optional<fs::path> out;
+  for (auto word = options.begin(); word != options.end(); ++word) {
+    if (word->starts_with(kJoined)) out = expand_home(word->substr(kJoined.size()));
+    if (*word == "--out" && word + 1 != options.end()) out = expand_home(word[1]);
+  }
+  return out;
 }
 
 /// All the commands, and one reading of a command line.
 class Parser {
  public:
-  explicit Parser(const std::string& program) {
+  explicit Parser(const std::string& program) : commands_(declare_commands(program)) {
     app_.get_help_ptr()->group(Argument().heading);
     app_.set_version_flag("--version", std::string("rankcheck ") + kVersion)
         ->group(Argument().heading);
     app_.require_subcommand(1);
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
-    for (auto& [name, command] : all_commands()) {
-      Entry& entry = entries_.emplace(name, Entry{command, Arguments(program)}).first->second;
-      command->declare(entry.arguments);
-      CLI::App& app = *app_.add_subcommand(name, entry.arguments.summary)->group("Commands");
+    for (const Command& command : commands_) {
+      CLI::App& app = *app_.add_subcommand(command.name, command.summary)->group("Commands");
       app.get_help_ptr()->group(Argument().heading);
-      for (const Argument& argument : entry.arguments.all()) add(app, argument);
+      for (const Argument& argument : command.all()) add(app, argument);
     }
   }
 
   /// Returns the help or the version, if that is what the words ask for.
   std::optional<std::string> parse(std::vector<std::string> words) {
-    const auto entry = words.empty() ? entries_.end() : entries_.find(words.front());
-    const Argument* rest = entry == entries_.end() ? nullptr : rest_of(entry->second.arguments);
+    if (!words.empty()) command_ = find_command(commands_, words.front());
+    const Argument* rest = command_ == nullptr ? nullptr : rest_of(*command_);
     if (const auto mark = std::ranges::find(words, "--"); rest != nullptr && mark != words.end()) {
       invocation_.given[rest->name].assign(mark + 1, words.end());
       words.erase(mark, words.end());
     }
-    if (entry != entries_.end()) refuse_spaced_lists(entry->second.arguments, words);
+    if (command_ != nullptr) refuse_spaced_lists(*command_, words);
     try {
       std::ranges::reverse(words);  // As CLI11 takes them.
       app_.parse(words);
@@ -113,6 +122,7 @@ class Parser {
       refuse(error, rest);
     }
     invocation_.command = app_.get_subcommands().front()->get_name();
+    command_ = find_command(commands_, invocation_.command);
     if (rest != nullptr) {
       if (invocation_.given[rest->name].empty()) refuse_rest(*rest);
       std::ranges::for_each(invocation_.given[rest->name], rest->read);
@@ -120,21 +130,34 @@ class Parser {
     return std::nullopt;
   }
 
-  void read_config() const {
-    std::map<std::string, const Arguments*> commands;
-    for (const auto& [name, entry] : entries_) commands.emplace(name, &entry.arguments);
-    apply_config(commands, invocation_);
+  /// Adds what the command line leaves to rankcheck.toml, or to an earlier run.
+  void complete() {
+    apply_config(commands_, invocation_);
+    if (command_->complete) command_->complete(invocation_);
   }
 
   [[nodiscard]] const Invocation& invocation() const { return invocation_; }
-  int run() { return entries_.at(invocation_.command).command->run(invocation_); }
+  int run() { return command_->run(); }
+
+  /// `words` and rankcheck.toml may be wrong in any way, so this finds the output folder by itself.
+  void withdraw_verdict(const std::vector<std::string>& words, const std::string& reason) const {
+    const std::vector options(words.begin(), std::ranges::find(words, "--"));
+    if (options.empty() || has(options, "--list")) return;
+    std::optional<fs::path> out = named_output(options);
+    if (options.front() == "report") {
+      if (out) withdraw_reports_in(*out);
+      return;
+    }
+    // A misspelt command may be one that only reads, so it counts only if it has an --out.
+    if (command_ != nullptr) {
+      if (command_->config_note == nullptr) return;  // It has no cases, and so no verdict.
+      if (!out && !has(options, kNoConfig)) out = configured_output(command_->name);
+      if (!out) out = SharedOptions().out;
+    }
+    if (out) withdraw_verdict_in(*out, reason);
+  }
 
  private:
-  struct Entry {
-    std::shared_ptr<Command> command;
-    Arguments arguments;
-  };
-
   void add(CLI::App& app, const Argument& argument) {
     const auto read = [this, &argument](CLI::results_t words) {
       if (argument.takes_paths()) std::ranges::transform(words, words.begin(), expand_home);
@@ -157,18 +180,18 @@ class Parser {
   }
 
   /// The footer is not CLI11's, which it would refill, losing the columns.
-  [[nodiscard]] std::string help() const {
+  [[nodiscard]] std::string help() {
     std::string text = app_.help();
     if (app_.get_subcommands().empty()) return fmt::format("{}\n{}\n", text, kExamples);
-    const Arguments& arguments = entries_.at(app_.get_subcommands().front()->get_name()).arguments;
-    if (const Argument* rest = rest_of(arguments)) {
+    const Command& command = *find_command(commands_, app_.get_subcommands()[0]->get_name());
+    if (const Argument* rest = rest_of(command)) {
       constexpr std::string_view kUsageEnd = "[OPTIONS]";
       if (const std::size_t at = text.find(kUsageEnd); at != std::string::npos) {
         text.insert(at + kUsageEnd.size(), fmt::format(" -- {}...", rest->name));
       }
       text += fmt::format("\n{}: {}\n", rest->name, rest->help);
     }
-    return arguments.footer.empty() ? text : fmt::format("{}\n{}\n", text, arguments.footer);
+    return command.footer.empty() ? text : fmt::format("{}\n{}\n", text, command.footer);
   }
 
   [[noreturn]] void refuse_rest(const Argument& rest) const {
@@ -201,21 +224,13 @@ class Parser {
         fmt::format("name a command: {}; see `rankcheck --help`", fmt::join(choices, ", ")));
   }
 
-  std::map<std::string, Entry> entries_;
+  Commands commands_;
+  const Command* command_ = nullptr;  ///< The one that the words name.
   Invocation invocation_;
   CLI::App app_{kAbout, "rankcheck"};
 };
 
 }  // namespace
-
-std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands() {
-  return {
-      {"list", make_list_command()},         {"explain", make_explain_command()},
-      {"run", make_run_command()},           {"reproduce", make_reproduce_command()},
-      {"watch", make_watch_command()},       {"bisect", make_bisect_command()},
-      {"validate", make_validate_command()}, {"report", make_report_command()},
-  };
-}
 
 int run_command_line(int argc, const char* const* argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
@@ -226,14 +241,14 @@ int run_command_line(int argc, const char* const* argv) {
     if (answer) {
       std::cout << *answer;
     } else {
-      parser.read_config();
+      parser.complete();
     }
     return Conclusion::passed;
   });
   if (status == 0 && !answer) status = parser.run();
   if (status != kBadInputStatus) return status;
   // Under a launcher, the other ranks only pass on the status of the one that was refused.
-  if (!last_refusal().empty()) withdraw_verdict_for(words, std::string(last_refusal()));
+  if (!last_refusal().empty()) parser.withdraw_verdict(words, std::string(last_refusal()));
   if (!is_under_git_bisect()) return status;
   print_error("`git bisect run` would take this for a bad commit, so the status is 125, a skip");
   return kNoVerdictStatus;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/cli/arguments.h"
+#include "harness/cli/command.h"
 
 namespace rankcheck {
 

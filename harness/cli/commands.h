@@ -1,26 +1,18 @@
-// The commands. Each has a source file of its name, and a line in command_line.cpp's table.
+// The commands: the arguments and the help of each, and its function in commands/.
 #pragma once
 
-#include <memory>
 #include <string>
-#include <utility>
-#include <vector>
 
-#include "harness/cli/arguments.h"
-#include "harness/cli/exit_status.h"
+#include "harness/cli/command.h"
 
 namespace rankcheck {
 
-/// By name, in the order of the help.
-std::vector<std::pair<std::string, std::shared_ptr<Command>>> all_commands();
+/// `program` is rankcheck as the user started it.
+Commands declare_commands(const std::string& program = "rankcheck");
 
-std::unique_ptr<Command> make_list_command();
-std::unique_ptr<Command> make_explain_command();
-std::unique_ptr<Command> make_run_command();
-std::unique_ptr<Command> make_reproduce_command();
-std::unique_ptr<Command> make_watch_command();
-std::unique_ptr<Command> make_bisect_command();
-std::unique_ptr<Command> make_validate_command();
-std::unique_ptr<Command> make_report_command();
+// These two read a command line within their own, and so have a source file each.
+
+void declare_run(Command& command);
+void declare_bisect(Command& command);
 
 }  // namespace rankcheck

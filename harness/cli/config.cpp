@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "harness/catalog/toml_fields.h"
-#include "harness/cli/failures.h"
 #include "harness/cli/options.h"
+#include "harness/commands/run/failures.h"
 #include "harness/results/text.h"
 #include "harness/support/user_files.h"
 
@@ -17,7 +17,9 @@ namespace {
 using Form = Argument::Form;
 using InConfig = Argument::InConfig;
 
-constexpr const char* kFileName = "rankcheck.toml";
+/// The commands that may have a table, by name.
+using Tables = std::map<std::string, const Command*>;
+
 constexpr int kFormat = 1;
 constexpr std::size_t kMaxFileBytes = 65'536;
 
@@ -32,9 +34,9 @@ std::string key_of(const Argument& argument) {
   return key;
 }
 
-std::map<std::string, const Argument*> keys_of(const Arguments& arguments) {
+std::map<std::string, const Argument*> keys_of(const Command& command) {
   std::map<std::string, const Argument*> keys;
-  for (const Argument& argument : arguments.all()) {
+  for (const Argument& argument : command.all()) {
     if (argument.in_config != InConfig::refused) keys.emplace(key_of(argument), &argument);
   }
   return keys;
@@ -103,7 +105,7 @@ std::vector<std::string> read_key(const TomlValue& value, const Argument& argume
 
 /// The keys in a command's table. Those above the first table are `run`'s.
 std::vector<TomlValue> values_for(const std::string& command, const TomlValue& root,
-                                  const std::map<std::string, const Arguments*>& commands) {
+                                  const Tables& commands) {
   const TomlValue* table = root.find(command);
   std::vector<TomlValue> values = table != nullptr ? table->entries() : std::vector<TomlValue>();
   for (const TomlValue& value : root.entries()) {
@@ -116,12 +118,12 @@ std::vector<TomlValue> values_for(const std::string& command, const TomlValue& r
 }
 
 /// Of every table, so that a misspelt key shows whichever command is run.
-void check_keys(const TomlValue& root, const std::map<std::string, const Arguments*>& commands) {
-  for (const auto& [name, arguments] : commands) {
-    const auto keys = keys_of(*arguments);
+void check_keys(const TomlValue& root, const Tables& commands) {
+  for (const auto& [name, command] : commands) {
+    const auto keys = keys_of(*command);
     for (const TomlValue& value : values_for(name, root, commands)) {
       if (keys.contains(value.name())) continue;
-      if (std::ranges::count(arguments->all(), "--" + value.name(), &Argument::name) > 0) {
+      if (std::ranges::count(command->all(), "--" + value.name(), &Argument::name) > 0) {
         value.refuse(fmt::format("--{} is for the command line only", value.name()));
       }
       value.refuse(value.is_table() ? unknown_name("table", value.name(), names_in(commands))
@@ -136,31 +138,6 @@ bool is_heading(std::string_view line) {
 }
 
 }  // namespace
-
-std::optional<fs::path> find_config() {
-  std::error_code error;
-  const auto exists = [&](const fs::path& path) {
-    return fs::exists(fs::symlink_status(path, error));
-  };
-  if (exists(kFileName)) return kFileName;
-  std::optional<fs::path> nearest;
-  fs::path up;
-  for (fs::path folder = fs::current_path(error);; folder = folder.parent_path(), up /= "..") {
-    if (!nearest && exists(folder / kFileName)) nearest = up / kFileName;
-    if (exists(folder / ".git")) return nearest;
-    if (!folder.has_relative_path()) return std::nullopt;
-  }
-}
-
-std::optional<fs::path> find_config_out_of_reach() {
-  std::error_code error;
-  fs::path up = "..";
-  for (fs::path folder = fs::current_path(error); folder.has_relative_path(); up /= "..") {
-    folder = folder.parent_path();
-    if (fs::exists(folder / kFileName, error)) return up / kFileName;
-  }
-  return std::nullopt;
-}
 
 std::optional<fs::path> configured_output(const std::string& command) {
   const std::optional<fs::path> file = find_config();
@@ -185,22 +162,23 @@ std::optional<fs::path> configured_output(const std::string& command) {
   return std::nullopt;
 }
 
-void apply_config(const std::map<std::string, const Arguments*>& commands,
-                  const Invocation& invocation) {
-  const Arguments& arguments = *commands.at(invocation.command);
-  if (arguments.config_note == nullptr || invocation.given.contains(kNoConfig)) return;
+void apply_config(Commands& commands, const Invocation& invocation) {
+  const Command& command = *find_command(commands, invocation.command);
+  if (command.config_note == nullptr || invocation.given.contains(kNoConfig)) return;
   const std::optional<fs::path> file = find_config();
   if (!file) return;
   const TomlValue root = TomlValue::load(*file, kMaxFileBytes);
-  if (root.find("format") != nullptr) check_format(root, kFileName, kFormat);  // None means 1.
-  auto with_tables = commands;
-  std::erase_if(with_tables, [](const auto& each) { return each.second->config_note == nullptr; });
-  check_keys(root, with_tables);
+  if (root.find("format") != nullptr) check_format(root, kConfigFile, kFormat);  // None means 1.
+  Tables tables;
+  for (const Command& each : commands) {
+    if (each.config_note != nullptr) tables[each.name] = &each;
+  }
+  check_keys(root, tables);
 
-  const auto keys = keys_of(arguments);
+  const auto keys = keys_of(command);
   const bool reruns = invocation.given.contains(kFailedOption);
   std::vector<std::string> taken;
-  for (const TomlValue& value : values_for(invocation.command, root, with_tables)) {
+  for (const TomlValue& value : values_for(invocation.command, root, tables)) {
     const Argument& argument = *keys.at(value.name());
     if (invocation.given.contains(argument.name)) continue;
     if (value.name() == "baseline" && invocation.given.contains(kNoBaseline)) continue;
@@ -209,7 +187,7 @@ void apply_config(const std::map<std::string, const Arguments*>& commands,
     taken.insert(taken.end(), words.begin(), words.end());
   }
   if (taken.empty()) return;
-  *arguments.config_note = fmt::format("From {}: {}", file->string(), shell_command(taken));
+  *command.config_note = fmt::format("From {}: {}", file->string(), shell_command(taken));
 }
 
 }  // namespace rankcheck

@@ -1,178 +1,128 @@
+// The arguments of `run`. With --failed, the earlier run's rerun commands give some of them.
+#include "harness/commands/run/run.h"
+
 #include <fmt/format.h>
 
-#include <iostream>
-#include <set>
-
-#include "harness/catalog/catalog.h"
-#include "harness/cli/across_ranks.h"
-#include "harness/cli/cases.h"
+#include "harness/cli/command_line.h"
 #include "harness/cli/commands.h"
-#include "harness/cli/config.h"
-#include "harness/cli/execute.h"
-#include "harness/cli/failures.h"
-#include "harness/cli/refusal.h"
-#include "harness/cli/rerun.h"
-#include "harness/cli/shards.h"
-#include "harness/cli/shortfalls.h"
-#include "harness/support/layout.h"
+#include "harness/cli/options.h"
+#include "harness/results/text.h"
+#include "harness/support/has.h"
 
 namespace rankcheck {
 namespace {
 
-struct RunOptions {
-  std::optional<std::string> trainer;
-  std::optional<std::string> python;
-  std::optional<std::string> fault;
-  bool list = false;
-  std::vector<fs::path> failed;
-  std::optional<Failures> failures;  ///< What `failed` holds.
+constexpr const char* kScenarios = "SCENARIO";
 
-  [[nodiscard]] TrainerChoice choose() const {
-    return choose_trainer(trainer.value_or(kReferenceTrainer), fault.has_value(), python);
-  }
-};
+/// What a case's rerun command has beside its place in the matrix.
+constexpr std::array kRestored = {"--trainer", "--python", "--fault", "--seed",
+                                  "--timeout", "--repeat", "--known", "--share-gpus"};
 
-void keep_those_with_fault(std::vector<Scenario>& scenarios, const std::string& name) {
-  std::set<std::string_view> listed;
-  for (const Scenario& scenario : scenarios) {
-    for (const FaultSpec& fault : scenario.faults) listed.insert(fault.name);
-  }
-  if (!listed.contains(name)) throw UsageError("--fault: " + unknown_name("fault", name, listed));
-  std::erase_if(scenarios, [&](const Scenario& each) { return each.find_fault(name) == nullptr; });
-}
-
-/// Starts no trainer, so the list is quick, and the same on every machine.
-Conclusion list_cases(const std::vector<Case>& cases, const SharedOptions& shared) {
-  for (const Case& each : cases) {
-    if (shared.deselected.contains(each.id())) continue;
-    const std::string command = run_alone(each, shared);
-    if (command.find_first_of("\t\n") != std::string::npos) {
-      throw UsageError("--list: a path has a tab or a line break in it: " + command);
-    }
-    std::cout << each.id() << '\t' << command << '\n';
-  }
-  return Conclusion::passed;
-}
-
-Conclusion run_cases(SharedOptions shared, const RunOptions& options) {
-  std::vector<Scenario> scenarios = select_scenarios(shared.scenarios, catalog_folder());
-  // Under --failed, they only narrow the cases.
-  if (!options.failures) shared.named_scenarios = name_scenarios(shared.scenarios, scenarios);
-  if (options.fault) keep_those_with_fault(scenarios, *options.fault);
-  read_known_option(shared, scenarios);
-
-  const TrainerChoice trainer = options.choose();
-  std::vector<Case> cases = options.failures
-                                ? options.failures->cases(scenarios, shared.axes, trainer)
-                                : cross(scenarios, shared.axes, trainer);
-  for (Case& each : cases) each.fault = options.fault;
-  shared.fault = options.fault;
-  if (shared.shard) shared.deselected = other_shards(cases, *shared.shard);
-  if (options.failures) {
-    shared.rerun_of = options.failures->earlier_run(shared.out);
-    shared.deselected = options.failures->others(cases, shared.baselines);
-    // As if these were asked for by name, so that no absent backend is left out in silence.
-    shared.axes = {};
-    for (const Case& each : cases) {
-      shared.axes.backends.insert(each.point.backend);
-      shared.axes.ranks.insert(each.point.ranks);
-    }
-  }
-  if (options.list) return list_cases(cases, shared);
-  return execute("run", cases, shared, options.failures ? Skips::fall_short : Skips::allowed);
-}
-
-class RunCommand final : public Command {
+/// The arguments with which the failures of an earlier run were run.
+class EarlierArguments {
  public:
-  void declare(Arguments& arguments) override {
-    using InConfig = Argument::InConfig;
-    arguments.summary = "Run scenarios on a trainer, and check what it does";
-    Argument& trainer = arguments.value("--trainer", "TRAINER", trainer_help(),
-                                        [&](const std::string& text) { options_.trainer = text; });
-    trainer.verify = [](const std::string& name) { choose_trainer(name, /*with_faults=*/false); };
-    Argument& python = arguments.value("--python", "PATH",
-                                       "Runs a Python trainer (default: the interpreter that "
-                                       "rankcheck was built or installed with)",
-                                       [&](const std::string& text) { options_.python = text; });
-    python.verify = [](const std::string& path) { choose_trainer("torch-ddp", false, path); };
-    trainer.in_config = python.in_config = InConfig::name_or_path;
-    Argument& fault = arguments.value(
-        "--fault", "NAME",
-        "Put this fault into the reference trainer, and run the scenarios that list it",
-        [&](const std::string& text) { options_.fault = text; });
-    Argument& list = arguments.flag(
-        "--list", "Run nothing; print each case's id, a tab and its command", options_.list);
-    fault.in_config = list.in_config = InConfig::refused;
-    declare_scenario_options(arguments, shared_);
-    declare_jobs_option(arguments, shared_);
-    declare_flow_options(arguments, shared_);
-    declare_gate_options(arguments, shared_);
-    Argument& failed = arguments.values(
-        kFailedOption, "PATH",
-        "Run only the cases that went wrong in these results, with the trainer and seed they had",
-        [&](const std::string& text) { options_.failed.emplace_back(text); });
-    failed.heading = arguments.at("--baseline").heading;
-    failed.in_config = InConfig::refused;
-    arguments_ = &arguments;
+  void add(const CaseResult& failure) {
+    const std::vector<std::string> words = shell_words(failure.rerun);
+    Invocation rerun = check_arguments({words.begin() + 1, words.end()});
+    if (rerun.given[kScenarios].size() != 1) throw UsageError("it does not name one scenario");
+    const std::string& scenario = rerun.given[kScenarios].front();
+    if (!has(scenarios_, scenario)) scenarios_.push_back(scenario);
+    ranks_.insert(failure.ranks);
+
+    std::map<std::string, std::string> options;
+    for (const char* name : kRestored) {
+      if (rerun.given.contains(name)) options[name] = rerun.given[name].front();
+    }
+    if (first_id_ && options != options_) {
+      throw UsageError(fmt::format("its options are not those of {}; name one run", *first_id_));
+    }
+    first_id_ = first_id_.value_or(failure.id);
+    options_ = std::move(options);
   }
 
-  int run(const Invocation& invocation) override {
-    if (!options_.failed.empty()) {
-      const int status = exit_status([&] { return recall_failures(invocation); });
-      if (status != 0) return status;
+  /// Hands them to `command`, but for those that are `given`. Returns a line that says so.
+  std::string restore(Command& command, const std::set<std::string>& given) const {
+    const auto read = [&](const std::string& name, const std::string& value) {
+      const Argument& argument = command.at(name);
+      try {
+        if (argument.verify) argument.verify(value);
+      } catch (const UsageError& error) {
+        throw UsageError(
+            fmt::format("{}: the earlier run's {} will not do, so give one on the command line: {}",
+                        kFailedOption, name, error.what()));
+      }
+      argument.read(value);
+    };
+    if (!given.contains(kScenarios)) {
+      for (const std::string& scenario : scenarios_) read(kScenarios, scenario);
     }
-    if (options_.list) return exit_status([&] { return run_cases(shared_, options_); });
-    if (!options_.trainer && !options_.fault) {
-      const int status = exit_status([&] { return tell_of_default_trainer(invocation); });
-      if (status != 0) return status;
+    if (!given.contains("--ranks")) {  // Or a launcher would narrow them to its own number.
+      for (const int ranks : ranks_) read("--ranks", std::to_string(ranks));
     }
-    const auto trainers = [&] { return std::vector{options_.choose().command}; };
-    return run_across_ranks(shared_, trainers, [&](const SharedOptions& fitted) {
-      return run_cases(fitted, options_);
-    });
+    std::vector<std::string> words;
+    for (const auto& [name, value] : options_) {
+      if (given.contains(name)) continue;
+      read(name, value);
+      words.push_back(name);
+      if (command.at(name).form != Argument::Form::flag) words.push_back(value);
+    }
+    return words.empty() ? "" : "From the earlier run: " + shell_command(words);
   }
 
  private:
-  /// A gate that has lost its rankcheck.toml would otherwise pass, with none of the user's code.
-  Conclusion tell_of_default_trainer(const Invocation& invocation) {
-    const bool is_bare = !shared_.no_config && !options_.failures && !find_config();
-    if (is_bare && !invocation.given.contains("SCENARIO")) {
-      constexpr const char* kRemedy = "name a trainer with --trainer, which may be `reference`";
-      if (const std::optional<fs::path> unused = find_config_out_of_reach()) {
-        throw UsageError(fmt::format(
-            "{} is not used, as it is not in this folder or within its git repository; run from "
-            "its folder, or {}",
-            unused->string(), kRemedy));
-      }
-      if (is_under_git_bisect()) {
-        throw UsageError(fmt::format("this commit has no rankcheck.toml; {}", kRemedy));
-      }
-    }
-    shared_.caution = fmt::format(
-        "Note: {}no --trainer is given, so this tests rankcheck's own reference trainer, and none "
-        "of your code.",
-        is_bare ? "no rankcheck.toml was found and " : "");
-    return Conclusion::passed;
-  }
-
-  Conclusion recall_failures(const Invocation& invocation) {
-    if (shared_.shard) throw UsageError("--failed and --shard each choose the cases; give one");
-    std::set<std::string> given;
-    for (const auto& each : invocation.given) given.insert(each.first);
-    if (shared_.known_name) given.insert("--known");  // rankcheck.toml may have gained one since.
-    const std::string note = options_.failures.emplace(options_.failed).restore(*arguments_, given);
-    if (!note.empty() && !shared_.config_note.empty()) shared_.config_note += '\n';
-    shared_.config_note += note;
-    return Conclusion::passed;
-  }
-
-  Arguments* arguments_ = nullptr;
-  SharedOptions shared_;
-  RunOptions options_;
+  std::optional<std::string> first_id_;
+  std::vector<std::string> scenarios_;
+  RankSet ranks_;
+  std::map<std::string, std::string> options_;
 };
+
+void recall_failures(Command& command, RunOptions& options, const Invocation& invocation) {
+  if (options.failed.empty()) return;
+  if (options.shard) throw UsageError("--failed and --shard each choose the cases; give one");
+  std::set<std::string> given;
+  for (const auto& each : invocation.given) given.insert(each.first);
+  if (options.known_name) given.insert("--known");  // rankcheck.toml may have gained one since.
+  EarlierArguments earlier;
+  options.failures.emplace(options.failed, [&](const CaseResult& each) { earlier.add(each); });
+  const std::string note = earlier.restore(command, given);
+  if (!note.empty() && !options.config_note.empty()) options.config_note += '\n';
+  options.config_note += note;
+}
 
 }  // namespace
 
-std::unique_ptr<Command> make_run_command() { return std::make_unique<RunCommand>(); }
+void declare_run(Command& command) {
+  using InConfig = Argument::InConfig;
+  auto& options = command.make_options<RunOptions>();
+  command.summary = "Run scenarios on a trainer, and check what it does";
+  Argument& trainer = command.value("--trainer", "TRAINER", trainer_help(), into(options.trainer));
+  trainer.verify = [](const std::string& name) { choose_trainer(name, /*with_faults=*/false); };
+  Argument& python = command.value("--python", "PATH",
+                                   "Runs a Python trainer (default: the interpreter that "
+                                   "rankcheck was built or installed with)",
+                                   into(options.python));
+  python.verify = [](const std::string& path) { choose_trainer("torch-ddp", false, path); };
+  trainer.in_config = python.in_config = InConfig::name_or_path;
+  Argument& fault =
+      command.value("--fault", "NAME",
+                    "Put this fault into the reference trainer, and run the scenarios that list it",
+                    into(options.fault));
+  Argument& list = command.flag(
+      "--list", "Run nothing; print each case's id, a tab and its command", options.list);
+  fault.in_config = list.in_config = InConfig::refused;
+  declare_scenario_options(command, options);
+  declare_case_options(command, options);
+  declare_gate_options(command, options);
+  Argument& failed = command.values(
+      kFailedOption, "PATH",
+      "Run only the cases that went wrong in these results, with the trainer and seed they had",
+      into(options.failed));
+  failed.heading = command.at("--baseline").heading;
+  failed.in_config = InConfig::refused;
+  command.complete = [&](const Invocation& invocation) {
+    recall_failures(command, options, invocation);
+  };
+  command.run = [&] { return run_scenarios(options); };
+}
 
 }  // namespace rankcheck

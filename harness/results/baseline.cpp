@@ -8,16 +8,12 @@
 #include "harness/results/earlier_results.h"
 #include "harness/results/results_file.h"
 #include "harness/support/text.h"
+#include "harness/support/user_files.h"
 
 namespace rankcheck {
 namespace {
 
 constexpr const char* kCopy = ".rankcheck-baseline.json";
-
-bool is_same_file(const fs::path& one, const fs::path& other) {
-  std::error_code absent;
-  return fs::equivalent(one, other, absent);
-}
 
 /// A shard's own earlier results are enough for it.
 std::optional<Shard> find_missing(const std::vector<Shard>& shards, std::optional<Shard> running) {

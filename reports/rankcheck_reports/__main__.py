@@ -1,4 +1,4 @@
-"""What `rankcheck report` becomes once it has read its arguments (harness/cli/report.cpp)."""
+"""What `rankcheck report` becomes once it has found the results (harness/commands/report.cpp)."""
 
 import argparse
 import shlex

@@ -7,6 +7,7 @@
 #include "harness/commands/bisect/process.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"
+#include "harness/support/user_files.h"
 
 namespace rankcheck::bisect {
 namespace {
@@ -55,12 +56,6 @@ bool is_stale_copy(const Import& import, const fs::path& module, const fs::path&
 }
 
 }  // namespace
-
-std::optional<fs::path> path_within(const fs::path& top, const fs::path& path) {
-  fs::path relative = path.lexically_relative(top);
-  if (relative.empty() || *relative.begin() == "..") return std::nullopt;
-  return relative;
-}
 
 void record_imports(const Code& code, const fs::path& folder, Variables& environment) {
   fs::create_directories(folder / "imports");

@@ -28,9 +28,6 @@ struct Code {
   bool must_be_imported = false;  ///< A release must; a commit may have only a script to run.
 };
 
-/// `path` from `top`, if it lies there. Neither may have links or dots in it.
-std::optional<fs::path> path_within(const fs::path& top, const fs::path& path);
-
 /// Has the Python processes that get `environment` record their imports in `folder`, a new one.
 void record_imports(const Code& code, const fs::path& folder, Variables& environment);
 std::vector<Import> read_imports(const fs::path& folder);

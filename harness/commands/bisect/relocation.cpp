@@ -8,6 +8,7 @@
 
 #include "harness/commands/bisect/process.h"
 #include "harness/support/text.h"
+#include "harness/support/user_files.h"
 
 namespace rankcheck::bisect {
 namespace {
@@ -22,13 +23,10 @@ bool is_file(const fs::path& path) { return type_of(path) == fs::file_type::regu
 bool is_folder(const fs::path& path) { return type_of(path) == fs::file_type::directory; }
 bool is_there(const fs::path& path) { return is_file(path) || is_folder(path); }
 
-/// Without links or dots, except that a link to a file keeps its name: an interpreter finds its
-/// environment by it.
+/// Without links or dots, except that a link to a file keeps its name.
 fs::path real(const fs::path& path) {
   std::error_code error;
-  if (is_folder(path)) return fs::canonical(path, error);
-  const fs::path folder = fs::weakly_canonical(path.parent_path(), error);
-  return error ? path : folder / path.filename();
+  return is_folder(path) ? fs::canonical(path, error) : without_links(path);
 }
 
 bool is_script(const fs::path& file) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "harness/commands/bisect/process.h"
+#include "harness/commands/exit_status.h"
 #include "harness/commands/watch/originals.h"
 #include "harness/results/results_file.h"
 #include "harness/support/interrupt.h"
@@ -13,7 +14,6 @@
 namespace rankcheck::bisect {
 namespace {
 
-constexpr int kBadInput = 2;
 constexpr const char* kRunLog = "run.log";
 
 /// A folder of its own making hides itself from git, since it is often in the user's checkout.
@@ -122,14 +122,14 @@ Results Trials::attempt(const Revision& revision, const fs::path& logs) {
   // With no limit, since each wait of a run has its own.
   const fs::path log = logs / kRunLog;
   const ProcessEnd end = run_logged({setting.arguments, setting.folder, setting.environment}, log);
-  if (end.status == kBadInput) throw Refusal(refusal_in(log));
+  if (end.status == kBadInputStatus) throw Refusal(refusal_in(log));
   if (!fs::exists(logs / kResultsFile)) throw NoVerdict(failure(command_.name, end, log));
   Results results = read_results(logs);
   for (const CaseResult& result : results.cases) {
     if (result.originals.empty()) continue;
     notes_.insert(fmt::format(
         "The script overwrote or removed files, and what was there before is kept in {}/",
-        (out_.path() / "originals").string()));
+        (out_.path() / watch::kOriginalsFolder).string()));
   }
   check_origins(setting.code, read_imports(imports.path()), results);
   return results;

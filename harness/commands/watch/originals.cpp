@@ -15,8 +15,6 @@
 namespace rankcheck::watch {
 namespace {
 
-constexpr const char* kFolder = "originals";
-
 /// A write through `mmap` need not change the time.
 bool is_unchanged(const fs::path& original, const fs::path& copy) {
   std::error_code gone;
@@ -42,7 +40,7 @@ Originals::Originals(const fs::path& out) {
   out_ = fs::canonical(shown_out_);
   const std::time_t start = std::chrono::system_clock::to_time_t(since_);
   const std::string name = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(start));
-  folder_ = fs::path(kFolder) / unused_name(out_ / kFolder, name);
+  folder_ = fs::path(kOriginalsFolder) / unused_name(out_ / kOriginalsFolder, name);
 }
 
 Variables Originals::variables() const {
@@ -92,7 +90,7 @@ std::optional<std::string> Originals::take_refusal() {
   return fmt::format(
       "the script was not allowed to change {}, as no copy of it could be kept in "
       "{}: {}. Pass another --out",
-      parts[0], (out_ / kFolder).string(), parts[1]);
+      parts[0], (out_ / kOriginalsFolder).string(), parts[1]);
 }
 
 }  // namespace rankcheck::watch

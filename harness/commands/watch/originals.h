@@ -12,6 +12,8 @@
 
 namespace rankcheck::watch {
 
+inline constexpr const char* kOriginalsFolder = "originals";
+
 /// `bisect` gives each run a temporary --out, and names its own in this variable.
 inline constexpr const char* kLastingOutVariable = "_RANKCHECK_LASTING_OUT";
 

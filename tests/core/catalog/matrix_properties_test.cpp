@@ -5,8 +5,7 @@
 
 #include <algorithm>
 
-#include "harness/cli/cases.h"
-#include "harness/cli/shards.h"
+#include "harness/commands/run/cases.h"
 #include "harness/job/limits.h"
 #include "tests/core/catalog/scenario_text.h"
 #include "tests/core/seeded.h"

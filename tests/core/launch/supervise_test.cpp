@@ -35,7 +35,7 @@ class ReceivingRanks final : public RankHost {
     return supervise(std::array<RankHost*, 1>{this}, folder_.path(), 2, Seconds(600));
   }
 
-  int start(const LaunchSpec& /*order*/) override { return 0; }
+  int start(const LaunchSpec& /*spec*/) override { return 0; }
   [[nodiscard]] int descriptor() const override { return -1; }
   std::vector<RankEnd> collect() override {
     if (looks_ < kLooks) return {};

@@ -1,0 +1,153 @@
+#include "harness/cli/commands.h"
+
+#include <fmt/format.h>
+
+#include "harness/cli/options.h"
+#include "harness/commands/catalog.h"
+#include "harness/commands/report.h"
+#include "harness/commands/run/run.h"
+#include "harness/commands/validate/validate.h"
+#include "harness/job/limits.h"
+#include "harness/support/text.h"
+
+namespace rankcheck {
+namespace {
+
+constexpr const char* kWatchFooter =
+    "The script really runs, once for each case, and writes its usual files. A copy of each file\n"
+    "that it overwrites or removes is kept under --out, in originals/.\n"
+    "  rankcheck watch --ranks 2 -- python train.py --epochs 1\n"
+    "  rankcheck watch --ranks 2,4 --backend virtual --steps 20 -- python train_on_gpus.py\n"
+    "  rankcheck watch -- python starts_its_own_ranks.py\n\n";
+
+constexpr const char* kValidateFooter =
+    "Examples:\n"
+    "  rankcheck validate --expect-gpus 8\n"
+    "  rankcheck validate --level standard --like accepted/results.json\n"
+    "  srun rankcheck validate --level soak --duration 8h\n\n";
+
+constexpr const char* kReportFooter = R"(Examples:
+  rankcheck report rankcheck-results
+  rankcheck report shard-1 shard-2 --out merged
+  rankcheck report rankcheck-results --compare results-of-main
+
+It exits 0 once it has written both files, whatever their verdict.)";
+
+/// "90", "90s", "30m" or "8h"
+double parse_duration(const std::string& text) {
+  constexpr double kWeekSeconds = 7 * 24 * 3600;
+  const double unit = text.ends_with('h') ? 3600 : text.ends_with('m') ? 60 : 1;
+  const bool has_unit = unit > 1 || text.ends_with('s');
+  const auto number = parse_number<double>(text.substr(0, text.size() - (has_unit ? 1 : 0)));
+  if (number && *number > 0 && *number * unit <= kWeekSeconds) return *number * unit;
+  throw UsageError(
+      fmt::format("expected a time of up to a week, such as 90s, 30m or 8h, found '{}'", text));
+}
+
+/// Gloo cannot send or receive a CUDA tensor.
+Backend parse_backend(const std::string& text) {
+  const std::optional<Backend> backend = from_name<Backend>(text);
+  if (backend && backend != Backend::gloo_cuda) return *backend;
+  throw UsageError(unknown_name("value", text, name_list("nccl", "gloo", "virtual")));
+}
+
+void declare_list(Command& command) {
+  auto& as_json = command.make_options<bool>();
+  command.summary = "List the catalog's scenarios";
+  command.flag("--json", "Print an array of name, family, summary, source and faults", as_json);
+  command.run = [&] { return list_scenarios(as_json); };
+}
+
+void declare_explain(Command& command) {
+  auto& scenario = command.make_options<std::string>();
+  command.summary = "Tell a scenario's story, its faults, and what catches them";
+  command.positional("SCENARIO", "A scenario, a family or a .toml file", scenario);
+  command.run = [&] { return explain_scenarios(scenario); };
+}
+
+void declare_reproduce(Command& command) {
+  auto& options = command.make_options<SharedOptions>();
+  command.summary = "Prove that each fault is caught, and that the sound trainer passes";
+  declare_scenario_options(command, options);
+  declare_case_options(command, options);
+  command.footer = describe_exit_statuses(
+      "each fault did as its scenario says, and the sound trainer passed", "a case did not");
+  command.run = [&] { return reproduce_faults(options); };
+}
+
+void declare_watch(Command& command) {
+  auto& options = command.make_options<watch::WatchOptions>();
+  command.summary = "Check an unmodified training script, which really runs";
+  declare_watch_options(command, options);
+  command.footer = kWatchFooter + command.footer;
+  command.run = [&] { return watch::watch_script(options); };
+}
+
+void declare_validate(Command& command) {
+  auto& options = command.make_options<validate::ValidateOptions>();
+  command.summary = "Accept or reject hardware: name the device, link or host that is bad";
+  command.value(
+      "--level", "LEVEL",
+      "quick (the default; about a minute on GPUs), standard (ten times that) or soak",
+      [&](const std::string& text) { options.level = parse_name<validate::Level>(text); });
+  command.value("--duration", "TIME", "How long a soak lasts, such as 90s, 30m or 8h",
+                [&](const std::string& text) { options.duration_s = parse_duration(text); });
+  command.value("--expect-gpus", "N", "Fail a host that has fewer GPUs",
+                count_into(options.expected_gpus, kMaxRanks));
+  Argument& like = command.value(
+      "--like", "PATH", "Compare bandwidth and arithmetic with an accepted machine's results.json",
+      into(options.like));
+  like.in_config = Argument::InConfig::path;
+  command.list(
+      "--stage", "Only these of collectives, links, arithmetic and training, and the inventory",
+      [&](const std::string& item) { options.stages.insert(parse_name<validate::Stage>(item)); });
+  command.value("--backend", "NAME",
+                "nccl, gloo or virtual (default: nccl, or gloo if there is no GPU)",
+                [&](const std::string& text) { options.axes.backends = {parse_backend(text)}; });
+  command.value("--ranks", "N",
+                "Devices to validate (default: the launcher's ranks, all GPUs, or 2 to 8 cores)",
+                [&](const std::string& text) {
+                  options.axes.ranks = {static_cast<int>(parse_integer(text, 1, kMaxRanks))};
+                });
+  command.flag("--share-gpus", "Let ranks share real GPUs where there are too few",
+               options.share_gpus);
+  declare_case_options(command, options, /*with_repeat=*/false);
+  command.at("--timeout").help = fmt::format(
+      "For a stage to make no progress, and for each launch of a training case (default: {})",
+      options.timeout.count());
+  command.footer = kValidateFooter + describe_exit_statuses("accepted", "rejected");
+  command.run = [&] { return validate::validate_hardware(options); };
+}
+
+void declare_report(Command& command) {
+  auto& options = command.make_options<ReportOptions>();
+  command.summary = "Render results as report.html, and as summary.md for a pull request";
+  command.footer = kReportFooter;
+  Argument& results = command.positionals(
+      "DIR", "A run's folder, its results.json, or a folder of runs' folders; several are merged",
+      options.results);
+  results.required = true;
+  command.values("--compare", "PATH",
+                 "An earlier run: mark what is new, gone, still failing or fixed since",
+                 into(options.earlier));
+  command.value("--out", "DIR", "Gets report.html and summary.md (default: the first DIR)",
+                into(options.out));
+  command.run = [&] { return render_report(options); };
+}
+
+}  // namespace
+
+Commands declare_commands(const std::string& program) {
+  Commands commands;
+  declare_list(commands.emplace_back("list", program));
+  declare_explain(commands.emplace_back("explain", program));
+  declare_run(commands.emplace_back("run", program));
+  declare_reproduce(commands.emplace_back("reproduce", program));
+  declare_watch(commands.emplace_back("watch", program));
+  declare_bisect(commands.emplace_back("bisect", program));
+  declare_validate(commands.emplace_back("validate", program));
+  declare_report(commands.emplace_back("report", program));
+  return commands;
+}
+
+}  // namespace rankcheck

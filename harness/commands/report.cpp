@@ -1,0 +1,83 @@
+#include "harness/commands/report.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <optional>
+
+#include "harness/commands/exit_status.h"
+#include "harness/commands/run/trainers.h"
+#include "harness/results/earlier_results.h"
+#include "harness/results/old_reports.h"
+#include "harness/results/results_file.h"
+#include "harness/results/without_secrets.h"
+#include "harness/support/layout.h"
+#include "harness/support/torch_build.h"
+
+namespace rankcheck {
+namespace {
+
+/// Replaces this process, so that signals and the exit status are the program's own.
+[[noreturn]] void become_renderer(std::vector<std::string> words) {
+  ::setenv("PYTHONPATH", python_path_with(prefix() / "share/rankcheck/reports").c_str(), 1);
+  // -P keeps the current folder off the path.
+  const std::string python = default_python();
+  words.insert(words.begin(), {python, "-P", "-Xutf8", "-m", "rankcheck_reports"});
+
+  std::vector<char*> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string& word : words) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  ::execvp(python.c_str(), argv.data());
+  throw_errno(fmt::format("cannot start {}, which renders reports", python));
+}
+
+/// Where the renderer can read these results without their credentials, if they have any.
+std::optional<std::string> copy_if_it_has_secrets(const fs::path& file) try {
+  if (!fs::is_regular_file(file)) return std::nullopt;
+  Results results = read_results(file);
+  if (!hide_secrets_in_stored(results)) return std::nullopt;
+  const Descriptor copy(::memfd_create("results", MFD_CLOEXEC));
+  write_all(copy, results_json(results), "a copy of " + file.string());
+  return fmt::format("/proc/self/fd/{}", ::fcntl(copy.get(), F_DUPFD, 0));  // It stays open.
+} catch (const UsageError&) {
+  return std::nullopt;  // The renderer reads more forms, and says what is wrong with the others.
+}
+
+}  // namespace
+
+int render_report(const ReportOptions& options) {
+  return exit_status([&]() -> Conclusion {
+    std::vector<std::string> words;
+    const auto add_files = [&](std::string_view option, const std::vector<std::string>& paths) {
+      for (const std::string& path : paths) {
+        for (const fs::path& file : find_results_files(path)) {
+          refuse_unlikely_results(file);
+          words.push_back(fmt::format("{}={}", option, file.string()));
+          if (const std::optional<std::string> copy = copy_if_it_has_secrets(file)) {
+            words.push_back(fmt::format("--copy={}:{}", *copy, file.string()));
+          }
+        }
+      }
+    };
+    add_files("--results", options.results);
+    add_files("--compare", options.earlier);
+
+    const fs::path first = options.results.front();
+    const fs::path out =
+        options.out.value_or(fs::is_directory(first) ? first : first.parent_path());
+    try {
+      for (const std::string& note : retire_reports(out)) print_error(note);
+    } catch (const std::exception& error) {
+      throw UsageError(
+          fmt::format("cannot write the report to {}: {}", out.string(), error.what()));
+    }
+    words.push_back("--out=" + out.string());
+    become_renderer(std::move(words));
+  });
+}
+
+}  // namespace rankcheck

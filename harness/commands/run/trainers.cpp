@@ -1,0 +1,114 @@
+#include "harness/commands/run/trainers.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "harness/support/choices.h"
+#include "harness/support/errors.h"
+#include "harness/support/layout.h"
+#include "harness/support/torch_build.h"
+#include "harness/support/user_files.h"
+
+namespace rankcheck {
+namespace {
+
+/// All but the first are files in python/rankcheck/trainers.
+constexpr auto kBuiltInTrainers =
+    name_list(kReferenceTrainer, "torch-ddp", "torch-dp", "torch-fsdp2", "lightning", "accelerate",
+              "transformers");
+
+/// A link keeps its name, by which an executable may know what to do, and an interpreter its
+/// environment.
+fs::path usable_file(const char* option, const std::string& name, bool must_execute) {
+  std::error_code error;
+  const fs::file_status status = fs::status(name, error);
+  if (error) throw UsageError(fmt::format("{}: cannot use {}: {}", option, name, error.message()));
+  if (!fs::is_regular_file(status) || ::access(name.c_str(), must_execute ? X_OK : R_OK) != 0) {
+    throw UsageError(fmt::format("{}: {} is not {} file", option, name,
+                                 must_execute ? "an executable" : "a readable"));
+  }
+  return fs::canonical(fs::absolute(name).parent_path()) / fs::path(name).filename();
+}
+
+bool is_bare(const std::string& name) { return name.find('/') == std::string::npos; }
+
+/// A name without a slash is left for PATH.
+std::string interpreter(const std::optional<std::string>& python) {
+  if (python) return is_bare(*python) ? *python : usable_file("--python", *python, true).string();
+  return default_python();
+}
+
+/// `arguments` end in the trainer's name or file.
+TrainerChoice python_trainer(const std::vector<std::string>& arguments,
+                             const std::optional<std::string>& python) {
+  TrainerChoice choice;
+  std::vector<std::string>& argv = choice.command.argv;
+  // -P keeps the current folder off the path, and -u leaves no output behind in a killed rank.
+  argv = {interpreter(python), "-Pu", "-m", "rankcheck._rank", prefix() / "lib/librankcheck.so"};
+  argv.insert(argv.end(), arguments.begin(), arguments.end());
+
+  // The folder holds this package alone, so the user's path decides on all the others.
+  choice.command.variables["PYTHONPATH"] = python_path_with(prefix() / "share/rankcheck/python");
+
+  choice.options = {"--trainer", arguments.back()};
+  if (python) choice.options.insert(choice.options.end(), {"--python", argv.front()});
+  return choice;
+}
+
+}  // namespace
+
+TrainerChoice choose_trainer(const std::string& name, bool with_faults,
+                             const std::optional<std::string>& python) {
+  TrainerChoice choice;
+  if (name == kReferenceTrainer) {
+    choice.command.argv = {with_faults ? faults_executable() : reference_executable()};
+    return choice;
+  }
+  if (with_faults && (is_built_in_trainer(name) || name.ends_with(".py"))) refuse_fault_in(name);
+  if (is_built_in_trainer(name)) {
+    return python_trainer({"--built-in", name}, python);
+  }
+  if (name.ends_with(".py")) {
+    refuse_utf16(name);
+    return python_trainer({usable_file("--trainer", name, false)}, python);
+  }
+
+  if (std::error_code error; is_bare(name) && !fs::exists(name, error)) {
+    throw UsageError(fmt::format("--trainer: {}, or the path of a .py file or an executable",
+                                 unknown_name("trainer", name, kBuiltInTrainers)));
+  }
+  const fs::path executable = usable_file("--trainer", name, true);
+  choice.command.argv = {executable};
+  choice.options = {"--trainer", executable};
+  return choice;
+}
+
+void refuse_fault_in(const std::string& trainer) {
+  throw UsageError(fmt::format(
+      "--fault breaks the reference trainer on purpose, and cannot be put into the trainer {}; "
+      "leave --fault out, or give `--trainer reference`",
+      trainer));
+}
+
+bool is_built_in_trainer(const std::string& name) {
+  return std::ranges::find(kBuiltInTrainers, name) != kBuiltInTrainers.end();
+}
+
+std::string python_path_with(const fs::path& folder) {
+  const char* inherited = std::getenv("PYTHONPATH");
+  if (inherited == nullptr || *inherited == '\0') return folder;
+  return fmt::format("{}:{}", folder.string(), inherited);
+}
+
+std::string trainer_help() {
+  return fmt::format(
+      "One of {}; a .py file with train(session); or an executable whose main calls "
+      "rankcheck::serve (default: {})",
+      fmt::join(kBuiltInTrainers, ", "), kReferenceTrainer);
+}
+
+}  // namespace rankcheck
