@@ -10,7 +10,7 @@
 #include <fstream>
 #include <thread>
 
-#include "harness/commands/bisect/process.h"
+#include "harness/launch/process.h"
 
 namespace rankcheck {
 namespace {
@@ -34,11 +34,8 @@ int usable_cores() {
 
 bool finds_exclusive_gpu() {
   constexpr Seconds kLimit{60};
-  const bisect::ProcessEnd end =
-      bisect::capture({{"nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"},
-                       fs::current_path(),
-                       current_environment(),
-                       kLimit});
+  const ProcessEnd end =
+      capture({{"nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"}}, kLimit);
   return end.output.find("Exclusive") != std::string::npos;
 }
 

@@ -3,13 +3,11 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <cstdlib>
 #include <optional>
 
 #include "harness/commands/exit_status.h"
-#include "harness/commands/run/trainers.h"
+#include "harness/launch/process.h"
 #include "harness/results/earlier_results.h"
 #include "harness/results/old_reports.h"
 #include "harness/results/results_file.h"
@@ -20,19 +18,12 @@
 namespace rankcheck {
 namespace {
 
-/// Replaces this process, so that signals and the exit status are the program's own.
-[[noreturn]] void become_renderer(std::vector<std::string> words) {
-  ::setenv("PYTHONPATH", python_path_with(prefix() / "share/rankcheck/reports").c_str(), 1);
+[[noreturn]] void become_renderer(const std::vector<std::string>& words) {
   // -P keeps the current folder off the path.
-  const std::string python = default_python();
-  words.insert(words.begin(), {python, "-P", "-Xutf8", "-m", "rankcheck_reports"});
-
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
-  ::execvp(python.c_str(), argv.data());
-  throw_errno(fmt::format("cannot start {}, which renders reports", python));
+  Process renderer{{default_python(), "-P", "-Xutf8", "-m", "rankcheck_reports"}};
+  renderer.argv.insert(renderer.argv.end(), words.begin(), words.end());
+  prepend_path(renderer.environment, "PYTHONPATH", prefix() / "share/rankcheck/reports");
+  become(renderer, default_python() + ", which renders reports");
 }
 
 /// Where the renderer can read these results without their credentials, if they have any.
@@ -76,7 +67,7 @@ int render_report(const ReportOptions& options) {
           fmt::format("cannot write the report to {}: {}", out.string(), error.what()));
     }
     words.push_back("--out=" + out.string());
-    become_renderer(std::move(words));
+    become_renderer(words);
   });
 }
 

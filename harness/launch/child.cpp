@@ -20,20 +20,16 @@ constexpr std::array kPinningVariables = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_C
 
 }  // namespace
 
-Child::Child(std::string role, const std::vector<std::string>& argv, const Variables& variables,
-             fs::path log)
-    : role_(std::move(role)), log_(std::move(log)) {
+Child::Child(std::string role, Process process) : role_(std::move(role)) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw_errno("cannot create a socket");
   }
   const Descriptor theirs(ends[1]);
   channel_.emplace(Descriptor(ends[0]), role_);
-  Variables environment = variables;
-  environment.emplace("TMPDIR", temporary_.path());
-  environment.merge(current_environment());
-  for (const char* name : kPinningVariables) environment.erase(name);
-  tree_.emplace(argv, environment, log_, theirs);
+  process.environment["TMPDIR"] = temporary_.path();
+  for (const char* name : kPinningVariables) process.environment.erase(name);
+  tree_.emplace(process, log_, theirs);
 }
 
 void Child::throw_gone(const ChannelClosed& cause) {

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "harness/launch/channel.h"
-#include "harness/launch/process_tree.h"
+#include "harness/launch/process.h"
 
 namespace rankcheck {
 
@@ -13,9 +12,8 @@ namespace rankcheck {
 /// their TMPDIR goes too.
 class Child {
  public:
-  /// `role` names it in errors. `variables` are added to this process's environment.
-  Child(std::string role, const std::vector<std::string>& argv, const Variables& variables,
-        fs::path log);
+  /// `role` names it in errors.
+  Child(std::string role, Process process);
 
   [[nodiscard]] int descriptor() const { return channel_->descriptor(); }
 
@@ -28,8 +26,9 @@ class Child {
   [[noreturn]] void throw_gone(const ChannelClosed& cause);
 
   std::string role_;
-  fs::path log_;
   TemporaryFolder temporary_;
+  TemporaryFolder logs_;
+  fs::path log_ = logs_.path() / "log";
   std::optional<Channel> channel_;
   std::optional<ProcessTree> tree_;
 };

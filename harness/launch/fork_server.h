@@ -20,7 +20,7 @@ struct ForkedRank {
   Descriptor store_listener;  ///< Open on rank 0, which serves the store.
   Descriptor done_pipe;
 
-  [[nodiscard]] fs::path folder() const { return fs::path(spec.case_folder) / spec.launch; }
+  [[nodiscard]] fs::path folder() const { return spec.folder(); }
 
   /// Says that the trainer has returned or thrown, and waits to be killed. Exiting would close
   /// the rank's connections, and its peers would then fail too, through no fault of theirs. So

@@ -1,7 +1,6 @@
 #include "harness/launch/machines.h"
 
 #include <algorithm>
-#include <string>
 
 namespace rankcheck {
 
@@ -11,11 +10,8 @@ LocalMachine::Servers::iterator LocalMachine::find_or_start(const TrainerCommand
     return entry.trainer == trainer && entry.backend == backend;
   });
   if (found != servers_.end()) return found;
-  const fs::path log = fs::path(server_log_) += "." + std::to_string(started_++);
   return servers_.insert(
-      servers_.end(),
-      {trainer, backend,
-       std::make_unique<RankServer>(trainer, backend, log, server_start_limit(timeout_))});
+      servers_.end(), {trainer, backend, std::make_unique<RankServer>(trainer, backend, timeout_)});
 }
 
 void LocalMachine::prepare(const TrainerCommand& trainer, Backend backend) {

@@ -42,9 +42,7 @@ class Machines {
 /// asked for until another has its turn after it.
 class LocalMachine final : public Machines {
  public:
-  /// Each server's log is `server_log` with a number added.
-  LocalMachine(fs::path server_log, Seconds timeout)
-      : server_log_(std::move(server_log)), timeout_(timeout) {}
+  explicit LocalMachine(Seconds timeout) : timeout_(timeout) {}
 
   void prepare(const TrainerCommand& trainer, Backend backend) override;
   Greeting open(const TrainerCommand& trainer, Backend backend) override;
@@ -64,11 +62,9 @@ class LocalMachine final : public Machines {
 
   Servers::iterator find_or_start(const TrainerCommand& trainer, Backend backend);
 
-  fs::path server_log_;
   Seconds timeout_;
   Servers servers_;
   std::optional<Servers::iterator> current_;
-  int started_ = 0;
 };
 
 }  // namespace rankcheck

@@ -66,6 +66,8 @@ struct LaunchSpec {
   /// A rank that throws exits, as it would in real life, and its peers are to fail with it.
   bool errors_spread = false;
   bool stops_runaways = true;
+
+  [[nodiscard]] fs::path folder() const { return fs::path(case_folder) / launch; }
 };
 
 RANKCHECK_JSON_FIELDS(Greeting, version, trainer, strategies, precisions, features, faults, absent,

@@ -3,23 +3,15 @@
 #include <fmt/format.h>
 #include <sys/syscall.h>
 
-#include <cstdlib>
 #include <fstream>
-
-#include "harness/support/layout.h"
 
 namespace rankcheck {
 namespace {
 
 constexpr Seconds kAnswerLimit{60};
 
-std::string prepended(const std::string& entry, const char* variable) {
-  const char* rest = std::getenv(variable);
-  return rest == nullptr || *rest == '\0' ? entry : fmt::format("{}:{}", entry, rest);
-}
-
-Variables server_variables(const TrainerCommand& trainer, Backend backend) {
-  Variables variables = trainer.variables;
+Variables server_environment(const TrainerCommand& trainer, Backend backend) {
+  Variables variables = current_environment();
   variables[kBackendVariable] = name_of(backend);
   // A thread pool does not survive a fork, and the ranks fill the cores as it is.
   for (const char* pool : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"}) {
@@ -35,9 +27,8 @@ Variables server_variables(const TrainerCommand& trainer, Backend backend) {
   }
   // Each rank would otherwise look up anew every function of LibTorch that it calls.
   variables["LD_BIND_NOW"] = "1";
-  // By name and not by path, since LD_PRELOAD cannot hold a path with a space.
-  variables["LD_PRELOAD"] = prepended(kShimLibrary, "LD_PRELOAD");
-  variables["LD_LIBRARY_PATH"] = prepended(shim_folder(), "LD_LIBRARY_PATH");
+  preload_shim(variables);
+  if (trainer.python_path) prepend_path(variables, "PYTHONPATH", *trainer.python_path);
   return variables;
 }
 
@@ -58,11 +49,10 @@ bool waits_for_own_threads(pid_t pid) {
 
 }  // namespace
 
-RankServer::RankServer(const TrainerCommand& trainer, Backend backend, const fs::path& log,
-                       Seconds start_limit)
+RankServer::RankServer(const TrainerCommand& trainer, Backend backend, Seconds timeout)
     : name_("the trainer " + fs::path(trainer.argv.back()).filename().string()),
-      start_limit_(start_limit),
-      child_(name_, trainer.argv, server_variables(trainer, backend), log) {}
+      start_limit_(server_start_limit(timeout)),
+      child_(name_, {trainer.argv, server_environment(trainer, backend)}) {}
 
 const Greeting& RankServer::greeting() {
   if (greeting_) return *greeting_;

@@ -16,11 +16,9 @@ inline Seconds server_start_limit(Seconds timeout) { return timeout + Seconds(60
 /// How to start a trainer's rank server.
 struct TrainerCommand {
   std::vector<std::string> argv;
-  Variables variables = {};  ///< Added to the environment.
+  std::optional<fs::path> python_path = {};  ///< Goes in front of PYTHONPATH.
   bool operator==(const TrainerCommand&) const = default;
 };
-
-RANKCHECK_JSON_FIELDS(TrainerCommand, argv, variables)
 
 /// Somewhere that ranks run. Their files appear in the launch's folder on this machine. Any call
 /// may throw HarnessError, after which the host is of no more use.
@@ -54,8 +52,7 @@ class RankHost {
 /// A rank server on this machine.
 class RankServer final : public RankHost {
  public:
-  RankServer(const TrainerCommand& trainer, Backend backend, const fs::path& log,
-             Seconds start_limit);
+  RankServer(const TrainerCommand& trainer, Backend backend, Seconds timeout);
 
   /// Waits for the server to come up.
   const Greeting& greeting();

@@ -77,7 +77,7 @@ std::optional<RankEnd> find_runaway(std::span<const Usage> ranks, std::int64_t t
 }
 
 RunawayGuard::RunawayGuard(const LaunchSpec& spec)
-    : folder_(fs::path(spec.case_folder) / spec.launch),
+    : folder_(spec.folder()),
       trace_allowance_(trace_allowance(spec.job)),
       stops_runaways_(spec.stops_runaways),
       next_check_(after(kCheckPeriod)) {}

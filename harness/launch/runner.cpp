@@ -26,10 +26,10 @@ constexpr int kMostJudgeThreads = 8;
 /// One of the --jobs. It takes one case at a time through its launches and to its own judge.
 class CaseRunner {
  public:
-  CaseRunner(std::shared_ptr<Machines> machines, RunnerOptions options, fs::path judge_log)
-      : machines_(std::move(machines)),
-        options_(std::move(options)),
-        judge_log_(std::move(judge_log)) {}
+  explicit CaseRunner(const RunnerOptions& options)
+      : options_(options), machines_(options.cluster) {
+    if (!machines_) machines_ = std::make_shared<LocalMachine>(options.timeout);
+  }
 
   Machines& machines() { return *machines_; }
 
@@ -69,24 +69,20 @@ class CaseRunner {
         options_.timeout + Seconds(spec.disruption ? spec.disruption->delay_s() : 0);
     spec.transport_timeout_s = (timeout + kTransportGrace).count();
     spec.share_gpus = options_.share_gpus;
-    return supervise(machines_->start(spec), fs::path(spec.case_folder) / spec.launch,
-                     spec.job.processes(), timeout, spec.errors_spread);
+    return supervise(machines_->start(spec), spec.folder(), spec.job.processes(), timeout,
+                     spec.errors_spread);
   }
 
   Child& judge() {
-    if (!judge_) {
-      judge_.emplace(
-          "the judge", std::vector<std::string>{judge_executable()},
-          Variables{
-              {"OMP_NUM_THREADS", "1"}, {"MKL_NUM_THREADS", "1"}, {"CUDA_VISIBLE_DEVICES", ""}},
-          judge_log_);
-    }
-    return *judge_;
+    if (judge_) return *judge_;
+    const Variables on_one_core = {
+        {"OMP_NUM_THREADS", "1"}, {"MKL_NUM_THREADS", "1"}, {"CUDA_VISIBLE_DEVICES", ""}};
+    return judge_.emplace("the judge",
+                          Process{{judge_executable()}, current_environment(on_one_core)});
   }
 
-  std::shared_ptr<Machines> machines_;
   RunnerOptions options_;
-  fs::path judge_log_;
+  std::shared_ptr<Machines> machines_;
   std::optional<Child> judge_;
 };
 
@@ -159,13 +155,7 @@ class Schedule {
 Runner::Runner(const RunnerOptions& options) : cores_(options.cores) {
   require_matching_torch();
   for (int i = 0; i < (options.cluster ? 1 : options.jobs); ++i) {
-    const auto log = [&](const char* role) {
-      return scratch_.path() / fmt::format("{}-{}.log", role, i);
-    };
-    runners_.push_back(std::make_unique<CaseRunner>(
-        options.cluster ? options.cluster
-                        : std::make_shared<LocalMachine>(log("server"), options.timeout),
-        options, log("judge")));
+    runners_.push_back(std::make_unique<CaseRunner>(options));
   }
 }
 

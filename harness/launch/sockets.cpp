@@ -39,6 +39,13 @@ sockaddr_in resolve(const std::string& host, int port) {
   return address;
 }
 
+Descriptor new_socket() { return Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
+
+bool bind_to(const Descriptor& socket, const std::string& address, int port) {
+  const sockaddr_in local = resolve(address, port);
+  return ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&local), sizeof local) == 0;
+}
+
 sockaddr_in local_end(const Descriptor& socket) {
   sockaddr_in local = {};
   socklen_t size = sizeof local;
@@ -63,14 +70,19 @@ Connection established(Descriptor socket) {
 }  // namespace
 
 Descriptor listen_on(const std::string& address, int port) {
-  const sockaddr_in local = resolve(address, port);
-  Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  Descriptor socket = new_socket();
   // A given port may have been the last run's, whose connections linger.
   if (port != 0) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&local), sizeof local) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
+  if (!bind_to(socket, address, port) || ::listen(socket.get(), SOMAXCONN) != 0) {
     throw_errno(fmt::format("cannot listen on {}:{}", address, port));
   }
+  return socket;
+}
+
+Descriptor reserve_port() {
+  Descriptor socket = new_socket();
+  if (!bind_to(socket, kLoopback, 0)) throw_errno("cannot reserve a port");
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   return socket;
 }
 
@@ -86,7 +98,7 @@ std::optional<Connection> accept_from(const Descriptor& listener, std::chrono::m
 
 std::optional<Connection> connect_to(const std::string& host, int port) {
   const sockaddr_in remote = resolve(host, port);
-  Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  Descriptor socket = new_socket();
   set_option(socket, SOL_SOCKET, SO_SNDTIMEO, kConnectLimit);
   if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&remote), sizeof remote) != 0) {
     return std::nullopt;

@@ -18,6 +18,10 @@ inline bool is_loopback(const std::string& address) {
 /// Listens on `address` alone. Port 0 picks a free one.
 Descriptor listen_on(const std::string& address, int port = 0);
 
+/// Holds a free port on loopback for a store that takes seconds to open, lest it go to another
+/// process meanwhile. The store may bind it too, since both allow that and this one never listens.
+Descriptor reserve_port();
+
 int port_of(const Descriptor& socket);
 
 /// The kernel closes it within half a minute of the other machine's loss, even if it is idle.

@@ -2,8 +2,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "harness/commands/bisect/trials.h"
+#include "harness/launch/channel.h"
 
 namespace rankcheck::bisect {
 

@@ -109,11 +109,10 @@ Setting Commits::set_up(const Revision& revision, const std::vector<Word>& comma
   }
   if (build_) {
     const ProcessEnd end = run_logged({{"/bin/sh", "-c", relocation_->build(build_->command)},
-                                       relocation_->folder(),
                                        relocation_->environment(environment_outside_git()),
-                                       build_->limit},
-                                      logs / kBuildLog);
-    if (!end.succeeded()) throw NoVerdict(failure("the build", end, logs / kBuildLog));
+                                       relocation_->folder()},
+                                      logs / kBuildLog, build_->limit);
+    if (!end.succeeded()) throw NoVerdict(describe_failure("the build", end, logs / kBuildLog));
   }
 
   Setting setting{{}, relocation_->folder(), {}, code_};

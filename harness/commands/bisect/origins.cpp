@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "harness/commands/bisect/process.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"
 #include "harness/support/user_files.h"
@@ -61,8 +60,7 @@ void record_imports(const Code& code, const fs::path& folder, Variables& environ
   fs::create_directories(folder / "imports");
   fs::copy_file(prefix() / "share/rankcheck/python/rankcheck/_origin.py",
                 folder / "sitecustomize.py");
-  std::string& path = environment["PYTHONPATH"];
-  path = path.empty() ? folder.string() : fmt::format("{}:{}", folder.string(), path);
+  prepend_path(environment, "PYTHONPATH", folder);
   environment["_RANKCHECK_BISECT_TREE"] = code.tree;
   environment["_RANKCHECK_BISECT_CHECKOUT"] = code.checkout;
   environment["_RANKCHECK_BISECT_RECORDS"] = folder / "imports";

@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/launch/child.h"
+#include "harness/launch/environment.h"
+#include "harness/support/files.h"
 
 namespace rankcheck::bisect {
 

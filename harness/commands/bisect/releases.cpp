@@ -50,10 +50,7 @@ Releases::Releases(std::string python, std::string package, const std::string& g
 }
 
 Process Releases::pip(const std::vector<std::string>& arguments) const {
-  Process process{{python_, "-m", "pip", "--disable-pip-version-check", "--no-input"},
-                  fs::current_path(),
-                  current_environment(),
-                  kPipLimit};
+  Process process{{python_, "-m", "pip", "--disable-pip-version-check", "--no-input"}};
   process.argv.insert(process.argv.end(), arguments.begin(), arguments.end());
   return process;
 }
@@ -64,7 +61,7 @@ std::vector<Revision> Releases::list_versions(bool with_prereleases) const {
   Process process = pip({"index", "versions", package_});
   if (with_prereleases) process.argv.emplace_back("--pre");
   process.environment["PIP_QUIET"] = "0";
-  const ProcessEnd end = capture(process);
+  const ProcessEnd end = capture(process, kPipLimit);
   for (std::string& line : split(end.output, '\n')) {
     if (!line.starts_with(kHeading)) continue;
     std::erase(line, ',');
@@ -103,16 +100,15 @@ Setting Releases::set_up(const Revision& revision, const std::vector<Word>& comm
   const ProcessEnd end =
       run_logged(pip({"install", "--no-deps", "--no-user", "--no-compile", "--target", tree,
                       fmt::format("{}=={}", package_, revision)}),
-                 logs / kBuildLog);
-  if (!end.succeeded()) throw NoVerdict(failure("pip", end, logs / kBuildLog));
+                 logs / kBuildLog, kPipLimit);
+  if (!end.succeeded()) throw NoVerdict(describe_failure("pip", end, logs / kBuildLog));
 
   Setting setting{{},
                   fs::current_path(),
                   current_environment(),
                   {.tree = tree, .checkout = tree, .must_be_imported = true}};
   for (const Word& word : command) setting.arguments.push_back(word.text);
-  std::string& path = setting.environment["PYTHONPATH"];
-  path = path.empty() ? tree.string() : fmt::format("{}:{}", tree.string(), path);
+  prepend_path(setting.environment, "PYTHONPATH", tree);
   for (const fs::path& file : fs::recursive_directory_iterator(tree)) {
     if (file.extension() == ".py") setting.code.changed.push_back(file.lexically_relative(tree));
   }

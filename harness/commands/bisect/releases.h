@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/commands/bisect/process.h"
 #include "harness/commands/bisect/series.h"
+#include "harness/launch/process.h"
 
 namespace rankcheck::bisect {
 

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "harness/commands/bisect/process.h"
 #include "harness/support/text.h"
 #include "harness/support/user_files.h"
 

@@ -30,7 +30,7 @@ ProcessEnd try_git(const fs::path& folder, std::vector<std::string> arguments,
                    const Variables& environment = environment_outside_git(),
                    std::string_view input = "") {
   arguments.insert(arguments.begin(), "git");
-  return capture({std::move(arguments), folder, environment, kGitLimit}, input);
+  return capture({std::move(arguments), environment, folder}, kGitLimit, input);
 }
 
 std::string output_of(const ProcessEnd& end, std::string_view command) {

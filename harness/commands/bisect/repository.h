@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/commands/bisect/process.h"
+#include "harness/launch/process.h"
 
 namespace rankcheck::bisect {
 

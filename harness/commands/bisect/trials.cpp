@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "harness/commands/bisect/process.h"
 #include "harness/commands/exit_status.h"
 #include "harness/commands/watch/originals.h"
+#include "harness/launch/process.h"
 #include "harness/results/results_file.h"
 #include "harness/support/interrupt.h"
 
@@ -121,9 +121,9 @@ Results Trials::attempt(const Revision& revision, const fs::path& logs) {
 
   // With no limit, since each wait of a run has its own.
   const fs::path log = logs / kRunLog;
-  const ProcessEnd end = run_logged({setting.arguments, setting.folder, setting.environment}, log);
+  const ProcessEnd end = run_logged({setting.arguments, setting.environment, setting.folder}, log);
   if (end.status == kBadInputStatus) throw Refusal(refusal_in(log));
-  if (!fs::exists(logs / kResultsFile)) throw NoVerdict(failure(command_.name, end, log));
+  if (!fs::exists(logs / kResultsFile)) throw NoVerdict(describe_failure(command_.name, end, log));
   Results results = read_results(logs);
   for (const CaseResult& result : results.cases) {
     if (result.originals.empty()) continue;

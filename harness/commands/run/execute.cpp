@@ -140,7 +140,6 @@ int run_across_ranks(SharedOptions& options,
   });
   // Only now: a launcher kills the other ranks as soon as one exits with a failure.
   if (cluster) cluster->dismiss(status);
-  options.cluster.reset();
   return leaders_status.value_or(status);
 }
 

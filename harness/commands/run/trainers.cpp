@@ -4,11 +4,9 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cstdlib>
-
 #include "harness/support/choices.h"
 #include "harness/support/errors.h"
+#include "harness/support/has.h"
 #include "harness/support/layout.h"
 #include "harness/support/torch_build.h"
 #include "harness/support/user_files.h"
@@ -52,7 +50,7 @@ TrainerChoice python_trainer(const std::vector<std::string>& arguments,
   argv.insert(argv.end(), arguments.begin(), arguments.end());
 
   // The folder holds this package alone, so the user's path decides on all the others.
-  choice.command.variables["PYTHONPATH"] = python_path_with(prefix() / "share/rankcheck/python");
+  choice.command.python_path = prefix() / "share/rankcheck/python";
 
   choice.options = {"--trainer", arguments.back()};
   if (python) choice.options.insert(choice.options.end(), {"--python", argv.front()});
@@ -94,15 +92,7 @@ void refuse_fault_in(const std::string& trainer) {
       trainer));
 }
 
-bool is_built_in_trainer(const std::string& name) {
-  return std::ranges::find(kBuiltInTrainers, name) != kBuiltInTrainers.end();
-}
-
-std::string python_path_with(const fs::path& folder) {
-  const char* inherited = std::getenv("PYTHONPATH");
-  if (inherited == nullptr || *inherited == '\0') return folder;
-  return fmt::format("{}:{}", folder.string(), inherited);
-}
+bool is_built_in_trainer(const std::string& name) { return has(kBuiltInTrainers, name); }
 
 std::string trainer_help() {
   return fmt::format(

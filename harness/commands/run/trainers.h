@@ -30,7 +30,4 @@ bool is_built_in_trainer(const std::string& name);
 
 std::string trainer_help();
 
-/// PYTHONPATH with `folder` in front.
-std::string python_path_with(const fs::path& folder);
-
 }  // namespace rankcheck

@@ -85,7 +85,7 @@ RankRecord parse_record(std::string_view events) {
 
 Records run_ranks(Machines& machines, LaunchSpec launch, StageSpec spec, Seconds timeout,
                   const std::function<void()>& tick) {
-  const fs::path folder = fs::path(launch.case_folder) / launch.launch;
+  const fs::path folder = launch.folder();
   spec.pulse_s = std::min(kLongestPulseSeconds, timeout.count() / 10);
   fs::create_directories(folder);
   replace_file(job_file(folder), to_text(spec, 2));

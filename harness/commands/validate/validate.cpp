@@ -57,9 +57,8 @@ class Validation {
                  .expected_gpus = options_.expected_gpus,
                  .like = std::move(like),
                  .rankcheck = kVersion};
-    machines_ = options_.cluster;
-    if (!machines_)
-      machines_ = std::make_shared<LocalMachine>(scratch_.path() / "server.log", options_.timeout);
+    machines_ =
+        options_.cluster ? options_.cluster : std::make_shared<LocalMachine>(options_.timeout);
   }
 
   void run() {

@@ -1,8 +1,5 @@
 #include "harness/commands/watch/launch.h"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-
 #include <fmt/format.h>
 
 #include <deque>
@@ -43,21 +40,6 @@ std::optional<Seconds> patience(Outlook outlook) {
   return std::nullopt;
 }
 
-/// Rank 0 takes seconds to open its store, and a port that is free meanwhile can go to another
-/// process. The store may bind this one too, since both allow that and this one never listens.
-Descriptor reserve_port() {
-  Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address = {};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  const int shared = 1;
-  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &shared, sizeof shared) != 0) {
-    throw_errno("cannot reserve a port");
-  }
-  return socket;
-}
-
 /// A real model may need nearly all of the memory, so there is no limit but what is there. This
 /// much is left over, as ranks go on allocating between two looks.
 std::int64_t memory_reserve(std::int64_t spare_at_start) {
@@ -75,13 +57,13 @@ Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& origin
   const Descriptor reserved = reserve_port();
   const int port = port_of(reserved);
   const std::int64_t spare_at_start = spare_memory();
-  Variables inherited = originals.variables();
-  inherited.merge(current_environment());
+  const Variables inherited = current_environment(originals.variables());
   std::deque<ProcessTree> trees;
   for (int copy = 0; copy < copies; ++copy) {
     try {
-      trees.emplace_back(spec.command, environment_for(spec, copy, port, folder, inherited),
-                         RankFiles(folder, copy).log);
+      trees.emplace_back(
+          Process{spec.command, environment_for(spec, copy, port, folder, inherited)},
+          RankFiles(folder, copy).log);
       observation.copy_started(copy, trees.back().program());
     } catch (const CannotStart& error) {
       const std::string& program = spec.command.front();

@@ -11,7 +11,7 @@
 #include "harness/checks/consistency/observation.h"
 #include "harness/commands/watch/originals.h"
 #include "harness/launch/channel.h"
-#include "harness/launch/process_tree.h"
+#include "harness/launch/process.h"
 
 namespace rankcheck::watch {
 

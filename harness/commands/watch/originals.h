@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/launch/process_tree.h"
+#include "harness/launch/environment.h"
 #include "harness/support/files.h"
 
 namespace rankcheck::watch {

@@ -16,9 +16,7 @@ constexpr Seconds kSilenceLimit{3600};
 class Agent {
  public:
   Agent(Channel leader, const std::vector<TrainerCommand>& trainers, Seconds timeout)
-      : leader_(std::move(leader)),
-        trainers_(trainers),
-        machine_(scratch_.path() / "server.log", timeout) {}
+      : leader_(std::move(leader)), trainers_(trainers), machine_(timeout) {}
 
   int serve(Seconds timeout) {
     Clock::time_point deadline = after(timeout + kSilenceLimit);

@@ -22,7 +22,7 @@ Cluster::Cluster(Launcher launcher, std::vector<TrainerCommand> trainers, Second
     : launcher_(std::move(launcher)),
       timeout_(timeout),
       trainers_(std::move(trainers)),
-      local_(scratch_.path() / "server.log", timeout) {}
+      local_(timeout) {}
 
 void Cluster::gather_once() {
   if (std::exchange(tried_to_gather_, true)) return;

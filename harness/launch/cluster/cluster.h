@@ -34,7 +34,6 @@ class Cluster final : public Machines {
   std::vector<TrainerCommand> trainers_;
   std::vector<Member> members_;
   std::deque<RemoteHost> agents_;
-  TemporaryFolder scratch_;
   LocalMachine local_;
 };
 

@@ -152,6 +152,23 @@ std::optional<Launcher> take_launcher() {
   return find_launcher(environment);
 }
 
+Variables torchrun_variables(int rank, int ranks, int port) {
+  Variables variables = {{"GROUP_RANK", "0"},
+                         {"GROUP_WORLD_SIZE", "1"},
+                         {"ROLE_NAME", "default"},
+                         {"MASTER_ADDR", kLoopback},
+                         {"MASTER_PORT", std::to_string(port)},
+                         {"TORCHELASTIC_RUN_ID", "rankcheck"},
+                         {"TORCHELASTIC_RESTART_COUNT", "0"},
+                         {"TORCHELASTIC_MAX_RESTARTS", "0"},
+                         {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
+  for (const std::string prefix : {"", "LOCAL_", "ROLE_"}) {
+    variables[prefix + "RANK"] = std::to_string(rank);
+    variables[prefix + "WORLD_SIZE"] = std::to_string(ranks);
+  }
+  return variables;
+}
+
 std::string first_host(std::string_view slurm_node_list) {
   std::string host;
   for (std::size_t at = 0; at < slurm_node_list.size() && slurm_node_list[at] != ','; ++at) {

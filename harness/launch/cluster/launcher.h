@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "harness/launch/child.h"
+#include "harness/launch/environment.h"
 
 namespace rankcheck {
 
@@ -27,6 +27,10 @@ std::optional<Launcher> find_launcher(const Variables& environment);
 /// trainer's framework would take its ranks from them and not from the case. Call it before any
 /// thread starts.
 std::optional<Launcher> take_launcher();
+
+/// What torchrun gives a rank on one machine, as in its
+/// elastic/agent/server/local_elastic_agent.py. There is no agent here, so rank 0 serves the store.
+Variables torchrun_variables(int rank, int ranks, int port);
 
 /// "gpu[07-09,12],login" gives "gpu07".
 std::string first_host(std::string_view slurm_node_list);

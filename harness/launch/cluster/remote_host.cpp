@@ -61,7 +61,7 @@ int RemoteHost::start(const LaunchSpec& spec) {
   unless_lost([&] {
     FileSender sender(agent_, case_folder_);
     sender.send(inputs_file(case_folder_));
-    sender.send(job_file(case_folder_ / spec.launch));
+    sender.send(job_file(spec.folder()));
     if (spec.resume_from) sender.send(case_folder_ / *spec.resume_from);
     agent_.send({{"start", spec}});
   });

@@ -6,6 +6,7 @@
 #include <map>
 #include <thread>
 
+#include "harness/launch/child.h"
 #include "harness/launch/protocol.h"
 #include "harness/launch/sockets.h"
 #include "harness/support/interrupt.h"
@@ -32,9 +33,7 @@ Member this_member() {
 /// part of LibTorch, which the command does not link.
 int exchange_port(const Launcher& launcher, std::optional<int> port, Seconds limit) {
   require_matching_torch();
-  const TemporaryFolder scratch;
-  Child client("the client of torchrun's store", {rendezvous_executable()}, {},
-               scratch.path() / "log");
+  Child client("the client of torchrun's store", {{rendezvous_executable()}});
   client.send({{"host", launcher.on_one_machine ? kLoopback : launcher.host},
                {"port", launcher.port},
                {"key", launcher.store_key},

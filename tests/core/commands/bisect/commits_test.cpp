@@ -27,7 +27,7 @@ class GitHistory : public testing::Test {
 
   std::string sh(const std::string& script) {
     const ProcessEnd end =
-        capture({{"sh", "-c", kPrelude + script}, checkout, environment_outside_git()});
+        capture({{"sh", "-c", kPrelude + script}, environment_outside_git(), checkout});
     EXPECT_TRUE(end.succeeded()) << script << '\n' << end.errors;
     return end.output;
   }
@@ -48,7 +48,7 @@ class GitHistory : public testing::Test {
     const Commits commits(Repository::find(checkout), good, bad, std::nullopt);
     const auto examine = [&](const Revision& revision, const Symptoms& symptoms) {
       const ProcessEnd end =
-          capture({{"sh", "-c", test}, commits.check_out(revision), current_environment()});
+          capture({{"sh", "-c", test}, current_environment(), commits.check_out(revision)});
       Reading reading;
       (end.status == 125 ? reading.hidden
        : end.succeeded() ? reading.shown
