@@ -5,17 +5,11 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "harness/support/has.h"
 #include "harness/support/names.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
-namespace {
-
-bool has_variant(const Matrix& matrix, const std::string& variant) {
-  return std::ranges::find(matrix.variants, variant) != matrix.variants.end();
-}
-
-}  // namespace
 
 std::string describe_point(const Point& point) {
   return fmt::format("{}{}, {}, {}, {}",
@@ -44,7 +38,7 @@ std::vector<Point> Matrix::points() const {
 bool Matrix::contains(const Point& point) const {
   return strategies.contains(point.strategy) && backends.contains(point.backend) &&
          ranks.contains(point.ranks) && precisions.contains(point.precision) &&
-         has_variant(*this, point.variant);
+         has(variants, point.variant);
 }
 
 Matrix Matrix::within(const Matrix& region) const {
@@ -67,7 +61,7 @@ Matrix Matrix::overridden_by(const Matrix& options) const {
   if (!options.ranks.empty()) matrix.ranks = options.ranks;
   if (!options.precisions.empty()) matrix.precisions = options.precisions;
   if (!options.variants.empty()) {
-    std::erase_if(matrix.variants, [&](const auto& name) { return !has_variant(options, name); });
+    std::erase_if(matrix.variants, [&](const auto& name) { return !has(options.variants, name); });
   }
   return matrix;
 }

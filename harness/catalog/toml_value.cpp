@@ -9,6 +9,7 @@
 
 #include "harness/job/limits.h"
 #include "harness/support/errors.h"
+#include "harness/support/has.h"
 #include "harness/support/user_files.h"
 
 namespace rankcheck {
@@ -269,7 +270,7 @@ void TomlValue::read(std::initializer_list<Field> fields) const try {
   std::vector<std::string_view> keys;
   for (const Field& field : fields) keys.push_back(field.key);
   for (const TomlValue& entry : entries()) {
-    if (std::ranges::find(keys, entry.name_) != keys.end()) continue;
+    if (has(keys, entry.name_)) continue;
     throw UnknownKey(entry.name_, {place_.file, entry.place_.line, place_.key}, keys);
   }
   for (const Field& field : fields) {
@@ -295,7 +296,7 @@ std::string TomlValue::one_of(std::string_view what,
                               const std::vector<std::string_view>& choices) const {
   if (!is_text()) expected(fmt::format("one of \"{}\"", fmt::join(choices, "\", \"")));
   const auto& name = std::get<std::string>(scalar_);
-  if (std::ranges::find(choices, name) == choices.end()) refuse(unknown_name(what, name, choices));
+  if (!has(choices, name)) refuse(unknown_name(what, name, choices));
   return name;
 }
 

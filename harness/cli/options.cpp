@@ -8,7 +8,7 @@
 #include "harness/catalog/catalog.h"
 #include "harness/commands/known_options.h"
 #include "harness/job/limits.h"
-#include "harness/results/earlier_results.h"
+#include "harness/results/results_file.h"
 #include "harness/support/has.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"

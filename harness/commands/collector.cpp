@@ -11,7 +11,6 @@
 #include "harness/commands/rerun.h"
 #include "harness/commands/shortfalls.h"
 #include "harness/results/case_copies.h"
-#include "harness/results/log_tails.h"
 #include "harness/results/verdict.h"
 #include "harness/results/without_secrets.h"
 #include "harness/support/interrupt.h"

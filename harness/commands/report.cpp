@@ -8,7 +8,6 @@
 
 #include "harness/commands/exit_status.h"
 #include "harness/launch/process.h"
-#include "harness/results/earlier_results.h"
 #include "harness/results/old_reports.h"
 #include "harness/results/results_file.h"
 #include "harness/results/without_secrets.h"

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "harness/results/comparison.h"
-#include "harness/results/earlier_results.h"
 #include "harness/results/results_file.h"
 #include "harness/support/text.h"
 #include "harness/support/user_files.h"

@@ -1,4 +1,4 @@
-// Copies of a case's folder, which outlast the run.
+// What outlasts a case's folder: copies of it, and the ends of its logs.
 #pragma once
 
 #include <string>
@@ -17,5 +17,9 @@ std::vector<fs::directory_entry> readable_entries(const fs::path& case_folder);
 
 /// Copies all of them into the folder that RANKCHECK_KEEP names, if it names one.
 void keep_if_asked(const std::string& id, const fs::path& case_folder);
+
+/// They let results.json explain a case without its folder. By rank, from the first launch in which
+/// a rank did not return, or else from the main one. Up to 20 lines each, and 16 KiB in all.
+std::vector<std::string> read_log_tails(const fs::path& case_folder);
 
 }  // namespace rankcheck

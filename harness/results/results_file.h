@@ -26,4 +26,11 @@ Results read_results(const fs::path& path);
 /// shards. Throws UsageError if there is none.
 std::vector<fs::path> find_results_files(const fs::path& path);
 
+/// Throws UsageError at once for a device, for a file beyond the size limit, and for a large one
+/// that does not name rankcheck near its start or its end, such as a checkpoint or a data set.
+void refuse_unlikely_results(const fs::path& file);
+
+/// `find_results_files`, with that check on each before any is read. It also refuses UTF-16.
+std::vector<fs::path> find_earlier_results(const fs::path& path);
+
 }  // namespace rankcheck

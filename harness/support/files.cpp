@@ -5,12 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <cerrno>
+#include <limits>
 #include <system_error>
 
 #include "harness/support/errors.h"
+#include "harness/support/large_files.h"
 #include "harness/support/scratch.h"
 
 namespace rankcheck {
@@ -38,14 +39,7 @@ void write_all(const Descriptor& file, std::string_view bytes, const fs::path& n
 }
 
 std::string read_file(const fs::path& path) {
-  const Descriptor file = open_file(path, O_RDONLY);
-  std::string bytes;
-  std::array<char, 65536> block{};
-  while (const ssize_t count = ::read(file.get(), block.data(), block.size())) {
-    if (count < 0 && errno != EINTR) throw_errno("cannot read " + path.string());
-    if (count > 0) bytes.append(block.data(), count);
-  }
-  return bytes;
+  return read_at_most(path, std::numeric_limits<std::uintmax_t>::max());
 }
 
 void replace_file(const fs::path& path, std::string_view bytes) {

@@ -8,6 +8,8 @@
 #include <cstring>
 #include <fstream>
 
+#include "harness/support/rank_set.h"
+
 namespace rankcheck {
 
 std::string signal_name(int signal) {
@@ -21,16 +23,7 @@ std::string describe_status(int status) {
 }
 
 std::string name_ranks(std::span<const int> ranks) {
-  std::vector<std::string> runs;
-  for (std::size_t first = 0; first < ranks.size();) {
-    std::size_t last = first;
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    if (last - first < 2) last = first;
-    runs.push_back(last == first ? fmt::format("{}", ranks[first])
-                                 : fmt::format("{} to {}", ranks[first], ranks[last]));
-    first = last + 1;
-  }
-  return fmt::format("{} {}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(runs, ", "));
+  return (ranks.size() == 1 ? "rank " : "ranks ") + describe_numbers({ranks.begin(), ranks.end()});
 }
 
 std::string describe_activities(std::span<const std::string> activities) {

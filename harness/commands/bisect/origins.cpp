@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "harness/support/has.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"
 #include "harness/support/user_files.h"
@@ -38,9 +39,7 @@ bool has_most_files_of(const fs::path& package, const fs::path& copy) {
 bool has_most_lines_of(const fs::path& module, const fs::path& copy) {
   const std::vector<std::string> lines = split(read_file(module), '\n');
   const std::vector<std::string> theirs = split(read_file(copy), '\n');
-  const auto is_shared = [&](const std::string& line) {
-    return std::ranges::find(theirs, line) != theirs.end();
-  };
+  const auto is_shared = [&](const std::string& line) { return has(theirs, line); };
   return 2 * std::ranges::count_if(lines, is_shared) >= std::ssize(lines);
 }
 
@@ -74,7 +73,7 @@ std::vector<Import> read_imports(const fs::path& folder) {
     const std::vector<std::string> fields = split(read_file(record), '\0');
     for (std::size_t at = 0; at + 1 < fields.size(); at += 2) {
       const Import import{fields[at], fields[at + 1]};
-      if (std::ranges::find(imports, import) == imports.end()) imports.push_back(import);
+      if (!has(imports, import)) imports.push_back(import);
     }
   }
   return imports;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "harness/results/earlier_results.h"
 #include "harness/results/known.h"
 #include "harness/results/output_folder.h"
 #include "harness/results/results_file.h"

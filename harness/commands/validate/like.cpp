@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "harness/commands/validate/checks.h"
-#include "harness/results/earlier_results.h"
 #include "harness/results/output_folder.h"
 #include "harness/results/results_file.h"
 #include "harness/support/text.h"

@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include "harness/results/case_copies.h"
 #include "harness/results/case_text.h"
 #include "harness/results/comparison.h"
-#include "harness/results/log_tails.h"
 #include "harness/results/overview.h"
 #include "harness/results/results_file.h"
 #include "harness/results/verdict.h"
