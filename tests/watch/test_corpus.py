@@ -54,8 +54,7 @@ def test_fault_is_caught(watch, entry):
     print(run.output)
     assert run.status == 1
     [finding] = run.cases[0]["findings"]
-    assert finding["check"] == entry["check"]
-    assert finding["kind"] == entry.get("kind", finding["kind"])
+    assert (finding["check"], finding["kind"]) == (entry["check"], entry["kind"])
     script, line = finding["source"].split(":")
     assert script == Path(entry["script"]).name
     assert entry.get("line", "") in text.splitlines()[int(line) - 1]
@@ -78,8 +77,9 @@ def test_no_verdict_where_the_intent_cannot_be_told(watch, entry):
     assert entry["reason"] in run.cases[0]["reason"]
 
 
-def test_every_edit_applies():
+def test_every_fault_has_its_kind_and_edits_that_apply():
     for entry in MANIFEST["faulty"]:
+        assert {"check", "kind"} <= entry.keys(), entry["name"]
         faulty, sound = text_of(entry, "break"), text_of(entry, "mend")
         assert faulty != sound, entry["name"]
         compile(faulty, entry["name"], "exec")
