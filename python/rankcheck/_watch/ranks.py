@@ -76,10 +76,10 @@ def _report_stalls() -> None:
         if quiet_polls >= _QUIET_POLLS:
             stack = stacks.describe(stacks.outwards(stacks.main_frame()))
             # NCCL's calls return at once. The host then spins wherever it next needs a result.
-            is_blocked = collectives.state.on_real_gpu or (is_idle and stack["communicating"])
+            is_blocked = process.on_real_gpu or (is_idle and stack["communicating"])
             report = {
                 "waiting": bool(position == previous and is_blocked),
-                "may_be_busy": collectives.state.on_real_gpu,
+                "may_be_busy": process.on_real_gpu,
                 **stack,
             }
             if report != reported:

@@ -8,7 +8,6 @@ import json
 import math
 import sys
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 from rankcheck._probe import library
@@ -27,14 +26,6 @@ _NO_EXCHANGES = (
 )
 _DIFFERENTIABLE = "/torch/distributed/_functional_collectives.py"
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
-
-
-@dataclass
-class State:
-    on_real_gpu: bool = False  # The rank has used NCCL, and not what poses as it.
-
-
-state = State()
 
 
 def _labels() -> dict[str, int]:
@@ -67,7 +58,8 @@ def _observe(event: bytes, text: bytes) -> None:
         is_small = sum(math.prod(each["shape"]) for each in inputs) <= _SMALL
         if "exchange" in fields:
             _complete(fields["exchange"])
-        state.on_real_gpu |= fields.get("nccl", False) and trace.settings["backend"] != "virtual"
+        if fields.get("nccl") and trace.settings["backend"] != "virtual":
+            trace.process.on_real_gpu = True
         fields["source"] = stacks.source()
         if inputs and is_small and operation.startswith(("all_reduce", "reduce", "all_gather")):
             fields["labels"] = _labels()

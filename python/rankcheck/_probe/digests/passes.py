@@ -13,7 +13,7 @@ from torch.nn.utils import clip_grad
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ConstantLR, LinearLR, LRScheduler
 
-from rankcheck._probe.digests import graphs, lineage, models, stacks
+from rankcheck._probe.digests import graphs, lineage, models, stacks, trace
 from rankcheck._probe.digests.batches import Batches
 from rankcheck._probe.digests.gradients import Entry, ParameterTable, is_spot_check
 from rankcheck._probe.digests.summaries import Summary, finite, summarize, tensors_in
@@ -194,7 +194,7 @@ class Passes:
         def run(
             original: Callable[..., Any], roots: Any, gradients: Any, *args: Any, **kwargs: Any
         ) -> Any:
-            if lineage.is_following() and torch._C._current_autograd_node() is None:
+            if trace.process.follows_lineage and torch._C._current_autograd_node() is None:
                 self._starting(roots, gradients, creates_graph=any(args[1:2]))
             return original(roots, gradients, *args, **kwargs)
 

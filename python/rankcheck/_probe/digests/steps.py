@@ -136,7 +136,7 @@ class Steps:
         }
 
     def _exchanges(self, entries: list[Entry]) -> dict[str, object]:
-        if not lineage.is_following():
+        if not trace.process.follows_lineage:
             return {}
         return {
             "loss_exchanges": self._passes.loss_exchanges,

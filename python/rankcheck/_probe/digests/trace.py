@@ -28,6 +28,8 @@ class Process:
         self.events = 0
         self.collectives = 0
         self.closed = False
+        self.follows_lineage = False
+        self.on_real_gpu = False  # It has used NCCL, and not what poses as it.
 
 
 process = Process()
