@@ -18,7 +18,7 @@ at::Tensor scores_of(const ModelOutput& output) {
 Mean::Mean(at::Device device) : Metric(at::zeros({2}, at::device(device).dtype(at::kDouble))) {}
 
 void Mean::add_values(const at::Tensor& mean, std::int64_t count) {
-  set_state(state() + (at::stack({mean, at::ones_like(mean)}).to(at::kDouble) * count));
+  state().copy_(state() + (at::stack({mean, at::ones_like(mean)}).to(at::kDouble) * count));
 }
 
 at::Tensor Mean::pooled(const World& world) const { return world.all_reduce(state()); }

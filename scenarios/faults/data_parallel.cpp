@@ -39,10 +39,8 @@ class StackedLoss : public MeanLoss {
 };
 
 void train_with_unreduced_validation(rankcheck::Session& session) {
-  Parts parts;
-  parts.data_parallel = make<ReducesOnlyInTraining>;
-  parts.evaluator = make<WithLossMetric<StackedLoss>>;
-  train(session, parts);
+  train(session, {.data_parallel = make<ReducesOnlyInTraining>,
+                  .evaluator = make<WithLossMetric<StackedLoss>>});
 }
 
 /// The table of positions is an argument of `forward`, and every tensor among those is scattered.

@@ -44,10 +44,7 @@ class ValidatesOnRankZero : public Sampler {
 
 /// That would be sound with the bare model. Through the wrapper, it is not.
 void train_with_evaluation_on_rank_zero(rankcheck::Session& session) {
-  Parts parts;
-  parts.sampler = make<ValidatesOnRankZero>;
-  parts.distributed = make<BroadcastsBuffers>;
-  train(session, parts);
+  train(session, {.sampler = make<ValidatesOnRankZero>, .distributed = make<BroadcastsBuffers>});
 }
 
 /// Only the main rank prints the metrics, so only it asks for them.
@@ -97,22 +94,7 @@ class StopsWhenDry : public StreamLoader {
   }
 };
 
-/// Keeps its sum and its count in a module's buffer.
-class BufferedLoss : public MeanLoss {
- public:
-  explicit BufferedLoss(const at::Tensor& buffer) : MeanLoss(buffer.device()), buffer_(buffer) {
-    set_state(buffer_.zero_());
-  }
-
-  void add(const Samples& batch, const rankcheck::ModelOutput& output) override {
-    MeanLoss::add(batch, output);
-    set_state(buffer_.copy_(state()));
-  }
-
- private:
-  at::Tensor buffer_;
-};
-
+/// The loss metric's sum and count are in a module's buffer.
 class KeepsMetricsInBuffers : public Evaluator {
  public:
   KeepsMetricsInBuffers(const rankcheck::Job& job, const World& world, at::Tensor buffer)
@@ -121,7 +103,7 @@ class KeepsMetricsInBuffers : public Evaluator {
  protected:
   [[nodiscard]] Metrics make_metrics() const override {
     Metrics metrics = Evaluator::make_metrics();
-    metrics["val_loss"] = std::make_unique<BufferedLoss>(buffer_);
+    metrics.at("val_loss")->set_state(buffer_.zero_());
     return metrics;
   }
 

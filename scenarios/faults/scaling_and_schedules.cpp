@@ -118,10 +118,7 @@ class ReturnsEarly : public Optimizer {
 };
 
 void train_with_silent_skips(rankcheck::Session& session) {
-  Parts parts;
-  parts.scaler = make<LooksOnlyWhenScaling>;
-  parts.optimizer = make<ReturnsEarly>;
-  train(session, parts);
+  train(session, {.scaler = make<LooksOnlyWhenScaling>, .optimizer = make<ReturnsEarly>});
 }
 
 /// `scheduler.step()` follows `scaler.step(optimizer)`, whatever that did.
