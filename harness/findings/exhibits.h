@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -29,11 +28,6 @@ struct Lineup {
   /// By column, the signatures from `first` on. A column ends where its rank issued no more.
   std::vector<std::vector<std::string>> calls;
 };
-
-struct Trace;
-
-/// Nothing if the ranks of every group agree. `traces` is by rank.
-std::optional<Lineup> line_up(std::span<const Trace> traces);
 
 struct Exhibits {
   std::vector<StepFigures> steps;

@@ -1,5 +1,7 @@
 #include "harness/findings/finding.h"
 
+#include <fmt/format.h>
+
 #include <array>
 
 #include "harness/findings/hardware_kinds.h"
@@ -96,6 +98,10 @@ std::vector<std::string_view> kinds_of(Check check) {
     }
   }
   return names;
+}
+
+std::string check_and_kind(Check check, std::string_view kind) {
+  return fmt::format("{}/{}", check, kind);
 }
 
 }  // namespace rankcheck

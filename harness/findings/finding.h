@@ -67,6 +67,9 @@ struct Finding {
 RANKCHECK_JSON_FIELDS(Finding, check, kind, rank, step, tensor, message, detail, likely, expected,
                       observed, tolerance, source)
 
+/// "gradient/scaled"
+std::string check_and_kind(Check check, std::string_view kind);
+
 /// What the checks made of one case.
 struct Judgement {
   std::vector<Finding> findings;

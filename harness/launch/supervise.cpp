@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "harness/checks/liveness/waits.h"
+#include "harness/checks/liveness/trainer_ranks.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/scratch.h"
 #include "harness/trace/excess.h"
@@ -118,23 +118,22 @@ void collect_ends(std::span<RankHost* const> hosts, const fs::path& launch_folde
 
 std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const RankEnd> ends,
                                 const std::set<int>& blocked) {
-  const auto has_ended = [&](int rank) { return !is_running(ends[rank]); };
   bool doomed = std::ranges::any_of(
       ends, [&](const RankEnd& end) { return !is_running(end) && !traces[end.rank].finished; });
-  const std::vector<Wait> waits = find_waits(traces);
+  const Snapshot snapshot = snapshot_of(traces, ends, blocked);
   std::set<int> idle;
-  for (const Wait& wait : waits) {
+  for (const Wait& wait : snapshot.waits) {
     // A receive may be posted long before it is needed.
-    if (is_transfer(wait.collective->operation) && !blocked.contains(wait.rank)) continue;
-    idle.insert(wait.rank);
-    doomed = doomed || !wait.differing.empty() || std::ranges::any_of(wait.absent, has_ended);
+    if (wait.call().is_transfer() && !blocked.contains(wait.rank())) continue;
+    for (const auto& [rank, call] : wait.issued) idle.insert(rank);
+    doomed = doomed || snapshot.cannot_complete(wait);
   }
   const auto all_are_idle = [&] {
     return std::ranges::all_of(
         ends, [&](const RankEnd& end) { return !is_running(end) || idle.contains(end.rank); });
   };
   if (doomed && all_are_idle()) return kWhenAllWait;
-  if (!doomed && find_deadlocked(waits, blocked).empty()) return std::nullopt;
+  if (!doomed && snapshot.deadlocked_ranks().empty()) return std::nullopt;
   idle.insert(blocked.begin(), blocked.end());
   return all_are_idle() ? kWhenBlocked : kWhenSomeWork;
 }

@@ -1,7 +1,5 @@
 #include "harness/results/results.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 namespace rankcheck {
@@ -22,10 +20,6 @@ std::vector<Finding> CaseResult::all_findings() const {
 
 std::size_t Results::count(Verdict verdict) const {
   return std::ranges::count(cases, verdict, &CaseResult::verdict);
-}
-
-std::string check_and_kind(Check check, std::string_view kind) {
-  return fmt::format("{}/{}", name_of(check), kind);
 }
 
 }  // namespace rankcheck

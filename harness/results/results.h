@@ -173,7 +173,4 @@ struct Results {
   [[nodiscard]] std::size_t count(Verdict verdict) const;
 };
 
-/// "gradient/scaled"
-std::string check_and_kind(Check check, std::string_view kind);
-
 }  // namespace rankcheck

@@ -2,52 +2,65 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
-#include "harness/checks/liveness/transfers.h"
-#include "harness/support/json.h"
-#include "harness/trace/exchange.h"
+#include "harness/trace/events.h"
 
 namespace rankcheck::watch {
 
 inline constexpr int kWatchTraceFormat = 1;
 
-using Digest = std::uint64_t;               ///< Of a tensor or a sample of it; 0 for none.
-using Source = std::optional<std::string>;  ///< The user's "file:line".
-
-/// Where a rank is or, with a message, where it failed.
-struct Place {
-  Source source = {};
-  std::vector<std::string> stack = {};  ///< The user's frames, innermost first.
-  bool communicating = false;           ///< In code that may wait for other ranks.
-  bool waiting = false;                 ///< It has stood idle there for a while.
-  /// It uses NCCL on a real GPU, where a host that waits looks like one that computes.
-  bool may_be_busy = false;
-  bool makes_group = false;  ///< In `new_group`, which waits for the members.
-  std::string message = {};
-  double time = 0;              ///< On a clock that all ranks share.
-  bool wants_launcher = false;  ///< It failed for lack of torchrun's variables.
+/// The events that have no fields.
+enum class Milestone : std::uint8_t {
+  python,     ///< An interpreter has loaded the probe.
+  surplus,    ///< The command starts its own ranks, so this copy of it is not needed.
+  connected,  ///< `init_process_group` has returned.
+  training,   ///< The first backward pass or step has begun.
+  resumed,    ///< The rank has gone on since its last stall.
+  finish,
+  stop,  ///< By --steps.
 };
 
-struct Call {
-  std::string operation;
-  std::string signature;
-  std::string group;
-  std::vector<int> members;  ///< Empty if they are unknown.
-  int group_size = 0;
-  std::optional<Transfer> transfer = {};
-  std::optional<Exchange> exchange = {};  ///< Unless wrappers declare all that the ranks share.
-  std::vector<std::string> devices = {};
-  Source source = {};
-  std::map<std::string, Digest> labels = {};  ///< The callers' string variables.
-  std::optional<Place> handling = {};         ///< The exception that was in flight.
-  int step = 0;
-  bool refused = false;
+struct Start {
+  int format = 0;
+  int pid = 0;
+  int copy = 0;  ///< Of the command.
+  int rank = 0;  ///< A guess, from the environment.
 };
+
+/// The process has turned out to be a rank.
+struct RankClaim {
+  int rank = 0;
+  int size = 0;
+  bool connecting = false;
+};
+
+struct Unwatchable {
+  std::string why;
+  Source source = {};
+};
+
+/// A launch on trial has come to train in one process.
+struct Alone {
+  bool has_written = false;
+};
+
+struct DataParallel {
+  int devices = 0;
+};
+
+/// The last collective threw.
+struct Refusal {
+  bool unsent = true;  ///< Its arguments were the cause, and not a peer.
+};
+
+struct Stall : Place {};
+struct Error : Place {};
+struct Exit : Place {};  ///< By `sys.exit` with a failure, which may yet be caught.
 
 struct Parameter {
   std::string name;
@@ -193,6 +206,17 @@ struct Unserved {
   bool stray = false;  ///< No model has it among its parameters.
 };
 
+struct UnservedReport {
+  int passes = 0;
+  std::vector<Unserved> parameters = {};
+};
+
+/// One batch, with a digest for each sample.
+struct Samples {
+  std::vector<Digest> rows;
+  Source source = {};
+};
+
 /// The start of one pass over training data.
 struct Epoch {
   std::string data;
@@ -201,20 +225,20 @@ struct Epoch {
   int workers = 0;
   std::vector<Digest> batches = {};  ///< One from each worker, and the next.
   Source source = {};
+  int steps_ago = 0;
 };
 
-struct FileAccess {
-  std::string access;  ///< "write", "replace" or "read".
-  std::string path;
-  int round = 0;  ///< The rank's collectives so far.
-  bool locked = false;
-  double time = 0;
-  Source source = {};
-  std::optional<int> step = {};
-};
+using Event = std::variant<Milestone, Start, RankClaim, Unwatchable, Alone, DataParallel,
+                           Collective, Refusal, Stall, Error, Exit, Model, Optimizer, Step,
+                           FinalWeights, UnservedReport, Samples, Epoch, FileAccess>;
 
-/// Reads the keys that `T` has fields for. Throws on a value of the wrong type.
-template <class T>
-T read_event(const Json& event);
+/// Throws on an unknown event, or a value of the wrong type.
+Event read_event(const Json& event);
 
 }  // namespace rankcheck::watch
+
+template <>
+struct rankcheck::Names<rankcheck::watch::Milestone> {
+  static constexpr auto names =
+      name_list("python", "surplus", "connected", "training", "resumed", "finish", "stop");
+};

@@ -16,17 +16,6 @@ using Event = nlohmann::json;
 /// An error goes into results.json and onto the console. The rank's log has all of it.
 constexpr std::size_t kLongestErrorBytes = 65'536;
 
-/// No count of elements, and no index, may overflow.
-Shape shape_of(const Event& entry) {
-  Shape shape = entry.get<Shape>();
-  std::int64_t room = std::int64_t{1} << 48;
-  for (const std::int64_t size : shape) {
-    if (size < 0 || size > room) throw HarnessError("a tensor's shape is impossible");
-    if (size > 0) room /= size;
-  }
-  return shape;
-}
-
 /// Folds a rank's events into its trace.
 class TraceParser {
  public:
@@ -134,22 +123,17 @@ class TraceParser {
   }
 
   void collective(const Event& event) {
-    trace_.collectives.push_back({.operation = event.at("operation"),
-                                  .group = event.at("group"),
-                                  .group_size = event.at("group_size"),
-                                  .inputs = tensors(event.at("inputs")),
-                                  .outputs = tensors(event.at("outputs")),
-                                  .options = event.at("options"),
-                                  .steps_done = steps_done(),
-                                  .members = event.value("members", members_[event.at("group")])});
+    Collective& call = trace_.collectives.emplace_back(Json(event).get<Collective>());
+    call.steps_done = steps_done();
+    if (call.members.empty()) call.members = members_[call.group];
   }
 
   TensorData tensor(const Event& entry) {
     TensorData data{.dtype = entry.at("dtype"),
-                    .shape = shape_of(entry.at("shape")),
+                    .shape = checked_shape(entry.at("shape")),
                     .device = entry.at("device")};
     if (const auto shard = entry.find("shard"); shard != entry.end()) {
-      data.shard = {shape_of(shard->at("whole")), shard->at("offsets").get<Shape>(),
+      data.shard = {checked_shape(shard->at("whole")), shard->at("offsets").get<Shape>(),
                     shard->at("holders").get<std::vector<int>>()};
     }
     if (!entry.contains("bytes")) return data;
@@ -164,12 +148,6 @@ class TraceParser {
     }
     data.storage = storage;
     return data;
-  }
-
-  std::vector<TensorData> tensors(const Event& entries) {
-    std::vector<TensorData> all;
-    for (const Event& entry : entries) all.push_back(tensor(entry));
-    return all;
   }
 
   OptimizerState state(const Event& entries) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "harness/support/files.h"
-#include "harness/support/tensor_data.h"
+#include "harness/trace/events.h"
 
 namespace rankcheck {
 
@@ -64,18 +64,6 @@ struct Claim {
 struct CheckpointClaim {
   std::string path;
   int steps_done = 0;
-};
-
-struct Collective {
-  std::string operation;  ///< Such as "all_reduce".
-  std::string group = {};
-  int group_size = 0;
-  std::vector<TensorData> inputs = {};
-  std::vector<TensorData> outputs = {};  ///< Empty if it works in place.
-  std::string options = {};              ///< What the ranks must agree on, such as "sum, root 0".
-  int steps_done = 0;
-  bool refused = false;           ///< The call threw, so nothing was sent.
-  std::vector<int> members = {};  ///< The group's global ranks, if they are known.
 };
 
 struct Trace {

@@ -11,10 +11,9 @@
 #include <sstream>
 
 #include "harness/checks/consistency/observation.h"
-#include "harness/checks/liveness/waits.h"
+#include "harness/checks/liveness/trainer_ranks.h"
 #include "harness/checks/reference/shards.h"
 #include "harness/commands/watch/trace_reader.h"
-#include "harness/findings/exhibits.h"
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's names.
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);
@@ -49,11 +48,12 @@ void read_as_run(const std::vector<std::string>& lines) {
   }
   std::vector<Trace> traces = {parse_trace(events[0], tensor_bytes),
                                parse_trace(events[1], tensor_bytes)};
-  for (const Wait& wait : find_waits(traces)) {
-    require(!wait.absent.empty() || !wait.differing.empty());
+  const Snapshot snapshot = snapshot_of(traces, std::vector<RankEnd>(2));
+  for (const Wait& wait : snapshot.waits) {
+    require(!wait.absent.empty() || wait.is_mismatch());
     for (const int rank : wait.absent) require(rank == 0 || rank == 1);
   }
-  line_up(traces);
+  require(snapshot.deadlocked_ranks().size() + snapshot.ranks_to_blame().size() <= 2);
   try {
     assemble_shards(traces, 1 + static_cast<int>(lines.size() % 2));
   } catch (const std::out_of_range&) {
@@ -79,14 +79,14 @@ void read_as_watch(const std::vector<std::string>& lines) {
       if (line.empty()) {
         process = 1 - process;
       } else {
-        observation.add(process, Json::parse(line));
+        observation.add(process, watch::read_event(Json::parse(line)));
       }
     }
   } catch (const std::exception& error) {
     observation.abandon(error.what());
   }
   for (const int process : {0, 1}) {
-    static_cast<void>(observation.outlook());
+    static_cast<void>(observation.state());
     static_cast<void>(observation.judge("timed out", {}));
     observation.process_gone(process);
     observation.copy_ended(process, 0, "");
@@ -109,7 +109,7 @@ void follow_as_watch(const std::vector<std::string>& lines) {
     require(!reader.read().any_event);
     file << line.substr(line.size() / 2) << '\n' << std::flush;
     reader.read();
-    if (observation.outlook() == watch::Outlook::over) break;
+    if (observation.state() == watch::RunState::over) break;
   }
   static_cast<void>(observation.judge({}, {}));
 }

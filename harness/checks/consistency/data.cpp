@@ -49,7 +49,7 @@ void DataChecks::add(int rank, int step, const Epoch& epoch) {
   if (orders.size() > kMostDataSets) orders.clear();
   const auto [last, is_first] = orders.try_emplace(epoch.data, epoch.order);
   if (is_first) return;
-  findings_.judged.insert(Check::data);
+  findings_.judge(Check::data);
   if (std::exchange(last->second, epoch.order) != epoch.order) return;
   findings_.note(
       {.check = Check::data,
@@ -63,12 +63,12 @@ void DataChecks::add(int rank, int step, const Epoch& epoch) {
        .source = epoch.source});
 }
 
-void DataChecks::add_samples(int rank, int step, std::span<const Digest> rows,
-                             const Source& source) {
+void DataChecks::add(int rank, int step, const Samples& samples) {
   Rank& seen = ranks_.at(rank);
-  for (const Digest row : rows) seen.batch_of.emplace(row, static_cast<int>(seen.step_of.size()));
+  for (const Digest row : samples.rows)
+    seen.batch_of.emplace(row, static_cast<int>(seen.step_of.size()));
   seen.step_of.push_back(step);
-  seen.source = source;
+  seen.source = samples.source;
 }
 
 /// One batch that is the same throughout is a benchmark's, or the whole data set.
@@ -125,7 +125,7 @@ Findings DataChecks::findings(const std::function<bool(int, int)>& is_data_paral
   for (const auto& [ranks, batches] : batches_) {
     const auto [first, second] = ranks;
     if (!is_data_parallel(first, second)) continue;
-    if (batches.vary || batches.same < batches.compared) all.judged.insert(Check::data);
+    if (batches.vary || batches.same < batches.compared) all.judge(Check::data);
     std::optional<Finding> finding = same_batches(first, second);
     if (!finding) finding = overlap(first, second);
     if (!finding) continue;

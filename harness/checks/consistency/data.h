@@ -3,14 +3,13 @@
 
 #include <functional>
 #include <map>
-#include <span>
 #include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "harness/checks/consistency/findings.h"
 #include "harness/checks/consistency/replicas.h"
+#include "harness/findings/findings.h"
 #include "harness/trace/script_events.h"
 
 namespace rankcheck::watch {
@@ -24,7 +23,7 @@ class DataChecks {
 
   /// One batch. A rank's batches stop before the first in which a sample comes again, so they are
   /// all of its first epoch, if it has epochs.
-  void add_samples(int rank, int step, std::span<const Digest> rows, const Source& source);
+  void add(int rank, int step, const Samples& samples);
 
   /// The rank trains something new, for which an old order is as good as any.
   void restart(int rank) { ranks_.at(rank).orders.clear(); }

@@ -7,7 +7,7 @@
 namespace rankcheck::watch {
 
 Findings check_isolation(std::span<const std::shared_ptr<const Step>> first_updates,
-                         const Ties& ties, const Comparison::Conclusions& compared) {
+                         const Dataflow& dataflow, const StepMatcher::Conclusions& compared) {
   const int ranks = static_cast<int>(first_updates.size());
   Components connected(ranks);
   std::vector<bool> is_data_parallel(ranks);
@@ -21,9 +21,9 @@ Findings check_isolation(std::span<const std::shared_ptr<const Step>> first_upda
   }
   for (int first = 0; first < ranks; ++first) {
     for (int second = first + 1; second < ranks; ++second) {
-      const Tie tie = ties.between(first, second);
-      if (tie.traffic.empty() && !compared.come_together.contains({first, second})) continue;
-      join(first, second, !tie.share_activations);
+      const PairFlow flow = dataflow.between(first, second);
+      if (flow.traffic.empty() && !compared.come_together.contains({first, second})) continue;
+      join(first, second, !flow.share_activations);
     }
   }
 
@@ -34,12 +34,15 @@ Findings check_isolation(std::span<const std::shared_ptr<const Step>> first_upda
       if (!step || connected.together(first, second)) continue;
       // The script has made a group for each of several models. Replicas are compared even so.
       if (is_data_parallel[first] && is_data_parallel[second]) continue;
-      const bool has_stage = ties.is_given_gradients(first) || ties.is_given_gradients(second);
-      if (has_stage && !ties.is_pipelined()) {
-        findings.gaps[Check::replicas] = fmt::format(
-            "cannot tell whether ranks {} and {} train together: one runs backward() from a "
-            "gradient, as a pipeline's stage does, but no tensor is seen to pass between them",
-            first, second);
+      const bool has_stage =
+          dataflow.is_given_gradients(first) || dataflow.is_given_gradients(second);
+      if (has_stage && !dataflow.is_pipelined()) {
+        findings.cannot_tell(
+            Check::replicas,
+            fmt::format(
+                "cannot tell whether ranks {} and {} train together: one runs backward() from a "
+                "gradient, as a pipeline's stage does, but no tensor is seen to pass between them",
+                first, second));
         continue;
       }
       findings.note(

@@ -92,10 +92,11 @@ void LearningChecks::check_whole_run(bool ran_out, Findings& findings) const {
   } else if (!has_gradients_ && any(&Updates::changes_weights)) {
     return;  // The optimizer needs no gradients, or keeps them elsewhere.
   } else if (longest.count < kFewestSteps || (has_gradients_ && !ran_out)) {
-    findings.gaps[Check::update] = fmt::format(
-        "no gradient but zeros reached an optimizer in {}, which is too few to tell "
-        "whether the script learns",
-        count_of(longest.count, "step"));
+    findings.cannot_tell(
+        Check::update,
+        fmt::format("no gradient but zeros reached an optimizer in {}, which is too few to tell "
+                    "whether the script learns",
+                    count_of(longest.count, "step")));
   } else if (!has_passes_) {
     note("no backward pass ever runs", "call loss.backward() before optimizer.step()");
   } else if (!has_gradients_) {
@@ -131,8 +132,10 @@ void LearningChecks::check_part(int rank, const Updates& updates, bool ran_out,
   if (ran_out) {
     findings.note(nothing_learned(rank, first, why, kKeepTheGraph));
   } else {
-    findings.gaps[Check::update] = fmt::format(
-        "--steps ended the run before rank {}'s optimizer had learned anything: {}", rank, why);
+    findings.cannot_tell(
+        Check::update,
+        fmt::format("--steps ended the run before rank {}'s optimizer had learned anything: {}",
+                    rank, why));
   }
 }
 

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "harness/checks/consistency/findings.h"
+#include "harness/findings/findings.h"
 #include "harness/trace/script_events.h"
 
 namespace rankcheck::watch {

@@ -5,7 +5,8 @@
 
 #include <algorithm>
 
-#include "harness/checks/liveness/crashes.h"
+#include "harness/checks/consistency/causes.h"
+#include "harness/checks/consistency/crashes.h"
 #include "harness/support/text.h"
 
 namespace rankcheck::watch {
@@ -13,42 +14,61 @@ namespace {
 
 constexpr int kMostRanks = 4096;
 
-bool any_is(const World& world, Life life) {
-  return std::ranges::count(world.ranks(), life, &RankState::life) > 0;
+bool any_is(const World& world, Phase phase) {
+  return std::ranges::count(world.ranks(), phase, &RankState::phase) > 0;
+}
+
+/// How sure a deadlock is. A send, a receive or a rendezvous may merely be slow, and a rank on a
+/// real GPU that has gone on from its unfinished transfer may be computing.
+RunState kind_of_deadlock(const Snapshot& snapshot) {
+  RunState state = RunState::deadlocked;
+  for (const int rank : snapshot.deadlocked_ranks()) {
+    const Collective* call = snapshot.pending_call(rank);
+    if (call != nullptr && !call->is_transfer()) continue;
+    const Place& stall = *snapshot.ranks[rank].stall;
+    if (call != nullptr && stall.may_be_busy && call->source != stall.source)
+      return RunState::unclear;
+    state = RunState::stuck;
+  }
+  return state;
 }
 
 }  // namespace
 
-void Observation::add(int process_number, const Json& event) {
+void Observation::add(int process_number, const Event& event) {
   Process& process = processes_[process_number];
-  const auto type = event.at("event").get<std::string>();
-  if (type == "start") {
-    if (const int format = event.at("format"); format != kWatchTraceFormat) {
-      throw HarnessError(fmt::format("it is of format {}, not {}", format, kWatchTraceFormat));
+  const auto is = [&](Milestone milestone) {
+    return std::holds_alternative<Milestone>(event) && std::get<Milestone>(event) == milestone;
+  };
+  if (const auto* start = std::get_if<Start>(&event)) {
+    if (start->format != kWatchTraceFormat) {
+      throw HarnessError(
+          fmt::format("it is of format {}, not {}", start->format, kWatchTraceFormat));
     }
-    process.pid = event.value("pid", 0);
-    process.copy = std::clamp(event.at("copy").get<int>(), 0, static_cast<int>(copies_.size()) - 1);
-    if (process.world == nullptr) process.rank = event.at("rank");
-  } else if (type == "surplus") {
+    process.pid = start->pid;
+    process.copy = std::clamp(start->copy, 0, static_cast<int>(copies_.size()) - 1);
+    if (process.world == nullptr) process.rank = start->rank;
+  } else if (is(Milestone::surplus)) {
     copies_[process.copy].is_surplus = true;
-  } else if (type == "unwatchable") {
-    const Source source = event.value("source", Source());
-    abandon(event.at("why").get<std::string>() + (source ? " (" + *source + ")" : ""));
-  } else if (type == "alone") {
+  } else if (const auto* obstacle = std::get_if<Unwatchable>(&event)) {
+    abandon(obstacle->why + (obstacle->source ? " (" + *obstacle->source + ")" : ""));
+  } else if (const auto* alone = std::get_if<Alone>(&event)) {
     trains_alone_ = true;
-    has_written_ |= event.value("has_written", false);
-  } else if (type == "data-parallel") {
-    replicas_ = std::max(replicas_, event.at("devices").get<int>());
-  } else if (type != "python") {
-    if (type == "step") process.error.reset();
-    process.has_finished |= type == "finish";
-    if (type == "exit" || type == "error") process.error = read_event<Place>(event);
-    if (type == "rank" && process.world == nullptr)
-      seat(process, event.at("rank"), event.at("size"));
-    if (type == "exit") return;
+    has_written_ |= alone->has_written;
+  } else if (const auto* parallel = std::get_if<DataParallel>(&event)) {
+    replicas_ = std::max(replicas_, parallel->devices);
+  } else if (const auto* exit = std::get_if<Exit>(&event)) {
+    process.error = *exit;
+  } else if (!is(Milestone::python)) {
+    if (std::holds_alternative<Step>(event)) process.error.reset();
+    if (const auto* error = std::get_if<Error>(&event)) process.error = *error;
+    process.has_finished |= is(Milestone::finish);
+    const auto* claim = std::get_if<RankClaim>(&event);
+    if (claim != nullptr && process.world == nullptr) seat(process, claim->rank, claim->size);
     if (process.world != nullptr) {
       process.world->add(process.rank, event);
-    } else if (type == "file" || type == "training" || type == "model") {
+    } else if (is(Milestone::training) || std::holds_alternative<FileAccess>(event) ||
+               std::holds_alternative<Model>(event)) {
       process.backlog.push_back(event);
     }
   }
@@ -59,12 +79,12 @@ void Observation::seat(Process& process, int rank, int size) {
     throw HarnessError(fmt::format("it claims to be rank {} of {}", rank, size));
   }
   const auto has_room = [&](const World& world) {
-    return std::ssize(world.ranks()) == size && world.ranks()[rank].life == Life::unseen;
+    return std::ssize(world.ranks()) == size && world.ranks()[rank].phase == Phase::unseen;
   };
   const auto found = std::ranges::find_if(worlds_, has_room);
   process.world = found == worlds_.end() ? &worlds_.emplace_back(size) : &*found;
   process.rank = rank;
-  for (const Json& event : std::exchange(process.backlog, {})) process.world->add(rank, event);
+  for (const Event& event : std::exchange(process.backlog, {})) process.world->add(rank, event);
 }
 
 void Observation::process_gone(int process_number) {
@@ -73,11 +93,11 @@ void Observation::process_gone(int process_number) {
   process.backlog = {};
   if (process.world != nullptr) {
     RankState& state = process.world->ranks()[process.rank];
-    if (state.life == Life::running) {
-      state.life = Life::died;
+    if (state.phase == Phase::running) {
+      state.phase = Phase::died;
       state.died_late = failed_process_is_gone_ && !process.error;
     }
-    failed_process_is_gone_ |= state.life == Life::died;
+    failed_process_is_gone_ |= state.phase == Phase::died;
   }
   failed_process_is_gone_ |= process.error.has_value();
 }
@@ -100,77 +120,69 @@ Place Observation::failure_of(int copy) const {
   return {.message = tail.empty() ? how : how + "\n" + tail};
 }
 
-std::vector<RankState> Observation::states_of(const World& world) const {
+Snapshot Observation::snapshot_of(const World& world) const {
   std::vector<RankState> states = world.ranks();
-  for (int rank = 0; rank < std::ssize(states); ++rank) {
-    std::optional<Call> call = world.calls().open_transfer(rank);
-    if (call && call->step == states[rank].step.value_or(0))
-      states[rank].open_transfer = std::move(call);
-  }
   const bool has_copy_per_rank =
       states.size() == copies_.size() && std::ranges::none_of(copies_, &Copy::is_surplus);
   for (const auto& [number, process] : processes_) {
     if (process.world != &world) continue;
     RankState& state = states[process.rank];
     const Copy& copy = copies_[process.copy];
-    if (state.life != Life::finished && state.life != Life::died) continue;
+    if (state.phase != Phase::finished && state.phase != Phase::died) continue;
     if (process.error && copy.status != 0) {
-      state.life = Life::failed;
+      state.phase = Phase::failed;
       state.failure = process.error;
-    } else if (state.life == Life::died && copy.status != 0) {
+    } else if (state.phase == Phase::died && copy.status != 0) {
       const bool is_known = has_copy_per_rank && copy.status;
       state.failure =
           is_known ? failure_of(process.copy) : Place{.message = "died without an error"};
     } else if (has_copy_per_rank && copy.has_failed() && WIFEXITED(*copy.status)) {
-      state.life = Life::failed;
+      state.phase = Phase::failed;
       state.failure = failure_of(process.copy);
     }
   }
   for (std::size_t rank = 0; has_copy_per_rank && rank < states.size(); ++rank) {
-    if (states[rank].life != Life::unseen || !copies_[rank].status) continue;
-    states[rank].life = copies_[rank].has_failed() ? Life::failed : Life::finished;
+    if (states[rank].phase != Phase::unseen || !copies_[rank].status) continue;
+    states[rank].phase = copies_[rank].has_failed() ? Phase::failed : Phase::finished;
     if (copies_[rank].has_failed()) states[rank].failure = failure_of(static_cast<int>(rank));
   }
-  return states;
+  return {std::move(states), world.waits()};
 }
 
 bool Observation::was_stopped() const {
   return std::ranges::any_of(worlds_,
-                             [](const World& each) { return any_is(each, Life::stopped); });
+                             [](const World& each) { return any_is(each, Phase::stopped); });
 }
 
 bool Observation::wants_launcher() const {
   return worlds_.empty() && copies_.front().has_failed() && failure_of(0).wants_launcher;
 }
 
-Outlook Observation::outlook() const {
+RunState Observation::state() const {
   const auto is_done = [](const Copy& copy) { return copy.status || copy.is_surplus; };
-  const auto is_live = [](const World& world) { return any_is(world, Life::running); };
-  if (obstacle_ || trains_alone_) return Outlook::over;
+  const auto is_live = [](const World& world) { return any_is(world, Phase::running); };
+  if (obstacle_ || trains_alone_) return RunState::over;
   if (std::ranges::all_of(copies_, is_done) && std::ranges::none_of(worlds_, is_live)) {
-    return Outlook::over;
+    return RunState::over;
   }
   bool has_failed = std::ranges::any_of(copies_, &Copy::has_failed) && !was_stopped();
   for (const World& world : worlds_) {
-    const std::vector<RankState> states = states_of(world);
-    const bool is_still = std::ranges::all_of(
-        states, [](const RankState& each) { return each.has_ended() || each.is_waiting(); });
-    if (any_is(world, Life::stopped) && is_still) return Outlook::stopping;
-    if (is_deadlocked(states, world.calls())) {
-      if (some_may_be_busy(states, world.calls())) return Outlook::unclear;
+    const Snapshot snapshot = snapshot_of(world);
+    const bool was_cut = snapshot.has(Phase::stopped);
+    if (was_cut && !snapshot.rank_at_work()) return RunState::stopping;
+    if (snapshot.is_deadlocked()) {
       // The exit status of a rank that is just leaving may yet show that it failed.
-      const bool is_certain = all_wait_in_knots(states, world.calls()) &&
-                              std::ranges::none_of(processes_, [](const auto& entry) {
-                                return entry.second.has_finished && !entry.second.is_gone;
-                              });
-      return is_certain ? Outlook::deadlocked : Outlook::stuck;
+      const bool one_is_leaving = std::ranges::any_of(processes_, [](const auto& entry) {
+        return entry.second.has_finished && !entry.second.is_gone;
+      });
+      const RunState kind = kind_of_deadlock(snapshot);
+      return kind == RunState::deadlocked && one_is_leaving ? RunState::stuck : kind;
     }
-    const bool was_cut = any_is(world, Life::stopped);
-    has_failed |= std::ranges::any_of(states, [&](const RankState& each) {
+    has_failed |= std::ranges::any_of(snapshot.ranks, [&](const RankState& each) {
       return each.failure && !(was_cut && each.failure->communicating);
     });
   }
-  return has_failed ? Outlook::doomed : Outlook::running;
+  return has_failed ? RunState::failing : RunState::running;
 }
 
 /// A crash as the interpreter shuts down, after all its work, is not the script's.
@@ -188,12 +200,13 @@ std::optional<Finding> Observation::failure_outside_ranks(
   std::vector<RankState> states(copies_.size());
   for (int copy = 0; copy < std::ssize(copies_); ++copy) {
     if (!copies_[copy].has_failed() || died_in_teardown(copy) || was_stopped()) continue;
-    states[copy] = {.life = Life::failed, .failure = failure_of(copy)};
+    states[copy] = {.phase = Phase::failed, .failure = failure_of(copy)};
   }
-  if (const std::optional<int> copy = first_to_fail(states, {})) {
-    Finding finding = describe_crash(states, *copy);
+  if (const std::vector<int> blamed = Snapshot(states, {}).ranks_to_blame(); !blamed.empty()) {
+    const int copy = blamed.front();
+    Finding finding = describe_crash(states, copy);
     for (const auto& [number, process] : processes_) {
-      const bool is_it = process.error && process.error->time == states[*copy].failure->time;
+      const bool is_it = process.error && process.error->time == states[copy].failure->time;
       if (is_it && copies_.size() == 1) finding.rank = process.rank;
     }
     return finding;
@@ -222,10 +235,10 @@ std::optional<std::string> Observation::find_gap() const {
   if (main->updates() == 0) return "no training step was seen but those that the scaler skipped";
   for (const World& world : worlds_) {
     for (int rank = 0; world.steps() > 0 && rank < std::ssize(world.ranks()); ++rank) {
-      const Life life = world.ranks()[rank].life;
-      if (life == Life::unseen) {
+      const Phase phase = world.ranks()[rank].phase;
+      if (phase == Phase::unseen) {
         if (&world == main) return fmt::format("rank {} neither connected nor trained", rank);
-      } else if (life != Life::finished && !was_stopped()) {
+      } else if (phase != Phase::finished && !was_stopped()) {
         return fmt::format("rank {}'s trace is cut off", rank);
       }
     }
@@ -240,18 +253,27 @@ Judgement Observation::judge(const std::optional<std::string>& timed_out,
   Findings found;
   bool broke_off = false;
   for (const World& world : worlds_) {
-    const std::vector<RankState> states = states_of(world);
+    const Snapshot snapshot = snapshot_of(world);
     // If a rank never came, those that waited for it fail, or are killed, for its reason.
-    const bool lacks_rank = std::ranges::count(states, Life::unseen, &RankState::life) > 0;
-    if (lacks_rank && world.steps() == 0 && failure_outside_ranks({})) continue;
-    broke_off |= find_breakdown(states, world.calls(), timed_out).has_value();
-    Judgement part = world.judge(states, timed_out, ignored);
-    found.merge({part.findings, {part.judged.begin(), part.judged.end()}, {}});
+    if (snapshot.has(Phase::unseen) && world.steps() == 0 && failure_outside_ranks({})) continue;
+    const std::optional<Breakdown> breakdown = world.breakdown(snapshot, timed_out);
+    Findings own;
+    if (breakdown) own.note(breakdown->finding);
+    own.merge(world.findings(breakdown.has_value()));
+    Judgement part = own.conclude(ignored);
+    set_consequences_aside(part);
+    for (Finding& finding : part.findings) found.note(std::move(finding));
+    for (const Check check : part.judged) found.judge(check);
+    // Whatever is ignored, a run that broke off is no pass.
+    if (breakdown && is_ignored(breakdown->finding, ignored)) {
+      whole.gaps.push_back("the run broke off: " + breakdown->finding.message);
+    }
+    std::ranges::move(part.gaps, std::back_inserter(whole.gaps));
     std::ranges::move(part.consequences, std::back_inserter(whole.consequences));
     whole.took_step |= world.steps() > 0;
-    whole.gaps.insert(whole.gaps.end(), part.gaps.begin(), part.gaps.end());
-    if (&world == main_world()) whole.exhibits.steps = std::move(part.exhibits.steps);
-    if (part.exhibits.collectives) whole.exhibits.collectives = part.exhibits.collectives;
+    broke_off |= breakdown.has_value();
+    if (&world == main_world()) whole.exhibits.steps = world.figures();
+    if (breakdown && breakdown->lineup) whole.exhibits.collectives = breakdown->lineup;
   }
   const std::optional<Finding> failure =
       broke_off ? std::nullopt : failure_outside_ranks(timed_out);
@@ -261,8 +283,9 @@ Judgement Observation::judge(const std::optional<std::string>& timed_out,
       gap && (!whole.took_step || (!broke_off && !failure))) {
     whole.gaps.push_back(*gap);
   }
-  whole.findings = std::move(found.all);
-  whole.judged.assign(found.judged.begin(), found.judged.end());
+  Judgement merged = found.conclude();
+  whole.findings = std::move(merged.findings);
+  whole.judged = std::move(merged.judged);
   return whole;
 } catch (const std::out_of_range&) {
   return {.findings = {},

@@ -13,9 +13,10 @@
 
 namespace rankcheck::watch {
 
-enum class Outlook : std::uint8_t {
+/// Whether the ranks can still get anywhere.
+enum class RunState : std::uint8_t {
   running,
-  doomed,      ///< Something has failed. Ranks that are at work may yet fail in their own way.
+  failing,     ///< Something has failed. Ranks that are at work may yet fail in their own way.
   stopping,    ///< --steps has stopped every rank that can get that far.
   stuck,       ///< Every live rank seems to wait for another, and some do so for a single peer.
   unclear,     ///< The same, but one is on a real GPU, and may only be computing.
@@ -28,7 +29,7 @@ class Observation {
   explicit Observation(int copies) : copies_(copies) {}
 
   /// `process` is any number that stands for one trace. Throws on an event that makes no sense.
-  void add(int process, const Json& event);
+  void add(int process, const Event& event);
   void process_gone(int process);
   void copy_started(int copy, int pid) { copies_.at(copy).pid = pid; }
   /// `status` is as `waitpid` gives it.
@@ -44,7 +45,7 @@ class Observation {
   [[nodiscard]] bool trains_alone() const { return trains_alone_; }
   /// By then it had made a file or a folder, which a second start will find.
   [[nodiscard]] bool has_written() const { return has_written_; }
-  [[nodiscard]] Outlook outlook() const;
+  [[nodiscard]] RunState state() const;
 
   [[nodiscard]] Judgement judge(const std::optional<std::string>& timed_out,
                                 const Ignored& ignored) const;
@@ -71,14 +72,14 @@ class Observation {
     int copy = 0;
     int rank = 0;  ///< Until it has a world, a guess.
     World* world = nullptr;
-    std::vector<Json> backlog;   ///< What its world is to hear of, once it has one.
+    std::vector<Event> backlog;  ///< What its world is to hear of, once it has one.
     std::optional<Place> error;  ///< An exception, or an exit that may yet be caught.
     bool has_finished = false;   ///< Its interpreter has run the last `atexit` handler.
     bool is_gone = false;
   };
 
   void seat(Process& process, int rank, int size);
-  [[nodiscard]] std::vector<RankState> states_of(const World& world) const;
+  [[nodiscard]] Snapshot snapshot_of(const World& world) const;
   [[nodiscard]] Place failure_of(int copy) const;
   [[nodiscard]] bool died_in_teardown(int copy) const;
   [[nodiscard]] const World* main_world() const;

@@ -69,14 +69,14 @@ Finding model_finding(const StepPair& steps, std::size_t index) {
   return finding;
 }
 
-std::string_view advice_on_reduction(const Parameter& parameter, const Tie& tie) {
+std::string_view advice_on_reduction(const Parameter& parameter, const PairFlow& flow) {
   if (parameter.under_ddp) {
     return "call the DDP wrapper and not its .module, and leave no_sync() before a step's last "
            "forward pass";
   }
   if (parameter.replicas)
     return "it is declared replicated: all-reduce its gradient before the step";
-  if (!tie.share_activations) {
+  if (!flow.share_activations) {
     return "put it inside DistributedDataParallel, or all-reduce its gradient before the step";
   }
   return parameter.random ? "all-reduce its gradient before the step; or, if it is a shard, give "

@@ -24,6 +24,6 @@ Finding copy_finding(const StepPair& steps, const Parameter& parameter);
 Finding model_finding(const StepPair& steps, std::size_t index);
 
 /// What to do about a replica whose gradient is not reduced.
-std::string_view advice_on_reduction(const Parameter& parameter, const Tie& tie);
+std::string_view advice_on_reduction(const Parameter& parameter, const PairFlow& flow);
 
 }  // namespace rankcheck::watch

@@ -21,11 +21,12 @@ bool model_differs(const StepPair& steps, std::size_t index) {
 
 }  // namespace
 
-bool ReplicaPair::Track::differs(const StepPair& steps, std::vector<Digest> Step::* digests) const {
+bool ReplicaPair::ParameterPair::differs(const StepPair& steps,
+                                         std::vector<Digest> Step::* digests) const {
   return differ((*steps.first).*digests, first, (*steps.second).*digests, *second);
 }
 
-void ReplicaPair::Track::add(const StepPair& steps, const StepPair& last) {
+void ReplicaPair::ParameterPair::add(const StepPair& steps, const StepPair& last) {
   const Step& one = *steps.first;
   const Step& other = *steps.second;
   if (!rate_split && one.rate_of(first) != other.rate_of(*second)) rate_split = steps;
@@ -53,13 +54,13 @@ void ReplicaPair::Track::add(const StepPair& steps, const StepPair& last) {
 
 ReplicaPair::ReplicaPair(const StepPair& steps) : start_(steps), last_(steps) {
   for (const std::optional<std::size_t> second : find_counterparts(*steps.first, *steps.second)) {
-    Track track{.first = tracks_.size(), .second = second};
+    ParameterPair pair{.first = parameters_.size(), .second = second};
     if (second) {
-      track.history.comparable =
-          steps.first->parameter(track.first).name == steps.second->parameter(*second).name;
-      track.history.started_equal = !track.differs(steps, &Step::before);
+      pair.history.comparable =
+          steps.first->parameter(pair.first).name == steps.second->parameter(*second).name;
+      pair.history.started_equal = !pair.differs(steps, &Step::before);
     }
-    tracks_.push_back(std::move(track));
+    parameters_.push_back(std::move(pair));
   }
 }
 
@@ -81,61 +82,62 @@ void ReplicaPair::add(const StepPair& steps) {
       model_splits_.try_emplace(i, steps);
     }
   }
-  for (Track& track : tracks_) {
-    if (track.second) track.add(steps, last_);
+  for (ParameterPair& pair : parameters_) {
+    if (pair.second) pair.add(steps, last_);
   }
   last_ = steps;
 }
 
 void ReplicaPair::settle(const FinalWeights& first, const FinalWeights& second) {
   if (first.reloaded || second.reloaded) return;
-  if (first.digests.size() != tracks_.size() ||
+  if (first.digests.size() != parameters_.size() ||
       second.digests.size() != start_.second->of->parameters.size()) {
     return;
   }
-  for (Track& track : tracks_) {
-    const Digest digest = first.digests[track.first];
-    if (!track.second || digest == 0 || digest != second.digests[*track.second]) continue;
+  for (ParameterPair& pair : parameters_) {
+    const Digest digest = first.digests[pair.first];
+    if (!pair.second || digest == 0 || digest != second.digests[*pair.second]) continue;
     // A copy of one rank's weights throws the other's training away.
-    const bool is_new = digest != last_.first->after.at(track.first) &&
-                        digest != last_.second->after.at(*track.second);
-    track.history.rejoined |= track.apart && is_new;
+    const bool is_new = digest != last_.first->after.at(pair.first) &&
+                        digest != last_.second->after.at(*pair.second);
+    pair.history.rejoined |= pair.apart && is_new;
     // One rank may change its weights once training is over, to export them. These are as the last
     // step left them, as far as their samples show.
-    if (!track.split && !is_new && differ(first.whole, track.first, second.whole, *track.second)) {
-      track.split = {last_, true};
+    if (!pair.split && !is_new && differ(first.whole, pair.first, second.whole, *pair.second)) {
+      pair.split = {last_, true};
     }
   }
 }
 
-std::vector<ParameterHistory> ReplicaPair::histories(const Ties& ties, const Tie& tie) const {
-  const ExchangeSet reductions = ties.reductions_of(start_.first_rank);
+std::vector<ParameterHistory> ReplicaPair::histories(const Dataflow& dataflow,
+                                                     const PairFlow& flow) const {
+  const ExchangeSet reductions = dataflow.reductions_of(start_.first_rank);
   std::vector<ParameterHistory> all;
-  for (const Track& track : tracks_) {
-    ParameterHistory& history = all.emplace_back(track.history);
-    if (!track.second) continue;
-    const Parameter& one = start_.first->parameter(track.first);
-    const Parameter& other = start_.second->parameter(*track.second);
+  for (const ParameterPair& pair : parameters_) {
+    ParameterHistory& history = all.emplace_back(pair.history);
+    if (!pair.second) continue;
+    const Parameter& one = start_.first->parameter(pair.first);
+    const Parameter& other = start_.second->parameter(*pair.second);
     history.seems_tied =
         one.first_use.looks_up != other.first_use.looks_up ||
-        (one.exchanges & ties.exchanges_between(start_.second_rank, start_.first_rank)) != 0 ||
-        (other.exchanges & ties.exchanges_between(start_.first_rank, start_.second_rank)) != 0;
-    history.gradient_received = (track.gradient_exchanges & reductions) != 0;
-    history.overwritten = !track.copied_from.empty();
+        (one.exchanges & dataflow.exchanges_between(start_.second_rank, start_.first_rank)) != 0 ||
+        (other.exchanges & dataflow.exchanges_between(start_.first_rank, start_.second_rank)) != 0;
+    history.gradient_received = (pair.gradient_exchanges & reductions) != 0;
+    history.overwritten = !pair.copied_from.empty();
     // To copy one rank's weights is sound if they owe something to the other rank's work.
-    const bool shares_work = history.gradients_matched || tie.has(Traffic::gradients);
-    history.rejoined |= track.copied_from.size() > 1 || (history.overwritten && shares_work);
+    const bool shares_work = history.gradients_matched || flow.has(Traffic::gradients);
+    history.rejoined |= pair.copied_from.size() > 1 || (history.overwritten && shares_work);
   }
   return all;
 }
 
-Finding ReplicaPair::explain(const Track& track, const Tie& tie) const {
-  const StepPair& steps = track.split->steps;
-  const ParameterHistory& history = track.history;
-  const Parameter& parameter = steps.second->parameter(*track.second);
+Finding ReplicaPair::explain(const ParameterPair& pair, const PairFlow& flow) const {
+  const StepPair& steps = pair.split->steps;
+  const ParameterHistory& history = pair.history;
+  const Parameter& parameter = steps.second->parameter(*pair.second);
   // The sample of an embedding's gradient may well be zeros on both ranks.
-  const bool is_never_reduced = track.split->is_outside_sample && !parameter.replicas &&
-                                !history.gradients_matched && track.gradient_exchanges == 0;
+  const bool is_never_reduced = pair.split->is_outside_sample && !parameter.replicas &&
+                                !history.gradients_matched && pair.gradient_exchanges == 0;
   const std::string other = fmt::format("rank {}'s", steps.first_rank);
   Finding finding = finding_at(steps, Check::replicas, "weights");
   finding.tensor = parameter.name;
@@ -153,7 +155,7 @@ Finding ReplicaPair::explain(const Track& track, const Tie& tie) const {
         parameter.replicas
             ? "load or initialise the weights before wrapping the model, or on all ranks"
             : "broadcast the initial weights from rank 0, or seed all ranks alike";
-  } else if (track.differs(steps, &Step::before)) {
+  } else if (pair.differs(steps, &Step::before)) {
     finding.message =
         fmt::format("{} has come to differ from {} since the last step", parameter.name, other);
     finding.likely = "whatever loads or edits the weights must do the same on every rank";
@@ -167,7 +169,7 @@ Finding ReplicaPair::explain(const Track& track, const Tie& tie) const {
         fmt::format("leaves out a step that rank {} takes, so {} differs",
                     first_skips ? steps.second_rank : steps.first_rank, parameter.name);
     finding.likely = "all-reduce the decision to skip a step, so that the ranks take it together";
-  } else if (track.differs(steps, &Step::gradients) || is_never_reduced) {
+  } else if (pair.differs(steps, &Step::gradients) || is_never_reduced) {
     finding.check = Check::gradient;
     finding.kind = "unsynchronized";
     finding.message =
@@ -177,13 +179,13 @@ Finding ReplicaPair::explain(const Track& track, const Tie& tie) const {
           "the gradients are equal after backward(): clip or edit them alike everywhere";
     } else {
       if (steps.second->backward) finding.source = steps.second->backward;
-      finding.likely = advice_on_reduction(parameter, tie);
+      finding.likely = advice_on_reduction(parameter, flow);
     }
-  } else if (track.split->is_outside_sample) {
+  } else if (pair.split->is_outside_sample) {
     finding.message = fmt::format("a part of {} has come to differ from {}", parameter.name, other);
     finding.detail = "it shows only in the whole tensor, so it may have done so at an earlier step";
     finding.likely = "whatever loads or edits the weights must do the same on every rank";
-  } else if (parameter.state != steps.first->parameter(track.first).state) {
+  } else if (parameter.state != steps.first->parameter(pair.first).state) {
     finding.kind = "optimizer-state";
     finding.message = fmt::format("{}'s optimizer state is not {}", parameter.name, other);
     finding.likely = "load the optimizer's state on every rank";
@@ -195,33 +197,33 @@ Finding ReplicaPair::explain(const Track& track, const Tie& tie) const {
   return finding;
 }
 
-void ReplicaPair::judge_drift(const Track& track, Role role, const Tie& tie,
+void ReplicaPair::judge_drift(const ParameterPair& pair, Role role, const PairFlow& flow,
                               Findings& findings) const {
   if (role == Role::unknown) {
-    findings.gaps.try_emplace(
+    findings.cannot_tell(
         Check::replicas,
         fmt::format("cannot tell whether ranks {} and {} are meant to differ in {}, as they do. "
                     "If so, pass --ignore replicas; if not, all-reduce its gradient",
                     start_.first_rank, start_.second_rank,
-                    start_.first->parameter(track.first).name));
+                    start_.first->parameter(pair.first).name));
   }
   // Another loss scale or learning rate leaves the weights no choice but to differ.
   const auto comes_first = [&](const std::optional<StepPair>& split) {
-    return split && split->second->step <= track.split->steps.second->step;
+    return split && split->second->step <= pair.split->steps.second->step;
   };
   if (role != Role::replica || comes_first(scaler_split_)) return;
-  Finding finding = explain(track, tie);
-  const bool follows_rate = comes_first(track.rate_split) && finding.check == Check::replicas &&
-                            track.history.started_equal;
+  Finding finding = explain(pair, flow);
+  const bool follows_rate = comes_first(pair.rate_split) && finding.check == Check::replicas &&
+                            pair.history.started_equal;
   if (!follows_rate) findings.note(std::move(finding));
 }
 
 /// Of a model whose weights come from the optimizers of several ranks, as under ZeRO.
-void ReplicaPair::judge_model(const Tie& tie, Findings& findings) const {
+void ReplicaPair::judge_model(const PairFlow& flow, Findings& findings) const {
   for (const auto& [index, steps] : model_splits_) findings.note(model_finding(steps, index));
   const std::vector<Digest>& weights = last_.first->model_weights;
   const bool is_one_model = !weights.empty() && weights == last_.second->model_weights;
-  if (!is_one_model || !tie.shares_only_weights() || !batches_differ_) return;
+  if (!is_one_model || !flow.shares_only_weights() || !batches_differ_) return;
   Finding finding = finding_at(start_, Check::gradient, "unsynchronized");
   finding.message = fmt::format(
       "shares its weights with rank {}, but updates its part of them from its own batch alone",
@@ -231,45 +233,44 @@ void ReplicaPair::judge_model(const Tie& tie, Findings& findings) const {
   findings.note(std::move(finding));
 }
 
-PairConclusion ReplicaPair::conclude(const Ties& ties) const {
-  const Tie tie = ties.between(start_.first_rank, start_.second_rank);
-  const std::vector<ParameterHistory> seen = histories(ties, tie);
+PairConclusion ReplicaPair::conclude(const Dataflow& dataflow) const {
+  const PairFlow flow = dataflow.between(start_.first_rank, start_.second_rank);
+  const std::vector<ParameterHistory> seen = histories(dataflow, flow);
   const auto [roles, data_parallel] =
       infer_roles({.optimizer = *start_.first->of,
                    .histories = seen,
                    .second_rank = start_.second_rank,
-                   .tie = tie,
-                   .is_model_parallel = ties.has_activations(),
-                   .is_pipelined = ties.is_pipelined(),
+                   .flow = flow,
+                   .is_model_parallel = dataflow.has_activations(),
+                   .is_pipelined = dataflow.is_pipelined(),
                    .same_rates = start_.first->rates == start_.second->rates,
                    .batches_differ = batches_differ_,
                    .splits_data = splits_data_});
   PairConclusion conclusion{.data_parallel = data_parallel};
   Findings& findings = conclusion.findings;
   bool never_part = true;
-  for (const Track& track : tracks_) {
-    const Role role = roles[track.first];
-    never_part &= track.second && !track.split;
+  for (const ParameterPair& pair : parameters_) {
+    const Role role = roles[pair.first];
+    never_part &= pair.second && !pair.split;
     conclusion.has_shards |= role == Role::shard || role == Role::copied_shard ||
-                             (!track.second && tie.has(Traffic::weights));
-    if (track.split && !seen[track.first].rejoined) judge_drift(track, role, tie, findings);
+                             (!pair.second && flow.has(Traffic::weights));
+    if (pair.split && !seen[pair.first].rejoined) judge_drift(pair, role, flow, findings);
     if (role == Role::own || role == Role::unknown) continue;
-    findings.judged.insert(Check::replicas);
+    findings.judge(Check::replicas);
     if (role == Role::copied_shard) {
-      findings.note(copy_finding(start_, start_.second->parameter(*track.second)));
+      findings.note(copy_finding(start_, start_.second->parameter(*pair.second)));
     }
-    if (track.rate_split)
-      findings.note(rate_finding(*track.rate_split, track.first, *track.second));
+    if (pair.rate_split) findings.note(rate_finding(*pair.rate_split, pair.first, *pair.second));
   }
   const bool has_rejoined = std::ranges::any_of(seen, &ParameterHistory::rejoined);
   const bool has_matched = std::ranges::any_of(seen, &ParameterHistory::gradients_matched);
   // Ranks that do the very same work have equal gradients and weights with no help.
   conclusion.come_together = has_rejoined || ((never_part || has_matched) && !batches_are_same_);
-  const bool averages = has_rejoined && findings.all.empty();
-  if (scaler_split_ && findings.judged.contains(Check::replicas) && !averages) {
+  const bool averages = has_rejoined && findings.empty();
+  if (scaler_split_ && findings.has_judged(Check::replicas) && !averages) {
     findings.note(scaler_finding(*scaler_split_));
   }
-  if (data_parallel && !has_rejoined && findings.all.empty()) judge_model(tie, findings);
+  if (data_parallel && !has_rejoined && findings.empty()) judge_model(flow, findings);
   return conclusion;
 }
 

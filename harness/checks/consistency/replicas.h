@@ -10,8 +10,8 @@
 #include <set>
 #include <vector>
 
-#include "harness/checks/consistency/findings.h"
 #include "harness/checks/consistency/roles.h"
+#include "harness/findings/findings.h"
 #include "harness/trace/script_events.h"
 
 namespace rankcheck::watch {
@@ -48,7 +48,7 @@ class ReplicaPair {
   void settle(const FinalWeights& first, const FinalWeights& second);
 
   /// Weights that came together again, as under periodic averaging, were meant to part.
-  [[nodiscard]] PairConclusion conclude(const Ties& ties) const;
+  [[nodiscard]] PairConclusion conclude(const Dataflow& dataflow) const;
 
  private:
   /// The first step with different weights.
@@ -58,7 +58,7 @@ class ReplicaPair {
   };
 
   /// One of the first rank's parameters, and its counterpart.
-  struct Track {
+  struct ParameterPair {
     std::size_t first = 0;
     std::optional<std::size_t> second = {};
     ParameterHistory history = {};
@@ -72,14 +72,16 @@ class ReplicaPair {
     void add(const StepPair& steps, const StepPair& last);
   };
 
-  [[nodiscard]] std::vector<ParameterHistory> histories(const Ties& ties, const Tie& tie) const;
-  [[nodiscard]] Finding explain(const Track& track, const Tie& tie) const;
-  void judge_drift(const Track& track, Role role, const Tie& tie, Findings& findings) const;
-  void judge_model(const Tie& tie, Findings& findings) const;
+  [[nodiscard]] std::vector<ParameterHistory> histories(const Dataflow& dataflow,
+                                                        const PairFlow& flow) const;
+  [[nodiscard]] Finding explain(const ParameterPair& pair, const PairFlow& flow) const;
+  void judge_drift(const ParameterPair& pair, Role role, const PairFlow& flow,
+                   Findings& findings) const;
+  void judge_model(const PairFlow& flow, Findings& findings) const;
 
   StepPair start_;
   StepPair last_;
-  std::vector<Track> tracks_;
+  std::vector<ParameterPair> parameters_;
   std::optional<StepPair> scaler_split_;  ///< In the scale, or in skipping.
   /// By index among `model_parameters`, for those that started equal and differ now.
   std::map<std::size_t, StepPair> model_splits_;

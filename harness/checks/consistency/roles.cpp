@@ -12,7 +12,7 @@ namespace {
 class Inference {
  public:
   explicit Inference(const PairEvidence& evidence)
-      : seen_(evidence), tie_(evidence.tie), parameters_(evidence.optimizer.parameters) {
+      : seen_(evidence), flow_(evidence.flow), parameters_(evidence.optimizer.parameters) {
     for (std::size_t i = 0; i < seen_.histories.size(); ++i) {
       const Parameter& parameter = parameters_[i];
       const ParameterHistory& history = seen_.histories[i];
@@ -41,7 +41,7 @@ class Inference {
       // Each rank's own bias of one sum gets the same gradient too.
       const FirstUse& use = parameter.first_use;
       const bool is_part_of_sum =
-          tie_.has(Traffic::sums) && (!use.is_known || (use.adds && use.precedes_exchange));
+          flow_.has(Traffic::sums) && (!use.is_known || (use.adds && use.precedes_exchange));
       return history.started_equal || !is_part_of_sum ? Role::replica : Role::shard;
     }
     if (!shares_activations()) return role_side_by_side(parameter, history);
@@ -54,14 +54,14 @@ class Inference {
     if (declares_data_parallel_) return true;
     if (declares_model_parallel_) return false;
     // Ranks that split only their experts split the data too.
-    if (tie_.has(Traffic::dispatch) && tie_.has(Traffic::gradients) && !tie_.has(Traffic::sums) &&
-        !tie_.has(Traffic::gathers)) {
+    if (flow_.has(Traffic::dispatch) && flow_.has(Traffic::gradients) &&
+        !flow_.has(Traffic::sums) && !flow_.has(Traffic::gathers)) {
       return std::ranges::count(roles, Role::shard) > 0;
     }
     // Ranks that gather each other's features, and average their gradients, do not split a model.
-    if (shares_activations()) return gathers_across_replicas() && !tie_.identical.empty();
+    if (shares_activations()) return gathers_across_replicas() && !flow_.identical.empty();
     const bool has_replicas = std::ranges::count(roles, Role::replica) > 0;
-    return tie_.shares_state() || (has_replicas && !seen_.is_model_parallel);
+    return flow_.shares_state() || (has_replicas && !seen_.is_model_parallel);
   }
 
  private:
@@ -72,22 +72,22 @@ class Inference {
   }
 
   [[nodiscard]] bool shares_activations() const {
-    const bool is_only_tie =
-        tie_.has(Traffic::detached) && !tie_.shares_state() && !declares_data_parallel_;
-    return tie_.share_activations || declares_model_parallel_ || is_only_tie;
+    const bool is_only_flow =
+        flow_.has(Traffic::detached) && !flow_.shares_state() && !declares_data_parallel_;
+    return flow_.share_activations || declares_model_parallel_ || is_only_flow;
   }
 
   [[nodiscard]] bool splits_layers() const {
-    return tie_.has(Traffic::sums) || tie_.has(Traffic::dispatch);
+    return flow_.has(Traffic::sums) || flow_.has(Traffic::dispatch);
   }
 
   [[nodiscard]] bool are_stages() const {
-    return seen_.is_pipelined && !splits_layers() && !tie_.has(Traffic::gathers) &&
+    return seen_.is_pipelined && !splits_layers() && !flow_.has(Traffic::gathers) &&
            !declares_model_parallel_;
   }
 
   [[nodiscard]] bool gathers_across_replicas() const {
-    return tie_.has(Traffic::gradients) && !splits_layers();
+    return flow_.has(Traffic::gradients) && !splits_layers();
   }
 
   static bool starts_as_copy(const Parameter& parameter, const ParameterHistory& history) {
@@ -97,8 +97,8 @@ class Inference {
   /// Copies that are given the same input stay equal, and would pass for replicas. They show by
   /// sending the same outputs. A router's mean probabilities may be the same too, but are a vector.
   [[nodiscard]] bool computes_the_same(const Parameter& parameter) const {
-    return tie_.identical.contains(parameter.id) && shares_activations() &&
-           !gathers_across_replicas() && (tie_.sends_identical_matrices || started_alike_);
+    return flow_.identical.contains(parameter.id) && shares_activations() &&
+           !gathers_across_replicas() && (flow_.sends_identical_matrices || started_alike_);
   }
 
   /// Experts that are loaded from a checkpoint may be copies of one trained layer, on purpose.
@@ -112,13 +112,13 @@ class Inference {
 
   [[nodiscard]] Role role_side_by_side(const Parameter& parameter,
                                        const ParameterHistory& history) const {
-    if (!seen_.same_rates && !tie_.has(Traffic::gradients)) return Role::own;
+    if (!seen_.same_rates && !flow_.has(Traffic::gradients)) return Role::own;
     // Under gossip or elastic averaging, the weights pull at each other and are never equal.
-    if (tie_.shares_only_weights() && !any_rejoined_ && !declares_data_parallel_) {
+    if (flow_.shares_only_weights() && !any_rejoined_ && !declares_data_parallel_) {
       return history.overwritten ? Role::replica : Role::unknown;
     }
     // On a grid of data and model parallelism, these two differ along both axes.
-    if (seen_.is_model_parallel && !tie_.shares_state()) {
+    if (seen_.is_model_parallel && !flow_.shares_state()) {
       return starts_as_copy(parameter, history) && !seen_.is_pipelined ? Role::replica : Role::own;
     }
     if (starts_as_copy(parameter, history)) {
@@ -126,20 +126,20 @@ class Inference {
                                                                           : Role::replica;
     }
     if (history.gradient_received) {
-      if (!parameter.in_model || tie_.has(Traffic::weights)) return Role::shard;
+      if (!parameter.in_model || flow_.has(Traffic::weights)) return Role::shard;
       if (started_alike_) return Role::replica;
       return seen_.is_model_parallel ? Role::shard : Role::unknown;
     }
     if (started_alike_) return Role::replica;
     if (!history.trained || (seen_.is_model_parallel && seen_.is_pipelined)) return Role::own;
     const bool is_beside_replicas =
-        declares_data_parallel_ || (any_matched_ && tie_.has(Traffic::gradients));
+        declares_data_parallel_ || (any_matched_ && flow_.has(Traffic::gradients));
     return is_beside_replicas || seen_.splits_data ? Role::replica : Role::own;
   }
 
   /// The ranks gather its parts for the forward pass, and each gets back a gradient of its own.
   [[nodiscard]] bool is_sharded_by_hand(const ParameterHistory& history) const {
-    return history.trained && history.gradient_received && tie_.has(Traffic::weights) &&
+    return history.trained && history.gradient_received && flow_.has(Traffic::weights) &&
            !any_rejoined_;
   }
 
@@ -151,13 +151,13 @@ class Inference {
     // Its outputs go to the loss and to no other rank. If it is a shard, the gradient of its input
     // has to be reduced.
     if (splits_layers() && use.is_known && !use.precedes_exchange) {
-      return tie_.has(Traffic::backward) ? Role::unknown : Role::replica;
+      return flow_.has(Traffic::backward) ? Role::unknown : Role::replica;
     }
     if (splits_layers() || is_between_gather_and_reduction(use.adds ? use.weight : parameter.id)) {
       return Role::shard;
     }
     if (seen_.batches_differ || declares_data_parallel_) return Role::unknown;
-    return tie_.has(Traffic::backward) ? Role::shard : Role::own;
+    return flow_.has(Traffic::backward) ? Role::shard : Role::own;
   }
 
   /// As a classifier is, whose classes are split: all ranks' features go in, and scores are
@@ -165,16 +165,16 @@ class Inference {
   [[nodiscard]] bool is_between_gather_and_reduction(WeightId matrix) const {
     const auto found = std::ranges::find(parameters_, matrix, &Parameter::id);
     return found != parameters_.end() && found->first_use.after == Landmark::combination &&
-           tie_.summed.contains(matrix);
+           flow_.summed.contains(matrix);
   }
 
   /// As a replica or as a shard, it is wrong if it drifts apart. This only picks the finding.
   [[nodiscard]] Role role_if_random_and_equal(const Parameter& parameter) const {
-    if (tie_.has(Traffic::dispatch) && seen_.optimizer.follows_load) return Role::unknown;
+    if (flow_.has(Traffic::dispatch) && seen_.optimizer.follows_load) return Role::unknown;
     const bool is_expert = parameter.first_use.after == Landmark::dispatch &&
-                           parameter.first_use.precedes_exchange && tie_.has(Traffic::dispatch) &&
+                           parameter.first_use.precedes_exchange && flow_.has(Traffic::dispatch) &&
                            (any_matched_ || declares_data_parallel_);
-    const bool is_summed = tie_.has(Traffic::sums) && tie_.summed.contains(parameter.id);
+    const bool is_summed = flow_.has(Traffic::sums) && flow_.summed.contains(parameter.id);
     return is_expert || is_summed ? Role::copied_shard : Role::replica;
   }
 
@@ -186,7 +186,7 @@ class Inference {
     if (use.after == Landmark::weight && !is_replicated_matrix(use.weight)) {
       // A norm here may be one for each shard's features, or one that all heads share.
       if (use.adds) return Role::shard;
-      return tie_.summed.contains(parameter.id) ? Role::shard : Role::unknown;
+      return flow_.summed.contains(parameter.id) ? Role::shard : Role::unknown;
     }
     if (started_alike_ && any_matched_) return Role::replica;  // Nothing is sharded.
     if (!use.is_known || use.after == Landmark::dispatch) return Role::unknown;
@@ -212,7 +212,7 @@ class Inference {
   }
 
   const PairEvidence& seen_;
-  const Tie& tie_;
+  const PairFlow& flow_;
   const std::vector<Parameter>& parameters_;
   bool declares_data_parallel_ = false;
   bool declares_model_parallel_ = false;

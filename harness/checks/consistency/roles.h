@@ -7,9 +7,8 @@
 //     each is handed its own part of the gradient, as by a sharded optimizer.
 //  3. The stages of a pipeline hold different layers, but for tied embeddings.
 //  4. Other ranks that share activations hold shards where values start different before an
-//  exchange,
-//     and replicas where they start equal. A constant, such as a LayerNorm's ones, goes by its
-//     place: between a sharded matrix and the next reduction it is a shard, and elsewhere a
+//     exchange, and replicas where they start equal. A constant, such as a LayerNorm's ones, goes
+//     by its place: between a sharded matrix and the next reduction it is a shard, and elsewhere a
 //     replica.
 //
 // What none of these settles is `unknown`. If such a parameter comes to differ, there is no
@@ -20,7 +19,7 @@
 #include <span>
 #include <vector>
 
-#include "harness/checks/consistency/ties.h"
+#include "harness/checks/consistency/dataflow.h"
 #include "harness/trace/script_events.h"
 
 namespace rankcheck::watch {
@@ -52,7 +51,7 @@ struct PairEvidence {
   const Optimizer& optimizer;  ///< The first rank's.
   std::span<const ParameterHistory> histories;
   int second_rank = 0;
-  Tie tie = {};
+  PairFlow flow = {};
   bool is_model_parallel = false;  ///< Some ranks share activations, if not these two.
   bool is_pipelined = false;
   bool same_rates = true;  ///< At the start. A sweep gives each rank a rate of its own.

@@ -143,9 +143,9 @@ void StepChecks::note(const Step& step, Finding finding) {
 }
 
 void StepChecks::add(const Step& step) {
-  if (step.loss && step.passes > 0) findings_.judged.insert(Check::loss);
-  if (step.arrived.digest != 0) findings_.judged.insert(Check::gradient);
-  if (!step.skipped) findings_.judged.insert(Check::update);
+  if (step.loss && step.passes > 0) findings_.judge(Check::loss);
+  if (step.arrived.digest != 0) findings_.judge(Check::gradient);
+  if (!step.skipped) findings_.judge(Check::update);
   if (std::ranges::any_of(step.gradients, [](Digest each) { return each != 0; })) {
     fed_.insert(step.of->source);
   }
@@ -280,7 +280,7 @@ void StepChecks::add(std::span<const Unserved> parameters, bool ran_out) {
     if (!first) first = std::move(finding);
   }
   // With no update at all, that is what there is to say.
-  if (!first || !findings_.judged.contains(Check::update)) return;
+  if (!first || !findings_.has_judged(Check::update)) return;
   first->rank = rank_;
   first->message = fmt::format("{}{} {} gradients, and no update", *first->tensor,
                                and_others(count), count == 1 ? "gets" : "get");

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "harness/checks/consistency/findings.h"
+#include "harness/findings/findings.h"
 #include "harness/trace/script_events.h"
 
 namespace rankcheck::watch {

@@ -17,15 +17,16 @@ void Traits::add(const Optimizer& optimizer) {
   uses_gpus_ |= optimizer.parameters.front().device != "cpu";
 }
 
-std::string Traits::parallelism(const Ties& ties, bool has_shards) const {
+std::string Traits::parallelism(const Dataflow& dataflow, bool has_shards) const {
   std::set<std::string> used = declared_;
-  const bool averages = ties.has(Traffic::gradients) || used.contains("ddp");
-  const bool combines = ties.has(Traffic::sums) || ties.has(Traffic::gathers);
+  const bool averages = dataflow.has(Traffic::gradients) || used.contains("ddp");
+  const bool combines = dataflow.has(Traffic::sums) || dataflow.has(Traffic::gathers);
   if (combines && (has_shards || !averages)) used.insert("tp");
-  if (ties.has(Traffic::dispatch)) used.insert(has_shards ? "ep" : "cp");
-  if (ties.has(Traffic::transfers)) used.insert(ties.is_pipelined() ? "pp" : "cp");
-  if (ties.has(Traffic::weights) && has_shards && !ties.has_activations()) used.insert("zero");
-  if (ties.has_replicas_of_model()) used.insert("ddp");
+  if (dataflow.has(Traffic::dispatch)) used.insert(has_shards ? "ep" : "cp");
+  if (dataflow.has(Traffic::transfers)) used.insert(dataflow.is_pipelined() ? "pp" : "cp");
+  if (dataflow.has(Traffic::weights) && has_shards && !dataflow.has_activations())
+    used.insert("zero");
+  if (dataflow.has_replicas_of_model()) used.insert("ddp");
 
   std::vector<std::string_view> names;
   for (const char* data_parallelism : {"fsdp", "zero", "ddp"}) {

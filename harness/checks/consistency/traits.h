@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "harness/checks/consistency/ties.h"
+#include "harness/checks/consistency/dataflow.h"
 #include "harness/trace/script_events.h"
 
 namespace rankcheck::watch {
@@ -18,7 +18,7 @@ class Traits {
 
   /// Such as "ddp", "fsdp+tp" or "pp". `has_shards`: some two ranks hold different parts of a
   /// tensor.
-  [[nodiscard]] std::string parallelism(const Ties& ties, bool has_shards) const;
+  [[nodiscard]] std::string parallelism(const Dataflow& dataflow, bool has_shards) const;
   [[nodiscard]] Precision precision() const;
   [[nodiscard]] bool uses_gpus() const { return uses_gpus_; }
 

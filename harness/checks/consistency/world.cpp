@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "harness/checks/consistency/causes.h"
 #include "harness/checks/consistency/isolation.h"
 
 namespace rankcheck::watch {
@@ -13,80 +12,109 @@ namespace {
 
 constexpr std::size_t kMostFigures = 512;
 
-std::string name(const Finding& finding) {
-  return fmt::format("{}/{}", finding.check, finding.kind);
-}
+template <class... Handlers>
+struct Overloaded : Handlers... {
+  using Handlers::operator()...;
+};
 
 }  // namespace
 
-World::World(int size) : ranks_(size), calls_(size), comparison_(size), learning_(size) {
+World::World(int size)
+    : ranks_(size),
+      matcher_(size),
+      sites_(size),
+      dataflow_(size),
+      step_matcher_(size),
+      learning_(size) {
   for (int rank = 0; rank < size; ++rank) training_.push_back({StepChecks(rank)});
 }
 
-void World::add(int rank, const Json& event) {
+void World::add(int rank, const Event& event) {
   RankState& state = ranks_.at(rank);
-  Training& training = training_[rank];
-  const auto type = event.at("event").get<std::string>();
   const int step = state.step.value_or(0);
   state.stall.reset();
-  if (type == "step") {
-    add_step(rank, read_event<Step>(event));
-  } else if (type == "collective") {
-    state.last_call = read_event<Call>(event);
-    state.last_call->step = step;
-    state.last_source = state.last_call->source;
-    state.ends_in_call = true;
-    calls_.add(rank, *state.last_call);
-  } else if (type == "refused" && state.last_call) {
-    const bool is_news = !std::exchange(state.last_call->refused, true);
-    if (is_news && event.value("unsent", true)) calls_.retract(rank, *state.last_call);
-  } else if (type == "stall") {
-    state.stall = read_event<Place>(event);
-  } else if (type == "rank" || type == "connected") {
-    state.life = Life::running;
-    state.connecting = event.value("connecting", false);
-    has_process_group_ |= type == "connected";
-  } else if (type == "model") {
-    traits_.add(read_event<Model>(event));
-  } else if (type == "training") {
-    state.step = step;
-  } else if (type == "optimizer") {
-    const auto optimizer = std::make_shared<const Optimizer>(read_event<Optimizer>(event));
-    training.optimizers[optimizer->optimizer] = optimizer;
-    comparison_.add(rank, *optimizer);
-    traits_.add(*optimizer);
-    // Its first step comes after the first epoch has begun, so only a later one starts afresh.
-    if (step > 0) comparison_.data().restart(rank);
-  } else if (type == "samples") {
-    comparison_.data().add_samples(rank, step, event.at("rows").get<std::vector<Digest>>(),
-                                   event.at("source").get<Source>());
-  } else if (type == "epoch") {
-    comparison_.data().add(rank, step - std::clamp(event.value("steps_ago", 0), 0, step),
-                           read_event<Epoch>(event));
-  } else if (type == "file") {
-    auto access = read_event<FileAccess>(event);
-    access.step = state.step;
-    if (ranks_.size() > 1) files_.add(rank, std::move(access));
-  } else if (type == "weights") {
-    comparison_.add(rank, read_event<FinalWeights>(event));
-  } else if (type == "unserved") {
-    passes_ = std::max(passes_, event.at("passes").get<int>());
-    training.unserved.clear();
-    for (const Json& each : event.at("parameters")) {
-      training.unserved.push_back(read_event<Unserved>(each));
-    }
-  } else if (type == "finish" || type == "stop") {
-    state.life = type == "stop" ? Life::stopped : Life::finished;
-    training.checks.add(training.unserved, /*ran_out=*/type == "finish");
-  } else if (type == "error") {
-    state.life = Life::failed;
-    state.failure = read_event<Place>(event);
-  } else if (type != "resumed") {
-    throw HarnessError(fmt::format("unexpected event \"{}\"", type));
+  const Overloaded handlers{
+      [&](const RankClaim& claim) {
+        state.phase = Phase::running;
+        state.connecting = claim.connecting;
+      },
+      [&](const Stall& stall) { state.stall = stall; },
+      [&](const Error& error) {
+        state.phase = Phase::failed;
+        state.failure = error;
+      },
+      [&](const Model& model) { traits_.add(model); },
+      [&](const Samples& samples) { step_matcher_.data().add(rank, step, samples); },
+      [&](const Epoch& epoch) {
+        step_matcher_.data().add(rank, step - std::clamp(epoch.steps_ago, 0, step), epoch);
+      },
+      [&](const FinalWeights& weights) { step_matcher_.add(rank, weights); },
+      [&](const UnservedReport& report) {
+        passes_ = std::max(passes_, report.passes);
+        training_[rank].unserved = report.parameters;
+      },
+      [&](FileAccess access) {
+        access.step = state.step;
+        if (ranks_.size() > 1) files_.add(rank, std::move(access));
+      },
+      [&](const auto& other) {
+        if constexpr (requires { this->on(rank, other); }) on(rank, other);
+      }};
+  std::visit(handlers, event);
+}
+
+void World::on(int rank, Milestone milestone) {
+  RankState& state = ranks_[rank];
+  if (milestone == Milestone::connected) {
+    state.phase = Phase::running;
+    state.connecting = false;
+    has_process_group_ = true;
+  } else if (milestone == Milestone::training) {
+    state.step = state.step.value_or(0);
+  } else if (milestone == Milestone::finish || milestone == Milestone::stop) {
+    const bool ran_out = milestone == Milestone::finish;
+    state.phase = ran_out ? Phase::finished : Phase::stopped;
+    training_[rank].checks.add(training_[rank].unserved, ran_out);
   }
 }
 
-void World::add_step(int rank, Step step) {
+void World::on(int rank, Collective call) {
+  for (const int member : call.members) {
+    if (member >= 0 && member < std::ssize(ranks_)) continue;
+    throw HarnessError(fmt::format("a group of its {} ranks has a rank {}", ranks_.size(), member));
+  }
+  // A scalar and a vector of one element are the same to a transport.
+  for (auto* operands : {&call.inputs, &call.outputs}) {
+    for (TensorData& operand : *operands) std::erase(operand.shape, 1);
+  }
+  RankState& state = ranks_[rank];
+  call.steps_done = state.step.value_or(0);
+  state.last_source = call.source;
+  sites_[rank].insert(call.source);
+  for (const CallsByRank& match : matcher_.add(rank, call)) {
+    order_.add(match);
+    for (const auto& [sender, sent] : match) {
+      for (const auto& [receiver, received] : match)
+        dataflow_.add(sender, sent, receiver, received);
+    }
+  }
+  state.last_call = std::move(call);
+}
+
+void World::on(int rank, const Refusal& refusal) {
+  std::optional<Collective>& call = ranks_[rank].last_call;
+  if (call && refusal.unsent && !std::exchange(call->refused, true)) matcher_.retract(rank, *call);
+}
+
+void World::on(int rank, const Optimizer& optimizer) {
+  training_[rank].optimizers[optimizer.optimizer] = std::make_shared<const Optimizer>(optimizer);
+  step_matcher_.add(rank, optimizer);
+  traits_.add(optimizer);
+  // Its first step comes after the first epoch has begun, so only a later one starts afresh.
+  if (ranks_[rank].step > 0) step_matcher_.data().restart(rank);
+}
+
+void World::on(int rank, Step step) {
   if (step.step < 0 || step.step == std::numeric_limits<int>::max() || step.all_passes < 0) {
     throw HarnessError("a step has an impossible count");
   }
@@ -94,7 +122,7 @@ void World::add_step(int rank, Step step) {
   step.of = training_[rank].optimizers.at(step.optimizer);
   state.step = std::max(state.step.value_or(0), step.step + 1);
   state.last_source = step.source;
-  state.ends_in_call = false;
+  state.last_call.reset();
   ++steps_;
   updates_ += step.skipped ? 0 : 1;
   if (step.of->parameters.empty()) throw HarnessError("a step has no parameters");
@@ -104,12 +132,12 @@ void World::add_step(int rank, Step step) {
   const auto shared = std::make_shared<const Step>(std::move(step));
   if (!shared->skipped && training.updates++ == 0) training.first_update = shared;
   learning_.add(rank, shared);
-  calls_.ties().add(rank, *shared);
-  comparison_.add(rank, shared, calls_.ties());
+  dataflow_.add(rank, *shared);
+  step_matcher_.add(rank, shared, dataflow_);
 }
 
 std::string World::parallelism() const {
-  return traits_.parallelism(calls_.ties(), comparison_.conclude(calls_.ties()).has_shards);
+  return traits_.parallelism(dataflow_, step_matcher_.conclude(dataflow_).has_shards);
 }
 
 /// A rank without any step is in no pair of steps. It is sound if a peer sends it the weights.
@@ -124,7 +152,7 @@ std::optional<Finding> World::never_steps(int rank) const {
         continue;
       const bool is_shared = other->replicas ? std::ranges::count(other->partners, rank) > 0
                                              : own.optimizer && own.optimizer == step.of->source &&
-                                                   !calls_.ties().has_activations();
+                                                   !dataflow_.has_activations();
       if (!is_shared) continue;
       return Finding{
           .check = Check::update,
@@ -154,7 +182,7 @@ void World::add_figures(const Step& step) {
                       .loss = step.passes > 0 ? step.loss : std::nullopt});
 }
 
-Findings World::judge_training(bool broke_off) const {
+Findings World::findings(bool broke_off) const {
   Findings found;
   std::vector<std::shared_ptr<const Step>> first_updates;
   for (int rank = 0; rank < std::ssize(training_); ++rank) {
@@ -162,51 +190,19 @@ Findings World::judge_training(bool broke_off) const {
     if (std::optional<Finding> finding = never_steps(rank)) found.note(*std::move(finding));
     first_updates.push_back(training_[rank].first_update);
   }
-  const auto has_finished = [](const RankState& each) { return each.life == Life::finished; };
+  const auto has_finished = [](const RankState& each) { return each.phase == Phase::finished; };
   found.merge(learning_.findings(/*ran_out=*/std::ranges::all_of(ranks_, has_finished)));
-  const Comparison::Conclusions compared = comparison_.conclude(calls_.ties());
+  const StepMatcher::Conclusions compared = step_matcher_.conclude(dataflow_);
   found.merge(compared.findings);
   // Ranks that were cut short may have been about to exchange their weights.
   if (has_process_group_ && !broke_off) {
-    found.merge(check_isolation(first_updates, calls_.ties(), compared));
+    found.merge(check_isolation(first_updates, dataflow_, compared));
   }
-  return found;
-}
-
-Judgement World::judge(std::span<const RankState> ranks,
-                       const std::optional<std::string>& timed_out, const Ignored& ignored) const {
-  Judgement judgement;
-  Findings found;
-  const std::optional<Breakdown> breakdown = find_breakdown(ranks, calls_, timed_out);
-  if (breakdown) {
-    found.note(breakdown->finding);
-    judgement.exhibits.collectives = breakdown->lineup;
-  }
-  found.merge(judge_training(breakdown.has_value()));
-  found.merge(calls_.findings());
+  found.merge(order_.findings());
   found.merge(files_.findings());
-  if (steps_ > 0) found.judged.insert(Check::completion);
-  if (traits_.uses_gpus()) found.judged.insert(Check::placement);
-
-  const auto is_ignored = [&](Check check) {
-    return ignored.contains(std::string(name_of(check)));
-  };
-  std::erase_if(found.judged, is_ignored);
-  std::erase_if(found.all, [&](const Finding& each) {
-    return is_ignored(each.check) || ignored.contains(name(each));
-  });
-  // Whatever is ignored, a run that broke off is no pass.
-  if (breakdown && std::ranges::count(found.all, name(breakdown->finding), name) == 0) {
-    judgement.gaps.push_back("the run broke off: " + breakdown->finding.message);
-  }
-  for (const auto& [check, why] : found.gaps) {
-    if (!is_ignored(check)) judgement.gaps.push_back(why);
-  }
-  judgement.findings = std::move(found.all);
-  set_consequences_aside(judgement);
-  judgement.judged.assign(found.judged.begin(), found.judged.end());
-  judgement.exhibits.steps = figures_;
-  return judgement;
+  if (steps_ > 0) found.judge(Check::completion);
+  if (traits_.uses_gpus()) found.judge(Check::placement);
+  return found;
 }
 
 }  // namespace rankcheck::watch

@@ -7,33 +7,28 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "harness/checks/consistency/comparison.h"
+#include "harness/checks/consistency/endings.h"
+#include "harness/checks/consistency/files.h"
 #include "harness/checks/consistency/learning.h"
+#include "harness/checks/consistency/order.h"
+#include "harness/checks/consistency/step_matcher.h"
 #include "harness/checks/consistency/steps.h"
 #include "harness/checks/consistency/traits.h"
-#include "harness/checks/liveness/calls.h"
-#include "harness/checks/liveness/endings.h"
-#include "harness/checks/liveness/files.h"
 
 namespace rankcheck::watch {
-
-/// The checks and kinds that --ignore names, as "data" or "data/same-order".
-using Ignored = std::set<std::string>;
 
 class World {
  public:
   explicit World(int size);
 
-  void add(int rank, const Json& event);
+  void add(int rank, const Event& event);
 
   [[nodiscard]] std::vector<RankState>& ranks() { return ranks_; }
   [[nodiscard]] const std::vector<RankState>& ranks() const { return ranks_; }
-  [[nodiscard]] const CallLog& calls() const { return calls_; }
+  [[nodiscard]] std::vector<Wait> waits() const { return matcher_.waits(); }
 
   [[nodiscard]] int steps() const { return steps_; }      ///< Of all ranks and optimizers.
   [[nodiscard]] int updates() const { return updates_; }  ///< Those that were not skipped.
@@ -41,10 +36,16 @@ class World {
   [[nodiscard]] const Traits& traits() const { return traits_; }
   [[nodiscard]] std::string parallelism() const;
 
-  /// `ranks` are this world's, with what is known of their processes filled in.
-  [[nodiscard]] Judgement judge(std::span<const RankState> ranks,
-                                const std::optional<std::string>& timed_out,
-                                const Ignored& ignored) const;
+  [[nodiscard]] const std::vector<StepFigures>& figures() const { return figures_; }
+
+  /// `snapshot` is of this world's ranks, with what is known of their processes filled in.
+  [[nodiscard]] std::optional<Breakdown> breakdown(
+      const Snapshot& snapshot, const std::optional<std::string>& timed_out) const {
+    return find_breakdown(snapshot, sites_, timed_out);
+  }
+
+  /// Of all but how the ranks ended.
+  [[nodiscard]] Findings findings(bool broke_off) const;
 
  private:
   struct Training {
@@ -55,15 +56,21 @@ class World {
     int updates = 0;
   };
 
-  void add_step(int rank, Step step);
+  void on(int rank, Milestone milestone);
+  void on(int rank, Collective call);
+  void on(int rank, const Refusal& refusal);
+  void on(int rank, const Optimizer& optimizer);
+  void on(int rank, Step step);
   void add_figures(const Step& step);
   [[nodiscard]] std::optional<Finding> never_steps(int rank) const;
-  [[nodiscard]] Findings judge_training(bool broke_off) const;
 
   std::vector<RankState> ranks_;
   std::vector<Training> training_;  ///< By rank.
-  CallLog calls_;
-  Comparison comparison_;
+  CollectiveMatcher matcher_;
+  CallSites sites_;
+  Dataflow dataflow_;
+  OrderChecks order_;
+  StepMatcher step_matcher_;
   FileChecks files_;
   LearningChecks learning_;
   Traits traits_;

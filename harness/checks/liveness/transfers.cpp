@@ -1,34 +1,52 @@
 #include "harness/checks/liveness/transfers.h"
 
-#include "harness/support/text.h"
-
 namespace rankcheck {
 
-bool is_transfer(std::string_view operation) { return operation == "send" || operation == "recv"; }
-
-std::optional<int> Transfer::peer(int world) const {
-  int rank = member.value_or(-1);
-  if (const std::vector<int>& members = group.second; !members.empty()) {
-    rank = 0 <= rank && rank < std::ssize(members) ? members[rank] : -1;
-  } else if (group_size != world) {
-    return std::nullopt;
-  }
-  return 0 <= rank && rank < world ? std::optional(rank) : std::nullopt;
+std::optional<TransferMatcher::Route> TransferMatcher::route_of(int rank, const GroupKey& group,
+                                                                const Collective& call) {
+  const std::vector<int>& members = group.second;
+  if (!call.peer || *call.peer < 0 || *call.peer >= std::ssize(members)) return std::nullopt;
+  const int peer = members[*call.peer];
+  return call.operation == "send" ? Route{group, rank, peer, call.tag}
+                                  : Route{group, peer, rank, call.tag};
 }
 
-std::optional<Transfer> transfer_of(const Collective& call) {
-  if (!is_transfer(call.operation)) return std::nullopt;
-  constexpr std::string_view kPrefix = "peer ";
-  const std::string_view options = call.options;
-  const std::size_t comma = std::min(options.find(','), options.size());
-  Transfer transfer{.group = {call.group, call.members},
-                    .group_size = call.group_size,
-                    .is_send = call.operation == "send",
-                    .tag = std::string(options.substr(comma))};
-  if (options.starts_with(kPrefix)) {
-    transfer.member = parse_number<int>(options.substr(kPrefix.size(), comma - kPrefix.size()));
+std::optional<TransferMatcher::Half> TransferMatcher::add(int rank, const GroupKey& group,
+                                                          const Collective& call) {
+  const auto is_untraceable = [&](const Route& route) {
+    return untraceable_.contains({route.group, route.receiver});
+  };
+  const std::optional<Route> route = route_of(rank, group, call);
+  if (!route) {  // From now on, nothing tells which send a receive of this rank has taken.
+    untraceable_.emplace(group, rank);
+    std::erase_if(queues_, [&](const auto& entry) { return is_untraceable(entry.first); });
   }
-  return transfer;
+  if (!route || is_untraceable(*route)) return std::nullopt;
+  auto& [open, matched] = queues_[*route];
+  if (open.empty() || open.front().call.operation == call.operation) {
+    const int index = matched + static_cast<int>(open.size());
+    open.push_back({rank, group.second[*call.peer], index, call});
+    return std::nullopt;
+  }
+  Half other = std::move(open.front());
+  open.pop_front();
+  ++matched;
+  return other;
+}
+
+void TransferMatcher::retract(int rank, const GroupKey& group, const Collective& call) {
+  const std::optional<Route> route = route_of(rank, group, call);
+  if (!route || !queues_.contains(*route)) return;
+  std::deque<Half>& open = queues_.at(*route).open;
+  if (!open.empty() && open.back().call.operation == call.operation) open.pop_back();
+}
+
+std::vector<TransferMatcher::Half> TransferMatcher::unmatched() const {
+  std::vector<Half> halves;
+  for (const auto& [route, queue] : queues_) {
+    if (!queue.open.empty()) halves.push_back(queue.open.front());
+  }
+  return halves;
 }
 
 }  // namespace rankcheck

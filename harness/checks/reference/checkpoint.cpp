@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 #include <set>
 
+#include "harness/checks/liveness/file_log.h"
 #include "harness/checks/reference/checkpoint_files.h"
 #include "harness/checks/reference/checks.h"
 #include "harness/job/job_rules.h"
@@ -84,13 +86,18 @@ void judge_checkpoint(const Launch& launch, int steps_done, const std::map<int, 
   }
 }
 
+/// A checkpoint's file has one writer, so not even a collective may part two of them.
 void judge_writers(const Launch& launch, CheckResult& result) {
+  FileLog log(std::numeric_limits<std::size_t>::max());
   std::map<std::string, std::set<int>> writers;
   for (int rank = 0; rank < launch.processes(); ++rank) {
-    for (const std::string& file : launch.traces[rank].written_files) writers[file].insert(rank);
+    for (const std::string& file : launch.traces[rank].written_files) {
+      for (const FileLog::Entry& rival : log.add({rank, {.path = file}})) {
+        writers[file].insert({rival.rank, rank});
+      }
+    }
   }
   for (const auto& [file, ranks] : writers) {
-    if (ranks.size() == 1) continue;
     result.note(Finding{.kind = "several-writers",
                         .rank = *std::next(ranks.begin()),
                         .message = fmt::format("{} was written by {}", file,

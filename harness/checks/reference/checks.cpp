@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <set>
+
+#include "harness/checks/liveness/trainer_ranks.h"
 
 namespace rankcheck {
 namespace {
@@ -31,18 +32,12 @@ constexpr auto kChecks = std::to_array<Entry>({
 });
 
 /// Puts a check's finding in terms of the whole case.
-Finding situate(Finding finding, Check check, const Launch& launch) {
-  const std::vector<std::string_view> kinds = kinds_of(check);
-  if (std::ranges::find(kinds, finding.kind) == kinds.end()) {
-    throw std::logic_error(fmt::format("{} has no kind \"{}\"", check, finding.kind));
-  }
-  finding.check = check;
+void situate(Finding& finding, const Launch& launch) {
   if (finding.step) *finding.step += launch.steps_before();
   if (launch.kind != LaunchKind::main) {
     finding.message +=
         fmt::format(" ({} launch)", launch_folder("", launch.kind, launch.number).string());
   }
-  return finding;
 }
 
 std::vector<StepFigures> measure_steps(const Subject& subject) {
@@ -56,74 +51,52 @@ std::vector<StepFigures> measure_steps(const Subject& subject) {
   return steps;
 }
 
-class Judge {
- public:
-  Judge(const Evidence& evidence, const Oracle& oracle) : evidence_(evidence), oracle_(oracle) {}
-
-  Judgement run() {
-    const Replay main_replay(evidence_.inputs, evidence_.main(), oracle_);
-    const Subject main{evidence_, evidence_.main(), oracle_, main_replay};
-    judge_launch(main);
-    bool left_a_mess = false;
-    for (const Launch& launch : std::span(evidence_.launches).subspan(1)) {
-      // That nothing recovers from a torn checkpoint is no news.
-      if (launch.kind == LaunchKind::recovered && left_a_mess) continue;
-      const Replay replay(evidence_.inputs, launch, oracle_);
-      left_a_mess = judge_launch({evidence_, launch, oracle_, replay}).contains(Check::checkpoint);
-    }
-    if (!judgement_.findings.empty()) judgement_.exhibits.steps = measure_steps(main);
-    judgement_.took_step = std::ranges::any_of(
-        evidence_.main().traces, [](const Trace& trace) { return !trace.steps.empty(); });
-    judgement_.judged.assign(judged_.begin(), judged_.end());
-    return judgement_;
+/// Returns the checks that failed.
+std::set<Check> judge_launch(const Subject& subject, Findings& findings) {
+  const Launch& launch = subject.launch;
+  std::set<Check> failed;
+  // If the ranks did not finish, or did nothing, that explains why other checks lack evidence.
+  bool gaps_are_explained = false;
+  for (const auto& [check, run, judges_disrupted] : kChecks) {
+    if (launch.kind == LaunchKind::disrupted && !judges_disrupted) continue;
+    CheckResult result = run(subject);
+    if (result.gap && gaps_are_explained) result = {.findings = result.findings, .applies = false};
+    if (check == Check::completion) gaps_are_explained = result.gap || !result.findings.empty();
+    if (!result.findings.empty()) failed.insert(check);
+    for (Finding& finding : result.findings) situate(finding, launch);
+    findings.add(check, std::move(result));
   }
-
- private:
-  /// Returns the checks that failed.
-  std::set<Check> judge_launch(const Subject& subject) {
-    const Launch& launch = subject.launch;
-    std::set<Check> failed;
-    // If the ranks did not finish, or did nothing, that explains why other checks lack evidence.
-    bool gaps_are_explained = false;
-    for (const auto& [check, run, judges_disrupted] : kChecks) {
-      if (launch.kind == LaunchKind::disrupted && !judges_disrupted) continue;
-      CheckResult result = run(subject);
-      if (result.gap && !gaps_are_explained) {
-        judgement_.gaps.push_back(fmt::format("{}: {}", check, *result.gap));
-      }
-      if (check == Check::completion) gaps_are_explained = result.gap || !result.findings.empty();
-      if (result.applies && !result.gap) judged_.insert(check);
-      for (Finding& finding : result.findings) {
-        failed.insert(check);
-        const auto first = first_launches_.try_emplace({check, finding.kind}, &launch).first;
-        if (first->second != &launch) continue;
-        judgement_.findings.push_back(situate(std::move(finding), check, launch));
-      }
-    }
-    std::optional<Lineup>& lineup = judgement_.exhibits.collectives;
-    if (!lineup && (failed.contains(Check::completion) || failed.contains(Check::collectives))) {
-      lineup = line_up(launch.traces);
-    }
-    return failed;
-  }
-
-  const Evidence& evidence_;
-  const Oracle& oracle_;
-  Judgement judgement_;
-  std::set<Check> judged_;
-  std::map<std::pair<Check, std::string>, const Launch*> first_launches_;
-};
+  return failed;
+}
 
 }  // namespace
 
-void CheckResult::note(std::optional<Finding> finding) {
-  if (finding && std::ranges::count(findings, finding->kind, &Finding::kind) == 0) {
-    findings.push_back(*std::move(finding));
-  }
-}
-
 Judgement judge(const Evidence& evidence, const Oracle& oracle) {
-  return Judge(evidence, oracle).run();
+  Findings findings;
+  Exhibits exhibits;
+  const Replay main_replay(evidence.inputs, evidence.main(), oracle);
+  bool left_a_mess = false;
+  for (const Launch& launch : evidence.launches) {
+    // That nothing recovers from a torn checkpoint is no news.
+    if (launch.kind == LaunchKind::recovered && left_a_mess) continue;
+    std::optional<Replay> own;
+    const Replay& replay = launch.kind == LaunchKind::main
+                               ? main_replay
+                               : own.emplace(evidence.inputs, launch, oracle);
+    const std::set<Check> failed = judge_launch({evidence, launch, oracle, replay}, findings);
+    left_a_mess = failed.contains(Check::checkpoint);
+    if (!exhibits.collectives &&
+        (failed.contains(Check::completion) || failed.contains(Check::collectives))) {
+      exhibits.collectives = snapshot_of(launch.traces, launch.outcome.ends).lineup();
+    }
+  }
+  if (!findings.empty()) {
+    exhibits.steps = measure_steps({evidence, evidence.main(), oracle, main_replay});
+  }
+  Judgement judgement = findings.conclude();
+  judgement.exhibits = std::move(exhibits);
+  judgement.took_step = evidence.main().has_steps();
+  return judgement;
 }
 
 }  // namespace rankcheck

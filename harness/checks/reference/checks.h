@@ -1,14 +1,11 @@
 // The eleven checks. Each is a pure function of one launch, in a file of its own name.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <utility>
 #include <vector>
 
 #include "harness/checks/reference/evidence.h"
 #include "harness/checks/reference/replay.h"
-#include "harness/findings/finding.h"
+#include "harness/findings/findings.h"
 
 namespace rankcheck {
 
@@ -20,20 +17,7 @@ struct Subject {
   const Replay& replay;
 };
 
-/// By default, that the check holds. Its findings leave `check` to the caller, and count steps
-/// from the start of the launch.
-struct CheckResult {
-  std::vector<Finding> findings = {};
-  bool applies = true;
-  std::optional<std::string> gap = {};
-
-  static CheckResult not_applicable() { return {.applies = false}; }
-  static CheckResult no_evidence(std::string why) { return {.gap = std::move(why)}; }
-
-  /// Keeps the first finding of each kind, as later ones have the same cause.
-  void note(std::optional<Finding> finding);
-};
-
+// Their findings leave `check` to the caller, and count steps from the start of the launch.
 CheckResult check_completion(const Subject& subject);
 CheckResult check_loss(const Subject& subject);
 CheckResult check_gradient(const Subject& subject);

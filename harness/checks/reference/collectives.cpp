@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "harness/checks/liveness/waits.h"
+#include "harness/checks/liveness/trainer_ranks.h"
 #include "harness/checks/reference/checks.h"
 
 namespace rankcheck {
@@ -27,31 +27,24 @@ CheckResult check_collectives(const Subject& subject) {
   }
 
   CheckResult result;
-  const std::vector<Wait> waits = find_waits(traces);
-  for (const Wait& wait : waits) {
-    const std::string issued = signature(*wait.collective);
-    if (!wait.differing.empty()) {
-      const auto other = std::ranges::find_if(waits, [&](const Wait& peer) {
-        return peer.rank == wait.differing.front() &&
-               peer.collective->group == wait.collective->group &&
-               peer.collective->members == wait.collective->members;
-      });
-      result.note(
-          Finding{.kind = "mismatch",
-                  .rank = other->rank,
-                  .step = other->collective->steps_done,
-                  .message = fmt::format("collective {} is {}, but on rank {} it is {}", wait.index,
-                                         signature(*other->collective), wait.rank, issued)});
-    }
-    // A rank that crashed or was stopped may have been about to issue it.
-    for (const int rank : wait.absent) {
-      if (!traces[rank].finished) continue;
-      result.note(Finding{.kind = "missing",
-                          .rank = rank,
-                          .step = wait.collective->steps_done,
-                          .message = fmt::format("finished without rank {}'s collective {}, {}",
-                                                 wait.rank, wait.index, issued)});
-    }
+  const Snapshot snapshot = snapshot_of(traces, subject.launch.outcome.ends);
+  if (const Wait* wait = snapshot.mismatch()) {
+    const int rank = wait->differing_from(wait->rank()).front();
+    const Collective& call = wait->issued.at(rank);
+    result.note(
+        Finding{.kind = "mismatch",
+                .rank = rank,
+                .step = call.steps_done,
+                .message = fmt::format("collective {} is {}, but on rank {} it is {}", wait->index,
+                                       call.signature(), wait->rank(), wait->call().signature())});
+  }
+  if (const std::optional<Snapshot::Absence> absence = snapshot.absence()) {
+    const Wait& wait = *absence->wait;
+    result.note(Finding{.kind = "missing",
+                        .rank = absence->rank,
+                        .step = wait.call().steps_done,
+                        .message = fmt::format("finished without rank {}'s collective {}, {}",
+                                               wait.rank(), wait.index, wait.call().signature())});
   }
   return result;
 }

@@ -23,9 +23,9 @@ struct Defect : std::runtime_error {
 /// Picks one of a parameter's tensors, or null.
 using Slot = std::function<const TensorData*(const ParameterStep&)>;
 
-class Mosaic {
+class TensorAssembler {
  public:
-  Mosaic(std::string name, const TensorData& own)
+  TensorAssembler(std::string name, const TensorData& own)
       : name_(std::move(name)),
         whole_{.dtype = own.dtype, .shape = own.shard->whole, .device = own.device} {
     constexpr std::int64_t kMostElements = std::int64_t{1}
@@ -109,11 +109,11 @@ class StepAssembler {
     const int first = rank / group_size * group_size;
     for (int peer = first; peer < first + group_size; ++peer) {
       for (const ParameterStep& theirs : step_of(peer).parameters) {
-        if (step.find(theirs.name) == nullptr) step.parameters.push_back(lent(theirs, rank));
+        if (step.find(theirs.name) == nullptr) step.parameters.push_back(copy_for(theirs, rank));
       }
     }
     for (ParameterStep& parameter : step.parameters) {
-      if (is_empty_shard(parameter)) borrow_outline(parameter, rank);
+      if (is_empty_shard(parameter)) fill_from_holder(parameter, rank);
       make_whole(parameter);
     }
     return step;
@@ -126,8 +126,8 @@ class StepAssembler {
   }
 
   /// Its placement is judged on the rank that has it.
-  [[nodiscard]] ParameterStep lent(ParameterStep parameter, int borrower) const {
-    const std::string& device = traces_[borrower].devices.at(0);
+  [[nodiscard]] ParameterStep copy_for(ParameterStep parameter, int rank) const {
+    const std::string& device = traces_[rank].devices.at(0);
     parameter.before.device = parameter.after.device = device;
     if (parameter.gradient) parameter.gradient->device = device;
     for (auto& [key, tensor] : parameter.state_after) tensor.device = device;
@@ -136,11 +136,11 @@ class StepAssembler {
 
   /// An optimizer may pass over a shard with no elements, which then has no gradient and no state
   /// to say that the whole has them.
-  void borrow_outline(ParameterStep& parameter, int rank) const {
+  void fill_from_holder(ParameterStep& parameter, int rank) const {
     for (const int holder : parameter.before.shard->holders) {
       const ParameterStep* theirs = holders_part(holder, parameter.name);
       if (theirs == nullptr || is_empty_shard(*theirs)) continue;
-      parameter = lent(*theirs, rank);
+      parameter = copy_for(*theirs, rank);
       return;
     }
   }
@@ -172,17 +172,17 @@ class StepAssembler {
   void replace(TensorData& own, const std::string& parameter, const std::string& name,
                const Slot& slot) const {
     if (!own.shard) return;
-    Mosaic mosaic(name, own);
+    TensorAssembler assembler(name, own);
     // A rank that skipped a step alone has no state yet, which means zeros.
     bool may_have_gaps = false;
     for (const int holder : own.shard->holders) {
       const ParameterStep* theirs = holders_part(holder, parameter);
       if (theirs == nullptr || is_empty_shard(*theirs)) continue;
       const TensorData* piece = slot(*theirs);
-      if (piece != nullptr) mosaic.add(*piece);
+      if (piece != nullptr) assembler.add(*piece);
       may_have_gaps = may_have_gaps || piece == nullptr;
     }
-    own = std::move(mosaic).finish(may_have_gaps);
+    own = std::move(assembler).finish(may_have_gaps);
   }
 
   const std::vector<Trace>& traces_;

@@ -14,8 +14,8 @@
 namespace rankcheck {
 
 /// Replaces each shard in the steps of `traces`, which is by rank, with its whole. A rank that does
-/// not optimize a parameter at all is lent it by one that does, among the `group_size` consecutive
-/// ranks to which it belongs. Steps that some of these ranks never took are dropped.
+/// not optimize a parameter at all gets a copy from one that does, among the `group_size`
+/// consecutive ranks to which it belongs. Steps that some of these ranks never took are dropped.
 ///
 /// Returns a finding for the first shards that do not cover their tensor exactly once. Nothing is
 /// kept from that step on. It also returns one if `group_size` asks for shards and there are none.

@@ -19,22 +19,22 @@ constexpr std::chrono::milliseconds kPollPeriod{50};
 constexpr Seconds kLongestSilence{1800};  // As long as Gloo waits.
 constexpr int kLogLines = 8;
 
-/// How long an outlook must last before the case is ended.
-std::optional<Seconds> patience(Outlook outlook) {
-  switch (outlook) {
-    case Outlook::running:
+/// How long a state must last before the case is ended.
+std::optional<Seconds> patience(RunState state) {
+  switch (state) {
+    case RunState::running:
       return std::nullopt;
-    case Outlook::doomed:
+    case RunState::failing:
       return Seconds(4);
-    case Outlook::stopping:
+    case RunState::stopping:
       return Seconds(5);  // For the script's `finally` blocks.
-    case Outlook::stuck:
+    case RunState::stuck:
       return Seconds(1.6);
-    case Outlook::unclear:
+    case RunState::unclear:
       return Seconds(120);  // Longer than NCCL takes to connect a pair, or a backward pass.
-    case Outlook::deadlocked:
+    case RunState::deadlocked:
       return Seconds(0.3);
-    case Outlook::over:
+    case RunState::over:
       return Seconds(0);
   }
   return std::nullopt;
@@ -77,8 +77,8 @@ Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& origin
   const Clock::time_point start = Clock::now();
   Clock::time_point last_event = start;
   Clock::time_point last_progress = start;
-  Clock::time_point outlook_since = start;
-  Outlook outlook = Outlook::running;
+  Clock::time_point state_since = start;
+  RunState state = RunState::running;
   while (true) {
     throw_if_interrupted();
     if (const std::int64_t spare = spare_memory(); spare < memory_reserve(spare_at_start)) {
@@ -99,18 +99,17 @@ Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& origin
     if (progress.any_event) last_event = now;
     if (progress.any_work) last_progress = now;
     if (!progress.is_behind) {
-      if (const Outlook next = observation.outlook(); std::exchange(outlook, next) != next) {
-        outlook_since = now;
+      if (const RunState next = observation.state(); std::exchange(state, next) != next) {
+        state_since = now;
       }
-      const std::optional<Seconds> limit = patience(outlook);
-      const bool needs_quiet = outlook == Outlook::stuck || outlook == Outlook::unclear ||
-                               outlook == Outlook::deadlocked;
-      const Clock::time_point since =
-          needs_quiet ? std::max(outlook_since, last_event) : outlook_since;
+      const std::optional<Seconds> limit = patience(state);
+      const bool needs_quiet =
+          state == RunState::stuck || state == RunState::unclear || state == RunState::deadlocked;
+      const Clock::time_point since = needs_quiet ? std::max(state_since, last_event) : state_since;
       if (limit && now - since >= *limit) break;
     }
     if (spec.timeout ? now - start > *spec.timeout : now - last_progress > kLongestSilence) {
-      if (outlook != Outlook::running) break;
+      if (state != RunState::running) break;
       watched.timed_out =
           spec.timeout ? fmt::format("was still running after {:g} s", spec.timeout->count())
                        : fmt::format("showed no progress for {:g} s", kLongestSilence.count());

@@ -62,10 +62,11 @@ int TraceReader::read_some(const fs::path& path, Trace& trace, Progress& progres
   int count = 0;
   for (; count < kEventsPerTurn && file.getline(line_.data(), std::ssize(line_)).good(); ++count) {
     trace.offset += file.gcount();
-    const Json event = Json::parse(line_.data(), line_.data() + file.gcount() - 1);
-    if (trace.pid == 0) trace.pid = event.at("pid");
+    const Json line = Json::parse(line_.data(), line_.data() + file.gcount() - 1);
+    if (trace.pid == 0) trace.pid = line.at("pid");
+    const Event event = read_event(line);
     observation_.add(trace.number, event);
-    progress.any_work |= event.at("event") != "stall";
+    progress.any_work |= !std::holds_alternative<Stall>(event);
   }
   if (file.gcount() >= kLongestEventBytes) throw HarnessError("it has a line that does not end");
   if (count > 0 && trace.offset > 2 * kKeptBytes) {

@@ -95,6 +95,7 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
   c10::intrusive_ptr<c10d::ProcessGroup> group;
   Operands inputs;
   Operands outputs;
+  Json fields = roomy_object();
   std::int64_t root = -1;
   std::vector<std::string> options;
   const c10::ArrayRef<c10::IValue> values = torch::jit::last(stack, schema.arguments().size());
@@ -109,9 +110,11 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
       root = value.toInt();
       options.push_back(fmt::format("root {}", root));
     } else if (name == "dst" || name == "src") {
+      fields["peer"] = value.toInt();
       options.push_back(fmt::format("peer {}", value.toInt()));
     } else if (name == "tag") {  // It follows the group. NCCL ignores it.
       if (value.toInt() != 0 && group && group->getBackendName() == "gloo") {
+        fields["tag"] = value.toInt();
         options.push_back(fmt::format("tag {}", value.toInt()));
       }
     } else {
@@ -122,7 +125,6 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
   const Operands& any = inputs.empty() ? outputs : inputs;
   const bool is_on_nccl = !any.empty() && goes_through_nccl(*group, any.front().device());
   if (operation.ends_with("barrier")) inputs.clear();  // Its tensor only picks the backend.
-  Json fields = roomy_object();
   fields["operation"] = operation;
   fields["group"] = group->hasBackends() ? group->getGroupName() : "";
   fields["group_size"] = group->getSize();

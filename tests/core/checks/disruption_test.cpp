@@ -1,6 +1,7 @@
 // What the checks make of disrupted launches, and of the job's rarer features.
 #include <csignal>
 
+#include "harness/checks/liveness/trainer_ranks.h"
 #include "harness/job/job_rules.h"
 #include "tests/core/checks/toy.h"
 
@@ -251,6 +252,10 @@ TEST(Exhibits, HaveEachStepsFiguresOnlyWhereThereIsAFinding) {
   EXPECT_LT(steps[1].gradient_error, steps[1].gradient_tolerance);
   EXPECT_NEAR(steps[2].gradient_error.value(), 2, 1e-5);
   EXPECT_NEAR(steps[2].loss.value(), steps[2].oracle_loss.value(), 1e-5);
+}
+
+std::optional<Lineup> line_up(const std::vector<Trace>& traces) {
+  return snapshot_of(traces, std::vector<RankEnd>(traces.size())).lineup();
 }
 
 TEST(Exhibits, LineTheCollectivesUpAtTheFirstMismatch) {

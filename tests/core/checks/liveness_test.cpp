@@ -162,6 +162,37 @@ TEST_F(Collectives, KeepsGroupsAndPointToPointMessagesApart) {
   EXPECT_THAT(collectives(), Holds());
 }
 
+TEST_F(Collectives, KnowsAListedMemberThatHasIssuedNothing) {
+  Collective& call = issue(0, "barrier");
+  call.group = "pair";
+  call.group_size = 2;
+  end(2, Ending::returned);
+  EXPECT_THAT(collectives(), Holds());
+  call.members = {0, 2};
+  EXPECT_THAT(collectives(), Finds("missing", 2, 4));
+}
+
+TEST_F(Collectives, ComparesTheRanksThatUseAGroupWhoseMembersAreNotListed) {
+  for (const int rank : {0, 2}) {
+    Collective& call = issue(rank, "broadcast", {rank + 1});
+    call.group = "pair";
+    call.group_size = 2;
+  }
+  EXPECT_THAT(collectives(), Finds("mismatch", 2, 4));
+}
+
+TEST_F(Collectives, PairsTransfersByTheirTagAndNotByTheirText) {
+  Collective& send = issue(1, "send");
+  send.peer = 0;
+  send.tag = 7;
+  Collective& receive = issue(0, "recv");
+  receive.peer = 1;
+  end(0, Ending::returned);
+  EXPECT_THAT(collectives(), Finds("missing", 0, 4));
+  receive.tag = 7;
+  EXPECT_THAT(collectives(), Holds());
+}
+
 TEST_F(Completion, HoldsNoRankToAccountForTheMachinesLastMemory) {
   run.launches[0].outcome.ends[1] = runaway_end(1, Excess::last_memory);
   EXPECT_THAT(completion().findings, IsEmpty());
@@ -206,25 +237,25 @@ TEST_F(Supervisor, GivesUpOnCrossedGroupsOnlyIfTheRanksAreBlocked) {
 }
 
 TEST_F(Supervisor, FollowsSendsAndReceives) {
-  issue(0, "recv").options = "peer 1";
-  issue(1, "recv").options = "peer 2";
+  issue(0, "recv").peer = 1;
+  issue(1, "recv").peer = 2;
   EXPECT_EQ(waits_for({0, 1}), nullopt);
-  issue(2, "send").options = "peer 0";
+  issue(2, "send").peer = 0;
   EXPECT_NE(waits_for({0, 1, 2}), nullopt);
   EXPECT_THAT(completion().findings.at(0).message, HasSubstr("in transfer 0, recv("));
-  issue(1, "send").options = "peer 0";
+  issue(1, "send").peer = 0;
   EXPECT_EQ(waits_for({0, 1, 2}), nullopt);
 }
 
 TEST_F(Supervisor, PresumesNothingWhereARankReceivesFromAnySource) {
   issue(0, "recv");
-  issue(1, "send").options = "peer 0";
+  issue(1, "send").peer = 0;
   end(0, Ending::returned);
   EXPECT_EQ(waits_for({1, 2}), nullopt);
 }
 
 TEST_F(Collectives, MissesTheReceiveOfARankThatFinished) {
-  issue(1, "send").options = "peer 0";
+  issue(1, "send").peer = 0;
   end(0, Ending::returned);
   EXPECT_THAT(collectives().findings, ElementsAre(Is("missing", 0, 4)));
   EXPECT_EQ(waits_for(), nullopt);

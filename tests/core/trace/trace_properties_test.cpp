@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "harness/checks/liveness/waits.h"
+#include "harness/checks/liveness/trainer_ranks.h"
 #include "harness/trace/trace.h"
 #include "harness/trace/trace_writer.h"
 #include "tests/core/seeded.h"
@@ -242,7 +242,8 @@ TEST(AnyCollectives, LineUpUntilOneRankStraysAndThenTheOthersWaitForIt) {
                                    .inputs = {{.dtype = "float32", .shape = {count}}}});
     }
     std::vector<Trace> traces(ranks, alike);
-    EXPECT_TRUE(find_waits(traces).empty());
+    const std::vector<RankEnd> ends(ranks);
+    EXPECT_TRUE(snapshot_of(traces, ends).waits.empty());
 
     const int stray = dice.between(0, ranks - 1);
     std::vector<Collective>& its = traces[stray].collectives;
@@ -250,13 +251,12 @@ TEST(AnyCollectives, LineUpUntilOneRankStraysAndThenTheOthersWaitForIt) {
     const bool stops = dice.one_in(2);
     its[index].inputs[0].dtype = "int64";
     if (stops) its.resize(index);
-    const std::vector<Wait> waits = find_waits(traces);
-    EXPECT_EQ(waits.size(), stops ? ranks - 1 : ranks);
-    for (const Wait& wait : waits) {
-      EXPECT_EQ(wait.index, index);
-      EXPECT_TRUE(wait.rank == stray ||
-                  (stops ? wait.absent : wait.differing) == std::vector{stray});
-    }
+    const std::vector<Wait> waits = snapshot_of(traces, ends).waits;
+    ASSERT_EQ(waits.size(), 1);
+    EXPECT_EQ(waits[0].index, index);
+    EXPECT_EQ(waits[0].issued.size(), stops ? ranks - 1 : ranks);
+    const int other = (stray + 1) % ranks;
+    EXPECT_EQ(stops ? waits[0].absent : waits[0].differing_from(other), std::vector{stray});
   });
 }
 

@@ -3,7 +3,6 @@
 
 #include <csignal>
 
-#include "harness/checks/liveness/waits.h"
 #include "tests/core/watch/written.h"
 
 namespace rankcheck::watch {
@@ -31,7 +30,7 @@ TEST(WatchedEndings, ACrashBlamesItsRankAndNotThoseThatLoseIt) {
 TEST(WatchedEndings, RanksThatFailAlikeAreOneFinding) {
   Written run(4);
   for (const int rank : {3, 1, 2}) run.fails(rank, kOwnError);
-  EXPECT_EQ(run.observation.outlook(), Outlook::doomed);
+  EXPECT_EQ(run.observation.state(), RunState::failing);
   EXPECT_EQ(run.finding().rank, 1);
   EXPECT_THAT(run.finding().detail, HasSubstr("ranks 1 to 3"));
   EXPECT_THAT(run.finding().likely, HasSubstr("rank 0 alone"));
@@ -62,8 +61,8 @@ TEST(WatchedEndings, AMismatchPointsAtTheLineThatOnlyOneRankRuns) {
   Written run;
   run.call(0, "barrier").call(1, "barrier");
   run.call(0, "broadcast", R"({"source": "t.py:30"})").call(1, "barrier").waits(0);
-  EXPECT_EQ(run.observation.outlook(), Outlook::running);
-  EXPECT_EQ(run.waits(1).observation.outlook(), Outlook::deadlocked);
+  EXPECT_EQ(run.observation.state(), RunState::running);
+  EXPECT_EQ(run.waits(1).observation.state(), RunState::deadlocked);
   EXPECT_EQ(run.kinds(), Kinds{"collectives/mismatch"});
   EXPECT_EQ(run.finding().source, "t.py:30");
   EXPECT_THAT(run.finding().detail, HasSubstr("t.py:20 in f"));
@@ -73,7 +72,7 @@ TEST(WatchedEndings, AMismatchPointsAtTheLineThatOnlyOneRankRuns) {
 TEST(WatchedEndings, ASlowRankIsNoDeadlockAndIsBlamedAtTheDeadline) {
   Written run;
   run.call(0, "barrier").waits(0).event(1, "stall", R"({"source": "t.py:40"})");
-  EXPECT_EQ(run.observation.outlook(), Outlook::running);
+  EXPECT_EQ(run.observation.state(), RunState::running);
   const Finding finding = run.observation.judge("was still running", {}).findings.at(0);
   EXPECT_EQ(finding.kind, "timeout");
   EXPECT_EQ(finding.source, "t.py:40");
@@ -82,7 +81,7 @@ TEST(WatchedEndings, ASlowRankIsNoDeadlockAndIsBlamedAtTheDeadline) {
 TEST(WatchedEndings, IdleRanksWithNothingPendingAreNoDeadlock) {
   Written run;
   run.call(0, "barrier").call(1, "barrier").waits(0).waits(1);
-  EXPECT_EQ(run.observation.outlook(), Outlook::running);
+  EXPECT_EQ(run.observation.state(), RunState::running);
 }
 
 TEST(WatchedEndings, GroupsThatAreUsedInDifferentOrdersHang) {
@@ -91,29 +90,29 @@ TEST(WatchedEndings, GroupsThatAreUsedInDifferentOrdersHang) {
   run.call(1, "barrier", R"({"group": "2", "members": [1, 2], "group_size": 2})");
   run.call(2, "barrier", R"({"group": "3", "members": [0, 2], "group_size": 2})");
   EXPECT_EQ(run.waits(0).waits(1).waits(2).kinds(), Kinds{"completion/hang"});
-  EXPECT_EQ(run.observation.outlook(), Outlook::deadlocked);
+  EXPECT_EQ(run.observation.state(), RunState::deadlocked);
 }
 
 TEST(WatchedEndings, RanksThatAllReceiveHang) {
   Written run;
-  run.call(0, "recv", R"({"options": "peer 1"})").call(1, "recv", R"({"options": "peer 0"})");
+  run.call(0, "recv", R"({"peer": 1})").call(1, "recv", R"({"peer": 0})");
   EXPECT_EQ(run.waits(0).waits(1).kinds(), Kinds{"completion/hang"});
-  EXPECT_EQ(run.observation.outlook(), Outlook::stuck);
+  EXPECT_EQ(run.observation.state(), RunState::stuck);
 }
 
 TEST(WatchedEndings, OnRealGpusOnlyATransferThatLacksItsOtherHalfIsPending) {
-  const auto outlook = [](const char* second, const std::string& line) {
+  const auto state = [](const char* second, const std::string& line) {
     Written run;
-    run.call(0, "recv", R"({"options": "peer 1"})").call(1, second, R"({"options": "peer 0"})");
+    run.call(0, "recv", R"({"peer": 1})").call(1, second, R"({"peer": 0})");
     for (const int rank : {0, 1}) {
       run.event(rank, "stall",
                 R"({"waiting": true, "may_be_busy": true, "source": ")" + line + "\"}");
     }
-    return run.observation.outlook();
+    return run.observation.state();
   };
-  EXPECT_EQ(outlook("send", "t.py:20"), Outlook::running);  // NCCL connects the pair.
-  EXPECT_EQ(outlook("recv", "t.py:20"), Outlook::stuck);
-  EXPECT_EQ(outlook("recv", "t.py:31"), Outlook::unclear);  // They have gone on to other work.
+  EXPECT_EQ(state("send", "t.py:20"), RunState::running);  // NCCL connects the pair.
+  EXPECT_EQ(state("recv", "t.py:20"), RunState::stuck);
+  EXPECT_EQ(state("recv", "t.py:31"), RunState::unclear);  // They have gone on to other work.
 }
 
 TEST(WatchedEndings, TwoRanksOnOneGpuAreNamedInTheWordsOfOldAndNewNccl) {
@@ -147,7 +146,7 @@ TEST(WatchedEndings, ALaterRunThatEndsWithoutAWordIsNoPassEither) {
                             R"({"event": "rank", "rank": 0, "size": 1})",
                             R"({"event": "optimizer", "optimizer": "o", "parameters": [{}]})",
                             R"({"event": "step", "optimizer": "o", "skipped": true})"}) {
-    run.observation.add(1, Json::parse(event));
+    run.observation.add(1, read_event(Json::parse(event)));
   }
   run.observation.process_gone(1);
   EXPECT_THAT(run.ends(0).judge().gaps, Contains(HasSubstr("cut off")));
@@ -195,14 +194,6 @@ TEST(WatchedCollectives, CallsCrossOnlyIfEachComesToWhatTheOtherHad) {
   EXPECT_THAT(kinds({1, 2}, {1, 2}), IsEmpty());
   EXPECT_THAT(kinds({1, 1}, {2, 2}), IsEmpty());
   EXPECT_THAT(kinds({1, 2}, {2, 3}), IsEmpty());
-}
-
-TEST(Waits, KnowsAListedMemberThatHasIssuedNothing) {
-  std::vector<Trace> traces(3);
-  traces[0].collectives = {{.operation = "barrier", .group = "1", .group_size = 2}};
-  EXPECT_THAT(find_waits(traces), IsEmpty());
-  traces[0].collectives[0].members = {0, 2};
-  EXPECT_EQ(find_waits(traces).at(0).absent, std::vector{2});
 }
 
 }  // namespace

@@ -53,7 +53,7 @@ TEST(AnyWatchedTrace, YieldsEachLineAsItsEndComes) {
       lines += ended;
       ASSERT_EQ(trace.append(part).any_event, ended > 0);
       ASSERT_EQ(trace.observation.ranks(), std::max(lines, 1));
-      ASSERT_EQ(trace.observation.outlook(), Outlook::running);
+      ASSERT_EQ(trace.observation.state(), RunState::running);
     }
   });
 }

@@ -190,13 +190,13 @@ TEST(WatchedReplicas, ARankThatNeverStepsMustBeSentTheWeights) {
 }
 
 TEST(WatchedReplicas, HoldsABoundedNumberOfStepsForARankThatLags) {
-  Comparison comparison(2);
+  StepMatcher matcher(2);
   const auto of = std::make_shared<const Optimizer>();
   for (int step = 0; step < 5000; ++step) {
-    comparison.add(0, std::make_shared<Step>(Step{.optimizer = "", .step = step, .of = of}),
-                   Ties(2));
+    matcher.add(0, std::make_shared<Step>(Step{.optimizer = "", .step = step, .of = of}),
+                Dataflow(2));
   }
-  EXPECT_LT(comparison.held_steps(), 1000);
+  EXPECT_LT(matcher.held_steps(), 1000);
 }
 
 TEST(WatchedGradients, EachFaultHasItsKindAndItsSoundTwinHasNone) {

@@ -30,7 +30,7 @@ Written::Written(int ranks, bool ddp) : observation(ranks), steps_(ranks) {
 }
 
 Written& Written::event(int rank, const std::string& type, const std::string& fields) {
-  observation.add(rank, Json::parse(overlaid({{"event", type}}, fields)));
+  observation.add(rank, read_event(Json::parse(overlaid({{"event", type}}, fields))));
   return *this;
 }
 
@@ -89,9 +89,7 @@ Judgement Written::judge(const Ignored& ignored) const { return observation.judg
 Kinds Written::kinds() const {
   Kinds kinds;
   for (const Finding& each : judge().findings) {
-    const std::vector<std::string_view> listed = kinds_of(each.check);
-    if (std::ranges::count(listed, each.kind) == 0) throw std::logic_error("unlisted " + each.kind);
-    kinds.push_back(fmt::format("{}/{}", each.check, each.kind));
+    kinds.push_back(check_and_kind(each.check, each.kind));
   }
   return kinds;
 }

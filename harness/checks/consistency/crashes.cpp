@@ -1,11 +1,10 @@
-#include "harness/checks/liveness/crashes.h"
+#include "harness/checks/consistency/crashes.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
-#include <tuple>
 
 #include "harness/support/text.h"
 
@@ -46,15 +45,13 @@ constexpr auto kKnownErrors = std::to_array<KnownError>({
      "keep the weights in fp32, and let autocast do the arithmetic in fp16"},
 });
 
-bool is_pending(std::span<const CallLog::Knot> knots, int rank, const RankState& state) {
-  return (state.ends_in_call && state.last_call->transfer) ||
-         std::ranges::any_of(knots, [&](const auto& knot) { return knot.issued.contains(rank); });
-}
-
 bool was_refused_host_tensor(const RankState& state) {
-  if (!state.ends_in_call || !state.last_call->refused) return false;
+  if (!state.last_call || !state.last_call->refused) return false;
   const std::string& message = state.failure->message;
-  return std::ranges::count(state.last_call->devices, "cpu") > 0 &&
+  const auto has_one = [](const std::vector<TensorData>& operands) {
+    return std::ranges::count(operands, "cpu", &TensorData::device) > 0;
+  };
+  return (has_one(state.last_call->inputs) || has_one(state.last_call->outputs)) &&
          (message.find("device type cpu") != std::string::npos ||
           message.find("must be CUDA") != std::string::npos);
 }
@@ -93,7 +90,8 @@ Finding describe_crash(std::span<const RankState> ranks, int rank) {
     lines.push_back(finding.message);
     finding.check = Check::placement;
     finding.kind = "collective-operand";
-    finding.message = state.last_call->signature + " got a tensor on the host, which NCCL refuses";
+    finding.message =
+        state.last_call->signature() + " got a tensor on the host, which NCCL refuses";
     finding.likely = "move the tensor to this rank's GPU first, or reduce it in a Gloo group";
   }
   for (const KnownError& known : kKnownErrors) {
@@ -110,24 +108,6 @@ Finding describe_crash(std::span<const RankState> ranks, int rank) {
   }
   finding.detail = fmt::to_string(fmt::join(lines, "\n"));
   return finding;
-}
-
-std::optional<int> first_to_fail(std::span<const RankState> ranks,
-                                 std::span<const CallLog::Knot> knots) {
-  std::optional<std::tuple<int, double, int>> best;
-  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    const RankState& state = ranks[rank];
-    if (!state.failure || state.died_late) continue;
-    const bool has_died = state.life == Life::died;
-    const bool is_own =
-        (!has_died && !state.failure->communicating) || was_refused_host_tensor(state);
-    if (!is_own && !has_died && is_pending(knots, rank, state)) continue;
-    // An error in a backward pass or a collective may be the echo of a peer's death.
-    const int doubt = is_own ? 0 : (has_died ? 1 : 2);
-    const std::tuple candidate(doubt, state.failure->time, rank);
-    if (!best || candidate < *best) best = candidate;
-  }
-  return best ? std::optional(std::get<2>(*best)) : std::nullopt;
 }
 
 }  // namespace rankcheck::watch

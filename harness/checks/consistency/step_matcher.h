@@ -15,7 +15,7 @@
 
 namespace rankcheck::watch {
 
-class Comparison {
+class StepMatcher {
  public:
   using Ranks = std::pair<int, int>;  ///< The lower first.
 
@@ -30,14 +30,14 @@ class Comparison {
     void add(Ranks ranks, const PairConclusion& pair);
   };
 
-  explicit Comparison(int ranks) : ranks_(ranks), data_(ranks) {}
+  explicit StepMatcher(int ranks) : ranks_(ranks), data_(ranks) {}
 
   void add(int rank, const Optimizer& optimizer);
-  void add(int rank, const std::shared_ptr<const Step>& step, const Ties& ties);
+  void add(int rank, const std::shared_ptr<const Step>& step, const Dataflow& dataflow);
   void add(int rank, const FinalWeights& weights);
 
   DataChecks& data() { return data_; }
-  [[nodiscard]] Conclusions conclude(const Ties& ties) const;
+  [[nodiscard]] Conclusions conclude(const Dataflow& dataflow) const;
 
   /// How many steps are held for a rank that has yet to take them.
   [[nodiscard]] std::size_t held_steps() const;
@@ -45,19 +45,19 @@ class Comparison {
  private:
   using Row = std::vector<std::shared_ptr<const Step>>;  ///< By rank.
 
-  struct Lane {
+  struct OptimizerSteps {
     std::map<int, Row> rows;  ///< By step.
     std::map<Ranks, ReplicaPair> pairs;
     std::map<int, FinalWeights> final_weights;  ///< By rank.
     int misscaled_steps = 0;                    ///< In a row.
   };
 
-  void compare(Lane& lane, const StepPair& steps, const Ties& ties);
-  void check_mean(Lane& lane, const Row& row, const Ties& ties);
+  void compare(OptimizerSteps& held, const StepPair& steps, const Dataflow& dataflow);
+  void check_mean(OptimizerSteps& held, const Row& row, const Dataflow& dataflow);
   void check_devices(const StepPair& steps);
 
   int ranks_;
-  std::map<std::string, Lane> lanes_;  ///< By optimizer.
+  std::map<std::string, OptimizerSteps> optimizers_;  ///< By optimizer.
   DataChecks data_;
   Conclusions concluded_;
 };

@@ -1,14 +1,8 @@
 // No two ranks overwrite one file at once, and none loads a checkpoint that another is saving.
-//
-// Two accesses are at once if no collective lies between them, whatever the clock says: on another
-// day they come in the other order.
 #pragma once
 
-#include <deque>
-#include <utility>
-
-#include "harness/checks/consistency/findings.h"
-#include "harness/trace/script_events.h"
+#include "harness/checks/liveness/file_log.h"
+#include "harness/findings/findings.h"
 
 namespace rankcheck::watch {
 
@@ -18,15 +12,13 @@ class FileChecks {
   [[nodiscard]] const Findings& findings() const { return findings_; }
 
  private:
-  struct Entry {
-    int rank = 0;
-    FileAccess access;
-  };
+  using Entry = FileLog::Entry;
+  static constexpr std::size_t kMostRemembered = 1024;
 
   void check_writers(const Entry& first, const Entry& second);
   void check_reader(const Entry& reader, const Entry& writer);
 
-  std::deque<Entry> recent_;
+  FileLog log_{kMostRemembered};
   Findings findings_;
 };
 

@@ -1,4 +1,4 @@
-#include "harness/checks/consistency/ties.h"
+#include "harness/checks/consistency/dataflow.h"
 
 #include <algorithm>
 #include <numeric>
@@ -8,18 +8,18 @@ namespace {
 
 bool is_among(int number, ExchangeSet set) { return ((set >> number) & 1) != 0; }
 
-bool reduces(const Call& call) { return call.operation.find("reduce") != std::string::npos; }
+bool reduces(const Collective& call) { return call.operation.find("reduce") != std::string::npos; }
 
-std::optional<Traffic> traffic_of(const Call& call, Content content) {
+std::optional<Traffic> traffic_of(const Collective& call, Content content) {
   const Exchange& exchange = *call.exchange;
   if (content == Content::other) return std::nullopt;
   if (content == Content::weights) {
-    return call.step > 0 ? std::optional(Traffic::weights) : std::nullopt;
+    return call.steps_done > 0 ? std::optional(Traffic::weights) : std::nullopt;
   }
   if (content == Content::gradients) {
     return exchange.in_backward ? Traffic::backward : Traffic::gradients;
   }
-  if (call.transfer) return Traffic::transfers;
+  if (call.is_transfer()) return Traffic::transfers;
   if (!exchange.in_graph) return Traffic::detached;
   if (call.operation.starts_with("all_to_all")) return Traffic::dispatch;
   const bool adds_parts = reduces(call) && exchange.is_layer_output;
@@ -37,7 +37,7 @@ void Components::join(int first, int second) {
 }
 
 /// What a rank only passes on is what its own sender had.
-Content Ties::content_of(int sender, const Exchange& exchange) const {
+Content Dataflow::content_of(int sender, const Exchange& exchange) const {
   if (exchange.content != Content::other) return exchange.content;
   Content content = Content::other;
   for (const auto& [number, receipt] : ranks_.at(sender).receipts) {
@@ -46,7 +46,7 @@ Content Ties::content_of(int sender, const Exchange& exchange) const {
   return content;
 }
 
-void Ties::add(int sender, const Call& sent, int receiver, const Call& received) {
+void Dataflow::add(int sender, const Collective& sent, int receiver, const Collective& received) {
   if (sender == receiver || !sent.exchange || !received.exchange) return;
   const Exchange& exchange = *sent.exchange;
   if (!exchange.sends || !received.exchange->receives) return;
@@ -60,10 +60,10 @@ void Ties::add(int sender, const Call& sent, int receiver, const Call& received)
   Receipt& receipt = rank.receipts[number];
   receipt.content = std::max(receipt.content, content);
   const bool is_news = receipt.from.emplace(sender, *traffic).second;
-  if (is_news && is_among(number, rank.used)) tie(sender, receiver, *traffic);
+  if (is_news && is_among(number, rank.used)) connect(sender, receiver, *traffic);
 
   if (sender > receiver || exchange.weight == 0 || !exchange.in_graph) return;
-  Tie& pair = ties_[{sender, receiver}];
+  PairFlow& pair = flows_[{sender, receiver}];
   if (reduces(sent)) pair.summed.insert(exchange.weight);
   if (exchange.digest != 0 && exchange.digest == received.exchange->digest) {
     pair.identical.insert(exchange.weight);
@@ -71,7 +71,7 @@ void Ties::add(int sender, const Call& sent, int receiver, const Call& received)
   }
 }
 
-void Ties::add(int rank, const Step& step) {
+void Dataflow::add(int rank, const Step& step) {
   Rank& own = ranks_.at(rank);
   own.is_given_gradients |= step.is_given_gradient;
   ExchangeSet used = step.loss_exchanges;
@@ -79,12 +79,12 @@ void Ties::add(int rank, const Step& step) {
   const ExchangeSet news = used & ~std::exchange(own.used, own.used | used);
   for (const auto& [number, receipt] : own.receipts) {
     if (!is_among(number, news)) continue;
-    for (const auto& [sender, traffic] : receipt.from) tie(sender, rank, traffic);
+    for (const auto& [sender, traffic] : receipt.from) connect(sender, rank, traffic);
   }
 }
 
-void Ties::tie(int sender, int receiver, Traffic traffic) {
-  ties_[std::minmax(sender, receiver)].traffic.insert(traffic);
+void Dataflow::connect(int sender, int receiver, Traffic traffic) {
+  flows_[std::minmax(sender, receiver)].traffic.insert(traffic);
   // On its own, it may as well be the reduce-scatter of an FSDP that is written by hand.
   if (traffic == Traffic::backward) return;
   all_traffic_.insert(traffic);
@@ -94,20 +94,20 @@ void Ties::tie(int sender, int receiver, Traffic traffic) {
   }
 }
 
-Tie Ties::between(int first, int second) const {
-  const auto found = ties_.find({first, second});
-  Tie tie = found == ties_.end() ? Tie() : found->second;
-  tie.share_activations = by_activations_.together(first, second) ||
-                          (tie.has(Traffic::backward) && !tie.has(Traffic::weights));
-  return tie;
+PairFlow Dataflow::between(int first, int second) const {
+  const auto found = flows_.find({first, second});
+  PairFlow flow = found == flows_.end() ? PairFlow() : found->second;
+  flow.share_activations = by_activations_.together(first, second) ||
+                           (flow.has(Traffic::backward) && !flow.has(Traffic::weights));
+  return flow;
 }
 
-ExchangeSet Ties::exchanges_between(int sender, int receiver) const {
+ExchangeSet Dataflow::exchanges_between(int sender, int receiver) const {
   const std::map<int, ExchangeSet>& by_sender = ranks_.at(receiver).by_sender;
   return by_sender.contains(sender) ? by_sender.at(sender) : 0;
 }
 
-ExchangeSet Ties::reductions_of(int rank) const {
+ExchangeSet Dataflow::reductions_of(int rank) const {
   ExchangeSet reductions = 0;
   for (const auto& [number, receipt] : ranks_.at(rank).receipts) {
     for (const auto& [sender, traffic] : receipt.from) {
@@ -121,15 +121,15 @@ ExchangeSet Ties::reductions_of(int rank) const {
   return reductions;
 }
 
-bool Ties::has_replicas_of_model() const {
-  return std::ranges::any_of(ties_, [&](const auto& entry) {
+bool Dataflow::has_replicas_of_model() const {
+  return std::ranges::any_of(flows_, [&](const auto& entry) {
     const auto [first, second] = entry.first;
     return entry.second.has(Traffic::gradients) && !by_activations_.together(first, second);
   });
 }
 
 /// Around a ring, as in ring attention, every rank that sends activations is also sent some.
-bool Ties::is_pipelined() const {
+bool Dataflow::is_pipelined() const {
   return has(Traffic::transfers) && std::ranges::any_of(ranks_, [](const Rank& rank) {
            return rank.is_given_gradients || rank.transfers_activations != rank.is_sent_activations;
          });

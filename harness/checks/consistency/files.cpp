@@ -1,32 +1,23 @@
-#include "harness/checks/liveness/files.h"
+#include "harness/checks/consistency/files.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 namespace rankcheck::watch {
-namespace {
 
-constexpr std::size_t kMostRemembered = 1024;
-
-}  // namespace
+using Kind = FileAccess::Kind;
 
 void FileChecks::add(int rank, FileAccess access) {
-  findings_.judged.insert(Check::checkpoint);
-  const Entry entry{rank, std::move(access)};
-  const FileAccess& own = entry.access;
-  for (const Entry& earlier : recent_) {
-    const FileAccess& other = earlier.access;
-    if (earlier.rank == rank || other.round != own.round || other.path != own.path) continue;
-    if (other.locked && own.locked) continue;
-    if (own.access == "write" && other.access == "write") {
-      earlier.rank < rank ? check_writers(earlier, entry) : check_writers(entry, earlier);
-    } else if ((own.access == "read") != (other.access == "read")) {
-      own.access == "read" ? check_reader(entry, earlier) : check_reader(earlier, entry);
+  findings_.judge(Check::checkpoint);
+  const Entry own{rank, std::move(access)};
+  for (const Entry& other : log_.add(own)) {
+    if (own.access.access == Kind::write && other.access.access == Kind::write) {
+      other.rank < rank ? check_writers(other, own) : check_writers(own, other);
+    } else if ((own.access.access == Kind::read) != (other.access.access == Kind::read)) {
+      own.access.access == Kind::read ? check_reader(own, other) : check_reader(other, own);
     }
   }
-  if (recent_.size() == kMostRemembered) recent_.pop_front();
-  recent_.push_back(entry);
 }
 
 void FileChecks::check_writers(const Entry& first, const Entry& second) {
@@ -45,11 +36,11 @@ void FileChecks::check_writers(const Entry& first, const Entry& second) {
 void FileChecks::check_reader(const Entry& reader, const Entry& writer) {
   const FileAccess& read = reader.access;
   const FileAccess& write = writer.access;
-  const bool is_announced = std::ranges::any_of(recent_, [&](const Entry& each) {
+  const bool is_announced = std::ranges::any_of(log_.entries(), [&](const Entry& each) {
     return each.rank == writer.rank && write.time < each.access.time &&
-           each.access.time < read.time && each.access.access != "read";
+           each.access.time < read.time && each.access.access != Kind::read;
   });
-  if (write.time < read.time && (write.access == "replace" || is_announced)) return;
+  if (write.time < read.time && (write.access == Kind::replace || is_announced)) return;
   findings_.note(
       {.check = Check::checkpoint,
        .kind = "read-too-early",

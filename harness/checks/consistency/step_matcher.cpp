@@ -1,4 +1,4 @@
-#include "harness/checks/consistency/comparison.h"
+#include "harness/checks/consistency/step_matcher.h"
 
 #include <fmt/format.h>
 
@@ -26,7 +26,7 @@ double arrived_total(const Step& step) {
 
 }  // namespace
 
-void Comparison::add(int rank, const Optimizer& optimizer) {
+void StepMatcher::add(int rank, const Optimizer& optimizer) {
   for (const Parameter& parameter : optimizer.parameters) {
     for (const int partner : parameter.partners) {
       concluded_.declared_partners.emplace(rank, partner, has(parameter.data_partners, partner));
@@ -34,44 +34,44 @@ void Comparison::add(int rank, const Optimizer& optimizer) {
   }
 }
 
-void Comparison::add(int rank, const std::shared_ptr<const Step>& step, const Ties& ties) {
+void StepMatcher::add(int rank, const std::shared_ptr<const Step>& step, const Dataflow& dataflow) {
   if (ranks_ == 1) return;
-  Lane& lane = lanes_[step->optimizer];
+  OptimizerSteps& held = optimizers_[step->optimizer];
   const auto holders = [](const Row& row) { return row.size() - std::ranges::count(row, nullptr); };
-  if (lane.rows.size() >= kMostHeldSteps && !lane.rows.contains(step->step)) {
+  if (held.rows.size() >= kMostHeldSteps && !held.rows.contains(step->step)) {
     // The first steps say the most, so they are kept until some rank has been compared on them.
-    if (holders(lane.rows.begin()->second) < 2) return;
-    lane.rows.erase(lane.rows.begin());
+    if (holders(held.rows.begin()->second) < 2) return;
+    held.rows.erase(held.rows.begin());
   }
-  Row& row = lane.rows.try_emplace(step->step, ranks_).first->second;
+  Row& row = held.rows.try_emplace(step->step, ranks_).first->second;
   row[rank] = step;
   for (int peer = 0; peer < ranks_; ++peer) {
     if (peer == rank || !row[peer]) continue;
     const auto [first, second] = std::minmax(rank, peer);
-    compare(lane, {first, second, row[first], row[second]}, ties);
+    compare(held, {first, second, row[first], row[second]}, dataflow);
   }
   if (holders(row) == row.size()) {
-    check_mean(lane, row, ties);
-    lane.rows.erase(lane.rows.begin(), lane.rows.upper_bound(step->step));
+    check_mean(held, row, dataflow);
+    held.rows.erase(held.rows.begin(), held.rows.upper_bound(step->step));
   }
 }
 
-void Comparison::add(int rank, const FinalWeights& weights) {
-  Lane& lane = lanes_[weights.optimizer];
-  for (const auto& [peer, other] : lane.final_weights) {
-    const auto pair = lane.pairs.find(std::minmax(rank, peer));
-    if (pair != lane.pairs.end()) pair->second.settle(weights, other);
+void StepMatcher::add(int rank, const FinalWeights& weights) {
+  OptimizerSteps& held = optimizers_[weights.optimizer];
+  for (const auto& [peer, other] : held.final_weights) {
+    const auto pair = held.pairs.find(std::minmax(rank, peer));
+    if (pair != held.pairs.end()) pair->second.settle(weights, other);
   }
-  lane.final_weights.emplace(rank, weights);
+  held.final_weights.emplace(rank, weights);
 }
 
-void Comparison::compare(Lane& lane, const StepPair& steps, const Ties& ties) {
+void StepMatcher::compare(OptimizerSteps& held, const StepPair& steps, const Dataflow& dataflow) {
   const Ranks ranks{steps.first_rank, steps.second_rank};
-  const auto [entry, is_new] = lane.pairs.try_emplace(ranks, steps);
+  const auto [entry, is_new] = held.pairs.try_emplace(ranks, steps);
   ReplicaPair& pair = entry->second;
   if (is_new) check_devices(steps);
   if (!pair.continues(steps)) {
-    concluded_.add(ranks, pair.conclude(ties));
+    concluded_.add(ranks, pair.conclude(dataflow));
     pair = ReplicaPair(steps);
   }
   pair.add(steps);
@@ -79,7 +79,7 @@ void Comparison::compare(Lane& lane, const StepPair& steps, const Ties& ties) {
 }
 
 /// NCCL would refuse this, but Gloo does not.
-void Comparison::check_devices(const StepPair& steps) {
+void StepMatcher::check_devices(const StepPair& steps) {
   const Parameter& own = steps.second->parameter(0);
   const Parameter& other = steps.first->parameter(0);
   if (own.device == "cpu" || own.device != other.device || own.partners.empty()) return;
@@ -97,11 +97,11 @@ void Comparison::check_devices(const StepPair& steps) {
 }
 
 /// Where each rank's loss is plainly a mean, the gradient that is due is the mean of theirs.
-void Comparison::check_mean(Lane& lane, const Row& row, const Ties& ties) {
+void StepMatcher::check_mean(OptimizerSteps& held, const Row& row, const Dataflow& dataflow) {
   const Step& first = *row.front();
   if (first.skipped) return;
   double sum = 0;
-  bool applies = first.used.total && first.passes == 1 && !ties.has_activations();
+  bool applies = first.used.total && first.passes == 1 && !dataflow.has_activations();
   for (const auto& step : row) {
     sum += arrived_total(*step);
     applies = applies && step->reduction == "mean" && step->used.digest == first.used.digest;
@@ -109,8 +109,8 @@ void Comparison::check_mean(Lane& lane, const Row& row, const Ties& ties) {
   const double world = ranks_;
   const bool summed = applies && is_near(*first.used.total, sum);
   const bool divided_twice = applies && is_near(*first.used.total, sum / world / world);
-  lane.misscaled_steps = summed || divided_twice ? lane.misscaled_steps + 1 : 0;
-  if (lane.misscaled_steps != 2) return;
+  held.misscaled_steps = summed || divided_twice ? held.misscaled_steps + 1 : 0;
+  if (held.misscaled_steps != 2) return;
   const std::string& name = first.parameter(0).name;
   const double factor = summed ? world : 1 / world;
   concluded_.findings.note(
@@ -127,26 +127,26 @@ void Comparison::check_mean(Lane& lane, const Row& row, const Ties& ties) {
        .source = first.source});
 }
 
-void Comparison::Conclusions::add(Ranks ranks, const PairConclusion& pair) {
+void StepMatcher::Conclusions::add(Ranks ranks, const PairConclusion& pair) {
   findings.merge(pair.findings);
   if (pair.data_parallel) data_parallel.insert(ranks);
   if (pair.come_together) come_together.insert(ranks);
   has_shards |= pair.has_shards;
 }
 
-Comparison::Conclusions Comparison::conclude(const Ties& ties) const {
+StepMatcher::Conclusions StepMatcher::conclude(const Dataflow& dataflow) const {
   Conclusions all = concluded_;
-  for (const auto& [optimizer, lane] : lanes_) {
-    for (const auto& [ranks, pair] : lane.pairs) all.add(ranks, pair.conclude(ties));
+  for (const auto& [optimizer, held] : optimizers_) {
+    for (const auto& [ranks, pair] : held.pairs) all.add(ranks, pair.conclude(dataflow));
   }
   all.findings.merge(data_.findings(
       [&](int first, int second) { return all.data_parallel.contains({first, second}); }));
   return all;
 }
 
-std::size_t Comparison::held_steps() const {
+std::size_t StepMatcher::held_steps() const {
   std::size_t count = 0;
-  for (const auto& [optimizer, lane] : lanes_) count += lane.rows.size();
+  for (const auto& [optimizer, held] : optimizers_) count += held.rows.size();
   return count;
 }
 

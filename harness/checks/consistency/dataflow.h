@@ -1,8 +1,8 @@
-// What ties each two ranks together: which of the things that one sends the other really uses.
+// What flows between each two ranks: which of the things that one sends the other really uses.
 //
 // A call counts once its halves are matched, and the receiver has shown that the result went into
-// a backward pass or into a gradient. So a gather for a log ties nothing, and nor does a broadcast
-// of data.
+// a backward pass or into a gradient. So a gather for a log does not count, and nor does a
+// broadcast of data.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +29,7 @@ enum class Traffic : std::uint8_t {
 };
 
 /// Between two ranks.
-struct Tie {
+struct PairFlow {
   std::set<Traffic> traffic = {};  ///< Directly between the two, in either direction.
   /// Activations pass between them, if only by way of other ranks.
   bool share_activations = false;
@@ -61,16 +61,16 @@ class Components {
   std::vector<int> labels_;
 };
 
-class Ties {
+class Dataflow {
  public:
-  explicit Ties(int ranks) : ranks_(ranks), by_activations_(ranks) {}
+  explicit Dataflow(int ranks) : ranks_(ranks), by_activations_(ranks) {}
 
   /// Two matched halves of a call, of which the first may send to the second.
-  void add(int sender, const Call& sent, int receiver, const Call& received);
+  void add(int sender, const Collective& sent, int receiver, const Collective& received);
   void add(int rank, const Step& step);
 
   /// `first` is the lower.
-  [[nodiscard]] Tie between(int first, int second) const;
+  [[nodiscard]] PairFlow between(int first, int second) const;
 
   /// Some two ranks have this between them.
   [[nodiscard]] bool has(Traffic kind) const { return all_traffic_.contains(kind); }
@@ -110,10 +110,10 @@ class Ties {
   };
 
   [[nodiscard]] Content content_of(int sender, const Exchange& exchange) const;
-  void tie(int sender, int receiver, Traffic traffic);
+  void connect(int sender, int receiver, Traffic traffic);
 
   std::vector<Rank> ranks_;
-  std::map<std::pair<int, int>, Tie> ties_;
+  std::map<std::pair<int, int>, PairFlow> flows_;
   std::set<Traffic> all_traffic_;
   Components by_activations_;
 };

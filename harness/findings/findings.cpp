@@ -1,0 +1,76 @@
+#include "harness/findings/findings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+
+#include "harness/support/has.h"
+
+namespace rankcheck {
+namespace {
+
+auto find_kind(std::vector<Finding>& findings, const Finding& finding) {
+  return std::ranges::find_if(findings, [&](const Finding& other) {
+    return other.check == finding.check && other.kind == finding.kind;
+  });
+}
+
+}  // namespace
+
+void CheckResult::note(std::optional<Finding> finding) {
+  if (finding && find_kind(findings, *finding) == findings.end()) {
+    findings.push_back(*std::move(finding));
+  }
+}
+
+void Findings::note(Finding finding) {
+  const auto order = [](const Finding& each) {
+    return std::pair(each.step.value_or(std::numeric_limits<int>::max()), each.rank);
+  };
+  judge(finding.check);
+  if (const auto same = find_kind(findings_, finding); same == findings_.end()) {
+    findings_.push_back(std::move(finding));
+  } else if (order(finding) < order(*same)) {
+    *same = std::move(finding);
+  }
+}
+
+void Findings::add(Check check, CheckResult result) {
+  if (result.gap) cannot_tell(check, fmt::format("{}: {}", check, *result.gap));
+  if (result.applies && !result.gap) judge(check);
+  for (Finding& finding : result.findings) finding.check = check;
+  std::erase_if(result.findings,
+                [&](const Finding& each) { return find_kind(findings_, each) != findings_.end(); });
+  std::ranges::move(result.findings, std::back_inserter(findings_));
+}
+
+void Findings::merge(const Findings& other) {
+  for (const Finding& finding : other.findings_) note(finding);
+  judged_.insert(other.judged_.begin(), other.judged_.end());
+  gaps_.insert(other.gaps_.begin(), other.gaps_.end());
+}
+
+Judgement Findings::conclude(const Ignored& ignored) const {
+  const auto counts = [&](Check check) { return !ignored.contains(std::string(name_of(check))); };
+  Judgement judgement;
+  for (const Finding& finding : findings_) {
+    if (!has(kinds_of(finding.check), finding.kind)) {
+      throw std::logic_error(fmt::format("{} has no kind \"{}\"", finding.check, finding.kind));
+    }
+    if (!is_ignored(finding, ignored)) judgement.findings.push_back(finding);
+  }
+  std::ranges::copy_if(judged_, std::back_inserter(judgement.judged), counts);
+  for (const auto& [check, why] : gaps_) {
+    if (counts(check)) judgement.gaps.push_back(why);
+  }
+  return judgement;
+}
+
+bool is_ignored(const Finding& finding, const Ignored& ignored) {
+  return ignored.contains(std::string(name_of(finding.check))) ||
+         ignored.contains(check_and_kind(finding.check, finding.kind));
+}
+
+}  // namespace rankcheck
