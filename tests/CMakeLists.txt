@@ -19,6 +19,10 @@ target_link_libraries(torch_tests PRIVATE rankcheck_oracle reference_trainer GTe
                                           GTest::gtest_main)
 add_test(NAME torch_tests COMMAND torch_tests --gtest_brief)
 
+add_executable(judge_as_script consistency/judge_as_script.cpp)
+compile_without_torch(judge_as_script)
+target_link_libraries(judge_as_script PRIVATE rankcheck_core)
+
 add_executable(misbehaving_trainer launch/misbehaving_trainer.cpp)
 compile_with_torch(misbehaving_trainer)
 target_link_libraries(misbehaving_trainer PRIVATE reference_trainer)
