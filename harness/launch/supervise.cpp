@@ -120,7 +120,7 @@ std::optional<Seconds> patience(std::span<const Trace> traces, std::span<const R
                                 const std::set<int>& blocked) {
   bool doomed = std::ranges::any_of(
       ends, [&](const RankEnd& end) { return !is_running(end) && !traces[end.rank].finished; });
-  const Snapshot snapshot = snapshot_of(traces, ends, blocked);
+  const RankSnapshot snapshot = snapshot_of(traces, ends, blocked);
   std::set<int> idle;
   for (const Wait& wait : snapshot.waits) {
     // A receive may be posted long before it is needed.

@@ -17,7 +17,7 @@ using Digest = std::uint64_t;               ///< Of a tensor or a sample of it; 
 using Source = std::optional<std::string>;  ///< The user's "file:line".
 
 /// Where a rank is or, with a message, where it failed.
-struct Place {
+struct Location {
   Source source = {};
   std::vector<std::string> stack = {};  ///< The user's frames, innermost first.
   bool communicating = false;           ///< In code that may wait for other ranks.
@@ -29,7 +29,7 @@ struct Place {
   bool wants_launcher = false;  ///< It failed for lack of torchrun's variables.
 };
 
-RANKCHECK_JSON_FIELDS(Place, source, stack, communicating, waiting, may_be_busy, makes_group,
+RANKCHECK_JSON_FIELDS(Location, source, stack, communicating, waiting, may_be_busy, makes_group,
                       message, time, wants_launcher)
 
 /// One rank's call of a collective, or of a transfer: a send or a receive.
@@ -49,7 +49,7 @@ struct Collective {
   // Only the probe of a script records these.
   Source source = {};
   std::map<std::string, Digest> labels = {};  ///< The callers' string variables.
-  std::optional<Place> handling = {};         ///< The exception that was in flight.
+  std::optional<Location> handling = {};      ///< The exception that was in flight.
   std::optional<Exchange> exchange = {};      ///< Unless wrappers declare all that the ranks share.
 
   [[nodiscard]] bool is_transfer() const { return operation == "send" || operation == "recv"; }

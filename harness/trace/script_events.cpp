@@ -44,9 +44,9 @@ Event read_event(const Json& event) {
   if (name == "alone") return event.get<Alone>();
   if (name == "data-parallel") return event.get<DataParallel>();
   if (name == "refused") return event.get<Refusal>();
-  if (name == "stall") return Stall{event.get<Place>()};
-  if (name == "error") return Error{event.get<Place>()};
-  if (name == "exit") return Exit{event.get<Place>()};
+  if (name == "stall") return Stall{event.get<Location>()};
+  if (name == "error") return Error{event.get<Location>()};
+  if (name == "exit") return Exit{event.get<Location>()};
   if (name == "model") return event.get<Model>();
   if (name == "optimizer") return event.get<Optimizer>();
   if (name == "weights") return event.get<FinalWeights>();

@@ -58,9 +58,9 @@ struct Refusal {
   bool unsent = true;  ///< Its arguments were the cause, and not a peer.
 };
 
-struct Stall : Place {};
-struct Error : Place {};
-struct Exit : Place {};  ///< By `sys.exit` with a failure, which may yet be caught.
+struct Stall : Location {};
+struct Error : Location {};
+struct Exit : Location {};  ///< By `sys.exit` with a failure, which may yet be caught.
 
 struct Parameter {
   std::string name;

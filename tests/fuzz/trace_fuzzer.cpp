@@ -48,7 +48,7 @@ void read_as_run(const std::vector<std::string>& lines) {
   }
   std::vector<Trace> traces = {parse_trace(events[0], tensor_bytes),
                                parse_trace(events[1], tensor_bytes)};
-  const Snapshot snapshot = snapshot_of(traces, std::vector<RankEnd>(2));
+  const RankSnapshot snapshot = snapshot_of(traces, std::vector<RankEnd>(2));
   for (const Wait& wait : snapshot.waits) {
     require(!wait.absent.empty() || wait.is_mismatch());
     for (const int rank : wait.absent) require(rank == 0 || rank == 1);

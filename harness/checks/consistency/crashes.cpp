@@ -56,7 +56,7 @@ bool was_refused_host_tensor(const RankState& state) {
           message.find("must be CUDA") != std::string::npos);
 }
 
-std::string_view type_of(const Place& failure) {
+std::string_view type_of(const Location& failure) {
   return std::string_view(failure.message).substr(0, failure.message.find(':'));
 }
 
@@ -65,9 +65,9 @@ std::string_view type_of(const Place& failure) {
 Finding describe_crash(std::span<const RankState> ranks, int rank) {
   std::vector<int> alike;
   std::vector<int> spared;
-  const Place& first = *ranks[rank].failure;
+  const Location& first = *ranks[rank].failure;
   for (int each = 0; each < std::ssize(ranks); ++each) {
-    const std::optional<Place>& other = ranks[each].failure;
+    const std::optional<Location>& other = ranks[each].failure;
     const bool is_alike =
         other && other->source == first.source && other->communicating == first.communicating &&
         (first.communicating || !first.source ? other->message == first.message
@@ -75,7 +75,7 @@ Finding describe_crash(std::span<const RankState> ranks, int rank) {
     (is_alike ? alike : spared).push_back(each);
   }
   const RankState& state = ranks[alike.front()];
-  const Place& failure = *state.failure;
+  const Location& failure = *state.failure;
   const std::size_t line_end = failure.message.find('\n');
   Finding finding{.check = Check::completion,
                   .kind = "crash",

@@ -23,7 +23,7 @@ bool is_own_line(const CallSites& sites, int rank, const Source& source) {
 }
 
 /// What each rank is doing, with its stack. Ranks that do the same share their lines.
-std::string who_does_what(const Snapshot& snapshot) {
+std::string who_does_what(const RankSnapshot& snapshot) {
   std::vector<std::string> activities;
   for (int rank = 0; rank < snapshot.size(); ++rank) {
     const RankState& state = snapshot.ranks[rank];
@@ -35,7 +35,7 @@ std::string who_does_what(const Snapshot& snapshot) {
     if (call != nullptr)
       activity += (state.phase == Phase::running ? " in " : " after ") + call->signature();
     if (state.step) activity += ", after " + count_of(*state.step, "step");
-    const std::optional<Place>& place = state.failure ? state.failure : state.stall;
+    const std::optional<Location>& place = state.failure ? state.failure : state.stall;
     const Source source = call != nullptr ? call->source : std::nullopt;
     if (source && (!place || place->source != source)) activity += "\n  issued at " + *source;
     for (const std::string& frame : place ? place->stack : std::vector<std::string>()) {
@@ -46,7 +46,7 @@ std::string who_does_what(const Snapshot& snapshot) {
   return describe_activities(activities);
 }
 
-Breakdown mismatch(const Snapshot& snapshot, const CallSites& sites, const Wait& wait) {
+Breakdown mismatch(const RankSnapshot& snapshot, const CallSites& sites, const Wait& wait) {
   // The odd one out: few ranks share its call, no other has been at its line, and it is no barrier.
   const auto oddness = [&](const auto& entry) {
     const auto& [rank, call] = entry;
@@ -74,7 +74,7 @@ Breakdown mismatch(const Snapshot& snapshot, const CallSites& sites, const Wait&
           wait.lineup};
 }
 
-Breakdown missing(const CallSites& sites, const Snapshot::Absence& absence) {
+Breakdown missing(const CallSites& sites, const RankSnapshot::Absence& absence) {
   const Wait& wait = *absence.wait;
   const Collective& call = wait.call();
   const char* likely = is_own_line(sites, wait.rank(), call.source) ? kSameCalls : kSameSteps;
@@ -90,7 +90,7 @@ Breakdown missing(const CallSites& sites, const Snapshot::Absence& absence) {
           wait.lineup};
 }
 
-Breakdown hang(const Snapshot& snapshot) {
+Breakdown hang(const RankSnapshot& snapshot) {
   const int rank = *snapshot.deadlocked_ranks().begin();
   const RankState& state = snapshot.ranks[rank];
   const Collective* call = snapshot.pending_call(rank);
@@ -113,7 +113,7 @@ Breakdown hang(const Snapshot& snapshot) {
   return {finding, snapshot.lineup()};
 }
 
-Breakdown timeout(const Snapshot& snapshot, const std::string& what) {
+Breakdown timeout(const RankSnapshot& snapshot, const std::string& what) {
   const int rank = snapshot.rank_at_work().value_or(0);
   const RankState& state = snapshot.ranks[rank];
   return {
@@ -129,7 +129,7 @@ Breakdown timeout(const Snapshot& snapshot, const std::string& what) {
 }
 
 /// A rank that throws, and issues a collective in a `finally` on its way out, is stuck there.
-std::optional<Breakdown> crash_in_flight(const Snapshot& snapshot) {
+std::optional<Breakdown> crash_in_flight(const RankSnapshot& snapshot) {
   for (const Wait& wait : snapshot.waits) {
     for (const auto& [rank, call] : wait.issued) {
       if (call.is_transfer() || !call.handling || call.handling->communicating) continue;
@@ -143,7 +143,7 @@ std::optional<Breakdown> crash_in_flight(const Snapshot& snapshot) {
 
 }  // namespace
 
-std::optional<Breakdown> find_breakdown(const Snapshot& snapshot, const CallSites& sites,
+std::optional<Breakdown> find_breakdown(const RankSnapshot& snapshot, const CallSites& sites,
                                         const std::optional<std::string>& timed_out) {
   const auto crash = [&](int rank) { return Breakdown{describe_crash(snapshot.ranks, rank)}; };
   const auto with_stacks = [&](Breakdown breakdown) {

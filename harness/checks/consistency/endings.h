@@ -21,7 +21,7 @@ struct Breakdown {
 };
 
 /// `timed_out` says what ran out, if anything did.
-std::optional<Breakdown> find_breakdown(const Snapshot& snapshot, const CallSites& sites,
+std::optional<Breakdown> find_breakdown(const RankSnapshot& snapshot, const CallSites& sites,
                                         const std::optional<std::string>& timed_out);
 
 }  // namespace rankcheck::watch

@@ -20,12 +20,12 @@ bool any_is(const World& world, Phase phase) {
 
 /// How sure a deadlock is. A send, a receive or a rendezvous may merely be slow, and a rank on a
 /// real GPU that has gone on from its unfinished transfer may be computing.
-RunState kind_of_deadlock(const Snapshot& snapshot) {
+RunState kind_of_deadlock(const RankSnapshot& snapshot) {
   RunState state = RunState::deadlocked;
   for (const int rank : snapshot.deadlocked_ranks()) {
     const Collective* call = snapshot.pending_call(rank);
     if (call != nullptr && !call->is_transfer()) continue;
-    const Place& stall = *snapshot.ranks[rank].stall;
+    const Location& stall = *snapshot.ranks[rank].stall;
     if (call != nullptr && stall.may_be_busy && call->source != stall.source)
       return RunState::unclear;
     state = RunState::stuck;
@@ -108,8 +108,8 @@ void Observation::copy_ended(int copy, int status, std::string log_tail) {
 }
 
 /// The earliest error in the copy, since a parent fails with its child; or else how it exited.
-Place Observation::failure_of(int copy) const {
-  std::optional<Place> first;
+Location Observation::failure_of(int copy) const {
+  std::optional<Location> first;
   for (const auto& [number, process] : processes_) {
     if (process.copy != copy || !process.error) continue;
     if (!first || process.error->time < first->time) first = process.error;
@@ -120,7 +120,7 @@ Place Observation::failure_of(int copy) const {
   return {.message = tail.empty() ? how : how + "\n" + tail};
 }
 
-Snapshot Observation::snapshot_of(const World& world) const {
+RankSnapshot Observation::snapshot_of(const World& world) const {
   std::vector<RankState> states = world.ranks();
   const bool has_copy_per_rank =
       states.size() == copies_.size() && std::ranges::none_of(copies_, &Copy::is_surplus);
@@ -135,7 +135,7 @@ Snapshot Observation::snapshot_of(const World& world) const {
     } else if (state.phase == Phase::died && copy.status != 0) {
       const bool is_known = has_copy_per_rank && copy.status;
       state.failure =
-          is_known ? failure_of(process.copy) : Place{.message = "died without an error"};
+          is_known ? failure_of(process.copy) : Location{.message = "died without an error"};
     } else if (has_copy_per_rank && copy.has_failed() && WIFEXITED(*copy.status)) {
       state.phase = Phase::failed;
       state.failure = failure_of(process.copy);
@@ -167,7 +167,7 @@ RunState Observation::state() const {
   }
   bool has_failed = std::ranges::any_of(copies_, &Copy::has_failed) && !was_stopped();
   for (const World& world : worlds_) {
-    const Snapshot snapshot = snapshot_of(world);
+    const RankSnapshot snapshot = snapshot_of(world);
     const bool was_cut = snapshot.has(Phase::stopped);
     if (was_cut && !snapshot.rank_at_work()) return RunState::stopping;
     if (snapshot.is_deadlocked()) {
@@ -202,7 +202,7 @@ std::optional<Finding> Observation::failure_outside_ranks(
     if (!copies_[copy].has_failed() || died_in_teardown(copy) || was_stopped()) continue;
     states[copy] = {.phase = Phase::failed, .failure = failure_of(copy)};
   }
-  if (const std::vector<int> blamed = Snapshot(states, {}).ranks_to_blame(); !blamed.empty()) {
+  if (const std::vector<int> blamed = RankSnapshot(states, {}).ranks_to_blame(); !blamed.empty()) {
     const int copy = blamed.front();
     Finding finding = describe_crash(states, copy);
     for (const auto& [number, process] : processes_) {
@@ -253,7 +253,7 @@ Judgement Observation::judge(const std::optional<std::string>& timed_out,
   Findings found;
   bool broke_off = false;
   for (const World& world : worlds_) {
-    const Snapshot snapshot = snapshot_of(world);
+    const RankSnapshot snapshot = snapshot_of(world);
     // If a rank never came, those that waited for it fail, or are killed, for its reason.
     if (snapshot.has(Phase::unseen) && world.steps() == 0 && failure_outside_ranks({})) continue;
     const std::optional<Breakdown> breakdown = world.breakdown(snapshot, timed_out);

@@ -72,15 +72,15 @@ class Observation {
     int copy = 0;
     int rank = 0;  ///< Until it has a world, a guess.
     World* world = nullptr;
-    std::vector<Event> backlog;  ///< What its world is to hear of, once it has one.
-    std::optional<Place> error;  ///< An exception, or an exit that may yet be caught.
-    bool has_finished = false;   ///< Its interpreter has run the last `atexit` handler.
+    std::vector<Event> backlog;     ///< What its world is to hear of, once it has one.
+    std::optional<Location> error;  ///< An exception, or an exit that may yet be caught.
+    bool has_finished = false;      ///< Its interpreter has run the last `atexit` handler.
     bool is_gone = false;
   };
 
   void seat(Process& process, int rank, int size);
-  [[nodiscard]] Snapshot snapshot_of(const World& world) const;
-  [[nodiscard]] Place failure_of(int copy) const;
+  [[nodiscard]] RankSnapshot snapshot_of(const World& world) const;
+  [[nodiscard]] Location failure_of(int copy) const;
   [[nodiscard]] bool died_in_teardown(int copy) const;
   [[nodiscard]] const World* main_world() const;
   [[nodiscard]] bool was_stopped() const;

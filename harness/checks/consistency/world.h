@@ -40,7 +40,7 @@ class World {
 
   /// `snapshot` is of this world's ranks, with what is known of their processes filled in.
   [[nodiscard]] std::optional<Breakdown> breakdown(
-      const Snapshot& snapshot, const std::optional<std::string>& timed_out) const {
+      const RankSnapshot& snapshot, const std::optional<std::string>& timed_out) const {
     return find_breakdown(snapshot, sites_, timed_out);
   }
 

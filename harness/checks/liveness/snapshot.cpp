@@ -5,7 +5,7 @@
 
 namespace rankcheck {
 
-Snapshot::Snapshot(std::vector<RankState> states, std::vector<Wait> open)
+RankSnapshot::RankSnapshot(std::vector<RankState> states, std::vector<Wait> open)
     : ranks(std::move(states)), waits(std::move(open)) {
   std::erase_if(waits, [&](const Wait& wait) {
     const Collective& call = wait.call();
@@ -13,24 +13,24 @@ Snapshot::Snapshot(std::vector<RankState> states, std::vector<Wait> open)
   });
 }
 
-bool Snapshot::has(Phase phase) const {
+bool RankSnapshot::has(Phase phase) const {
   return std::ranges::count(ranks, phase, &RankState::phase) > 0;
 }
 
-const Wait* Snapshot::wait_of(int rank) const {
+const Wait* RankSnapshot::wait_of(int rank) const {
   const auto found =
       std::ranges::find_if(waits, [&](const Wait& wait) { return wait.issued.contains(rank); });
   return found == waits.end() ? nullptr : &*found;
 }
 
-const Wait* Snapshot::mismatch() const {
+const Wait* RankSnapshot::mismatch() const {
   const auto found = std::ranges::find_if(waits, &Wait::is_mismatch);
   return found == waits.end() ? nullptr : &*found;
 }
 
 /// A rank that crashed or was stopped may have been about to issue the call. A receive may be
 /// posted and never needed, so it counts only once its rank waits or has failed.
-std::optional<Snapshot::Absence> Snapshot::absence() const {
+std::optional<RankSnapshot::Absence> RankSnapshot::absence() const {
   for (const Wait& wait : waits) {
     const RankState& issuer = ranks[wait.rank()];
     if (wait.call().is_transfer() && !issuer.is_waiting() && !issuer.failure) continue;
@@ -41,14 +41,14 @@ std::optional<Snapshot::Absence> Snapshot::absence() const {
   return std::nullopt;
 }
 
-std::optional<int> Snapshot::rank_at_work() const {
+std::optional<int> RankSnapshot::rank_at_work() const {
   const auto found = std::ranges::find_if(ranks, &RankState::is_at_work);
   return found == ranks.end() ? std::nullopt : std::optional<int>(found - ranks.begin());
 }
 
 /// A transfer that has its other half can still be stuck, behind another in its stream. That shows
 /// only in a rank that is known to be idle: on a real GPU, it may be connecting for seconds.
-const Collective* Snapshot::pending_call(int rank) const {
+const Collective* RankSnapshot::pending_call(int rank) const {
   if (const Wait* wait = wait_of(rank)) return &wait->issued.at(rank);
   const RankState& state = ranks[rank];
   const bool may_be_busy = state.stall && state.stall->may_be_busy;
@@ -56,13 +56,13 @@ const Collective* Snapshot::pending_call(int rank) const {
   return is_in_transfer ? &*state.last_call : nullptr;
 }
 
-bool Snapshot::cannot_complete(const Wait& wait) const {
+bool RankSnapshot::cannot_complete(const Wait& wait) const {
   return wait.is_mismatch() ||
          std::ranges::any_of(wait.absent, [&](int rank) { return ranks[rank].has_ended(); });
 }
 
 /// Starts from all the waiting ranks, and drops each that some rank outside them could release.
-std::set<int> Snapshot::deadlocked_ranks() const {
+std::set<int> RankSnapshot::deadlocked_ranks() const {
   std::set<int> stuck;
   for (int rank = 0; rank < size(); ++rank) {
     if (ranks[rank].is_waiting()) stuck.insert(rank);
@@ -89,12 +89,12 @@ std::set<int> Snapshot::deadlocked_ranks() const {
   return stuck;
 }
 
-bool Snapshot::is_deadlocked() const {
+bool RankSnapshot::is_deadlocked() const {
   const auto live = size() - std::ranges::count_if(ranks, &RankState::has_ended);
   return live > 0 && std::ssize(deadlocked_ranks()) == live;
 }
 
-bool Snapshot::failed_with_peers(int rank) const {
+bool RankSnapshot::failed_with_peers(int rank) const {
   const RankState& state = ranks[rank];
   return state.phase != Phase::died && state.failure->communicating &&
          !(state.last_call && state.last_call->refused);
@@ -102,7 +102,7 @@ bool Snapshot::failed_with_peers(int rank) const {
 
 /// An error of a rank's own comes before a death, which a launcher may have dealt out. A death
 /// closes connections under the peers, so their errors in communication are only its echo.
-std::vector<int> Snapshot::ranks_to_blame() const {
+std::vector<int> RankSnapshot::ranks_to_blame() const {
   std::vector<int> failed;
   for (int rank = 0; rank < size(); ++rank) {
     if (ranks[rank].failure && !ranks[rank].died_late) failed.push_back(rank);

@@ -25,8 +25,8 @@ struct RankState {
   Phase phase = Phase::unseen;
   bool connecting = false;
   std::optional<int> step = {};  ///< The one in progress, once training has begun.
-  std::optional<Place> failure = {};
-  std::optional<Place> stall = {};  ///< Where it is, if it has recorded nothing for a while.
+  std::optional<Location> failure = {};
+  std::optional<Location> stall = {};  ///< Where it is, if it has recorded nothing for a while.
   std::optional<Collective> last_call = {};  ///< Unless it has done something since.
   Source last_source = {};
   /// It died only after a failed rank's process had gone, as when a launcher ends the others.
@@ -39,7 +39,7 @@ struct RankState {
   [[nodiscard]] bool is_at_work() const { return !has_ended() && !is_waiting(); }
 };
 
-struct Snapshot {
+struct RankSnapshot {
   /// A rank that has finished without a call that another has issued.
   struct Absence {
     int rank = 0;
@@ -47,7 +47,7 @@ struct Snapshot {
   };
 
   /// Leaves out a transfer if its rank has taken a step since: it does not wait for that.
-  Snapshot(std::vector<RankState> states, std::vector<Wait> open);
+  RankSnapshot(std::vector<RankState> states, std::vector<Wait> open);
 
   [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
   [[nodiscard]] bool has(Phase phase) const;

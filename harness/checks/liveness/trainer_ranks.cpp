@@ -50,12 +50,12 @@ RankState state_of(const Trace& trace, Ending ending) {
 
 }  // namespace
 
-Snapshot snapshot_of(std::span<const Trace> traces, std::span<const RankEnd> ends,
-                     const std::optional<std::set<int>>& blocked) {
+RankSnapshot snapshot_of(std::span<const Trace> traces, std::span<const RankEnd> ends,
+                         const std::optional<std::set<int>>& blocked) {
   std::vector<RankState> states;
   states.reserve(traces.size());
   for (const Trace& trace : traces) states.push_back(state_of(trace, ends[states.size()].ending));
-  Snapshot snapshot(std::move(states), waits_in(traces));
+  RankSnapshot snapshot(std::move(states), waits_in(traces));
   for (int rank = 0; rank < snapshot.size(); ++rank) {
     const bool waits = blocked ? blocked->contains(rank) : snapshot.wait_of(rank) != nullptr;
     snapshot.ranks[rank].stall = {.waiting = waits, .may_be_busy = true};

@@ -12,7 +12,7 @@ namespace rankcheck {
 
 /// Both are by rank. `blocked` are the ranks that the kernel shows to be waiting. Without it, as
 /// for a launch that is over, those that have issued a call which has not completed.
-Snapshot snapshot_of(std::span<const Trace> traces, std::span<const RankEnd> ends,
-                     const std::optional<std::set<int>>& blocked = {});
+RankSnapshot snapshot_of(std::span<const Trace> traces, std::span<const RankEnd> ends,
+                         const std::optional<std::set<int>>& blocked = {});
 
 }  // namespace rankcheck

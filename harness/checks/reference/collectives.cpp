@@ -27,7 +27,7 @@ CheckResult check_collectives(const Subject& subject) {
   }
 
   CheckResult result;
-  const Snapshot snapshot = snapshot_of(traces, subject.launch.outcome.ends);
+  const RankSnapshot snapshot = snapshot_of(traces, subject.launch.outcome.ends);
   if (const Wait* wait = snapshot.mismatch()) {
     const int rank = wait->differing_from(wait->rank()).front();
     const Collective& call = wait->issued.at(rank);
@@ -38,7 +38,7 @@ CheckResult check_collectives(const Subject& subject) {
                 .message = fmt::format("collective {} is {}, but on rank {} it is {}", wait->index,
                                        call.signature(), wait->rank(), wait->call().signature())});
   }
-  if (const std::optional<Snapshot::Absence> absence = snapshot.absence()) {
+  if (const std::optional<RankSnapshot::Absence> absence = snapshot.absence()) {
     const Wait& wait = *absence->wait;
     result.note(Finding{.kind = "missing",
                         .rank = absence->rank,

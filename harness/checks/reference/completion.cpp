@@ -42,7 +42,7 @@ std::string describe_excess(Excess excess) {
 }
 
 /// The whole launch was stopped for it, so how the others ended says nothing.
-std::optional<Finding> runaway(const Launch& launch, const Snapshot& snapshot) {
+std::optional<Finding> runaway(const Launch& launch, const RankSnapshot& snapshot) {
   for (const RankEnd& end : launch.outcome.ends) {
     if (!has_run_away(end)) continue;
     return Finding{.kind = "runaway",
@@ -55,7 +55,7 @@ std::optional<Finding> runaway(const Launch& launch, const Snapshot& snapshot) {
   return std::nullopt;
 }
 
-std::vector<Finding> crashes(const Launch& launch, const Snapshot& snapshot) {
+std::vector<Finding> crashes(const Launch& launch, const RankSnapshot& snapshot) {
   std::vector<Finding> findings;
   for (const int rank : snapshot.ranks_to_blame()) {
     findings.push_back(crash(launch, snapshot.ranks[rank], rank));
@@ -74,7 +74,7 @@ std::string describe(const Wait& wait, int rank) {
 }
 
 /// One line for each thing that ranks were doing when the launch was stopped.
-std::string who_does_what(const Launch& launch, const Snapshot& snapshot) {
+std::string who_does_what(const Launch& launch, const RankSnapshot& snapshot) {
   std::vector<std::string> activities;
   for (int rank = 0; rank < launch.processes(); ++rank) {
     const Trace& trace = launch.traces[rank];
@@ -88,7 +88,7 @@ std::string who_does_what(const Launch& launch, const Snapshot& snapshot) {
   return describe_activities(activities);
 }
 
-const char* likely_cause_of_hang(const Snapshot& snapshot, const Wait& wait) {
+const char* likely_cause_of_hang(const RankSnapshot& snapshot, const Wait& wait) {
   if (wait.call().is_transfer()) {
     return "a send or a receive that lacks its other half, or two ranks that both send or both "
            "receive first";
@@ -99,7 +99,7 @@ const char* likely_cause_of_hang(const Snapshot& snapshot, const Wait& wait) {
 }
 
 /// Nothing if no rank was stopped at work.
-std::optional<Finding> standstill(const Launch& launch, const Snapshot& snapshot) {
+std::optional<Finding> standstill(const Launch& launch, const RankSnapshot& snapshot) {
   const std::optional<int> busy = snapshot.rank_at_work();
   if (busy && launch.outcome.timed_out_after_s) {
     return Finding{
@@ -129,7 +129,8 @@ std::string describe_strike(const Launch& launch, int victim) {
   return fmt::format("rank {} {}", victim, *launch.traces[victim].disruption);
 }
 
-std::optional<Finding> false_success(const Launch& launch, const Snapshot& snapshot, int victim) {
+std::optional<Finding> false_success(const Launch& launch, const RankSnapshot& snapshot,
+                                     int victim) {
   const std::vector<RankEnd>& ends = launch.outcome.ends;
   // Only SIGTERM is a request, which a trainer may grant by ending early and well.
   const bool is_failure = launch.disruption->kind != DisruptionKind::sigterm ||
@@ -150,7 +151,7 @@ std::optional<Finding> false_success(const Launch& launch, const Snapshot& snaps
   return std::nullopt;
 }
 
-std::optional<Finding> straggler(const Launch& launch, Snapshot snapshot, int victim) {
+std::optional<Finding> straggler(const Launch& launch, RankSnapshot snapshot, int victim) {
   const std::vector<RankEnd>& ends = launch.outcome.ends;
   const bool any_is_gone = std::ranges::any_of(ends, [](const RankEnd& end) {
     return end.ending != Ending::stopped && end.ending != Ending::returned;
@@ -186,7 +187,7 @@ CheckResult check_completion(const Subject& subject) {
   if (std::ranges::count(launch.outcome.ends, Excess::last_memory, excess_of) > 0) {
     return CheckResult::no_evidence("the machine ran out of memory, so the ranks were stopped");
   }
-  const Snapshot snapshot = snapshot_of(launch.traces, launch.outcome.ends);
+  const RankSnapshot snapshot = snapshot_of(launch.traces, launch.outcome.ends);
   if (const std::optional<Finding> finding = runaway(launch, snapshot)) return {{*finding}};
   for (int rank = 0; rank < launch.processes(); ++rank) {
     const Trace& trace = launch.traces[rank];

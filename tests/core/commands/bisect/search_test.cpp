@@ -9,7 +9,7 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Findings = std::vector<Finding>;
+using FindingList = std::vector<Finding>;
 
 const Finding kScaled{.check = Check::gradient, .kind = "scaled", .step = 2};
 const Finding kWrong{.check = Check::gradient, .kind = "wrong", .step = 0};
@@ -20,7 +20,7 @@ Finding crash(int step, const char* message = "threw: KeyError: 'lr'") {
   return {.check = Check::completion, .kind = "crash", .step = step, .message = message};
 }
 
-Results run_with(const Findings& findings) {
+Results run_with(const FindingList& findings) {
   Results results;
   CaseResult& result = results.cases.emplace_back();
   result.id = "one";
@@ -29,7 +29,7 @@ Results run_with(const Findings& findings) {
   return results;
 }
 
-Mark mark_of(const Findings& bad, const Findings& tried) {
+Mark mark_of(const FindingList& bad, const FindingList& tried) {
   return read_symptoms(symptoms_of(run_with(bad)), run_with(tried)).mark();
 }
 
@@ -135,7 +135,7 @@ struct Outcome {
 
 Outcome search(const std::vector<Stretch>& stretches, int good = 0) {
   const auto results_at = [&](int at) {
-    Findings findings;
+    FindingList findings;
     for (const auto& [finding, first, last] : stretches) {
       if (at < first || at > last) continue;
       if (finding.kind == "crash") return run_with({finding});
