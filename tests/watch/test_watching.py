@@ -75,6 +75,24 @@ def test_no_step_is_no_verdict(watch):
     assert not any(b"s3cr3t" in file.read_bytes() for file in run.out.rglob("*") if file.is_file())
 
 
+def test_steps_are_seen_after_one_that_threw(watch):
+    script = """
+        import torch
+
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(5):
+            try:
+                optimizer.step(lambda: 1 / (step - 1) and model(torch.ones(2)).backward())
+            except ZeroDivisionError:
+                continue
+            if step == 0:
+                optimizer.zero_grad()
+    """
+    (case,) = watch(script, "--ranks=1").cases
+    assert [finding["kind"] for finding in case["findings"]] == ["not-cleared"]
+
+
 def test_each_rank_gets_torchruns_variables_and_its_own_hash_seed(watch, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/sitecustomize.py").write_text("MARK = 'chained'")

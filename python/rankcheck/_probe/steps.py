@@ -1,5 +1,7 @@
 """The hooks on every optimizer's steps, and on the overflows that take their place."""
 
+import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -21,6 +23,13 @@ Keywords = dict[str, Any]
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [each for group in optimizer.param_groups for each in group["params"]]
+
+
+def _is_within_another_step() -> bool:
+    """Counts the frames of the function in which torch wraps every optimizer's `step`."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    file = Optimizer.profile_hook_step.__code__.co_filename
+    return sum(code.co_name == "wrapper" and code.co_filename == file for code in codes) > 1
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,8 @@ class StepHooks:
     def _before_step(
         self, optimizer: Optimizer, args: Arguments, kwargs: Keywords
     ) -> tuple[Arguments, Keywords] | None:
+        if self._depth > 0 and not _is_within_another_step():
+            self._depth, self._has_begun = 0, False  # The last one threw, and the script went on.
         self._depth += 1
         if self._depth > 1 and not self._records_innermost:
             return None

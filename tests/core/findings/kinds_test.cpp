@@ -318,7 +318,7 @@ Example of_steps(const std::string& fields) {
 }
 
 void receive_first(Written& run) {
-  run.call(0, "recv", R"({"options": "peer 1"})").call(1, "recv", R"({"options": "peer 0"})");
+  run.call(0, "recv", R"({"peer": 1})").call(1, "recv", R"({"peer": 0})");
   run.waits(0).waits(1);
 }
 

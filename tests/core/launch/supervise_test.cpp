@@ -25,7 +25,7 @@ class ReceivingRanks final : public RankHost {
                    fmt::format(R"({{"event":"start","format":1,"devices":[],"watches_files":true}})"
                                "\n"
                                R"({{"event":"collective","operation":"recv","group":"0",)"
-                               R"("group_size":2,"inputs":[],"outputs":[],"options":"peer {}"}})"
+                               R"("group_size":2,"inputs":[],"outputs":[],"options":"","peer":{}}})"
                                "\n",
                                1 - rank));
     }

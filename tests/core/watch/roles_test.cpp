@@ -63,10 +63,10 @@ TEST(WatchedTies, OnlyActivationsThatFeedTheLossTieRanksWithWeightsOfTheirOwn) {
 TEST(WatchedTies, ASendCountsByWhatItsSenderHadAndItsReceiverDid) {
   const auto kinds = [](const std::string& content) {
     Written run = group_of_two();
-    run.call(1, "recv", R"({"options": "peer 0", "exchange": {"receives": true}})");
+    run.call(1, "recv", R"({"peer": 0, "exchange": {"receives": true}})");
     run.call(
         0, "send",
-        R"({"options": "peer 1", "exchange": {"sends": true, "content": ")" + content + "\"}}");
+        R"({"peer": 1, "exchange": {"sends": true, "content": ")" + content + "\"}}");
     return run.steps(3, drifting(true, true, kFeedsLoss)).finish().kinds();
   };
   EXPECT_THAT(kinds("activations"), IsEmpty());  // Two stages, from one seed.
