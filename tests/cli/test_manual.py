@@ -17,6 +17,16 @@ def test_the_manual_has_every_option_of_the_help(rankcheck, pytestconfig):
         assert [each for each in options if not re.search(rf"`{each}(?![\w-])", manual)] == []
 
 
+def test_the_architecture_page_names_files_that_exist(pytestconfig):
+    root = pytestconfig.rootpath
+    page = (root / "docs/architecture.md").read_text()
+    paths = re.findall(r"`(\w[\w/-]*/[\w-]+\.(?:cpp|h|py|toml))`", page)
+    assert len(paths) > 40
+    assert [
+        p for p in paths if not (root / p).exists() and not (root / "harness" / p).exists()
+    ] == []
+
+
 def test_the_gating_page_works_as_written(rankcheck, pytestconfig, build, tmp_path):
     page = (pytestconfig.rootpath / "docs/gating.md").read_text()
     (config,) = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
