@@ -9,8 +9,9 @@
 
 #include "harness/cli/commands.h"
 #include "harness/cli/config.h"
-#include "harness/cli/options.h"
 #include "harness/commands/exit_status.h"
+#include "harness/commands/options.h"
+#include "harness/support/choices.h"
 #include "harness/support/has.h"
 #include "harness/support/user_files.h"
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/catalog/scenario.h"
 #include "harness/commands/options.h"
 #include "harness/results/results.h"
 

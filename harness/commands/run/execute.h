@@ -8,6 +8,7 @@
 
 #include "harness/commands/collector.h"
 #include "harness/commands/run/plan.h"
+#include "harness/launch/runner.h"
 
 namespace rankcheck {
 

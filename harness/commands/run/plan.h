@@ -9,7 +9,7 @@
 
 #include "harness/commands/options.h"
 #include "harness/commands/run/cases.h"
-#include "harness/launch/runner.h"
+#include "harness/launch/rank_server.h"
 #include "harness/results/results.h"
 
 namespace rankcheck {

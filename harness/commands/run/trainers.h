@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/launch/runner.h"
+#include "harness/launch/rank_server.h"
 
 namespace rankcheck {
 

@@ -9,6 +9,7 @@
 
 #include "harness/job/limits.h"
 #include "harness/launch/sockets.h"
+#include "harness/support/errors.h"
 #include "harness/support/text.h"
 
 namespace rankcheck {
