@@ -41,7 +41,7 @@ class Observation {
   [[nodiscard]] bool is_surplus(int copy) const { return copies_.at(copy).is_surplus; }
   /// The script failed on looking for torchrun's variables.
   [[nodiscard]] bool wants_launcher() const;
-  /// A launch on trial has come to train in one process. See `Order::is_on_trial`.
+  /// A launch on trial has come to train in one process. See `ScriptSpec::is_on_trial`.
   [[nodiscard]] bool trains_alone() const { return trains_alone_; }
   /// By then it had made a file or a folder, which a second start will find.
   [[nodiscard]] bool has_written() const { return has_written_; }

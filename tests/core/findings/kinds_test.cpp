@@ -10,9 +10,9 @@
 #include "harness/checks/reference/shards.h"
 #include "harness/commands/validate/like.h"
 #include "harness/trace/excess.h"
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/consistency/written.h"
+#include "tests/core/checks/reference/toy.h"
 #include "tests/core/commands/validate/machine.h"
-#include "tests/core/watch/written.h"
 
 namespace rankcheck {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "harness/job/limits.h"
 #include "harness/trace/excess.h"
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/reference/toy.h"
 
 namespace rankcheck {
 namespace {

@@ -1,7 +1,7 @@
 #include "harness/checks/reference/shards.h"
 
 #include "harness/checks/reference/checkpoint_files.h"
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/reference/toy.h"
 
 namespace rankcheck {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "harness/checks/liveness/trainer_ranks.h"
 #include "harness/job/job_rules.h"
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/reference/toy.h"
 
 namespace rankcheck {
 namespace {

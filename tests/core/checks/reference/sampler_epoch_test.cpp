@@ -1,5 +1,5 @@
 // The data check on a custom sampler whose order a framework shuffles again.
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/reference/toy.h"
 
 namespace rankcheck {
 namespace {

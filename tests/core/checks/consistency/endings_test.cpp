@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "tests/core/watch/written.h"
+#include "tests/core/checks/consistency/written.h"
 
 namespace rankcheck::watch {
 namespace {

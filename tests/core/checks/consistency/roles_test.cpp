@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "tests/core/watch/written.h"
+#include "tests/core/checks/consistency/written.h"
 
 namespace rankcheck::watch {
 namespace {
@@ -64,9 +64,8 @@ TEST(WatchedTies, ASendCountsByWhatItsSenderHadAndItsReceiverDid) {
   const auto kinds = [](const std::string& content) {
     Written run = group_of_two();
     run.call(1, "recv", R"({"peer": 0, "exchange": {"receives": true}})");
-    run.call(
-        0, "send",
-        R"({"peer": 1, "exchange": {"sends": true, "content": ")" + content + "\"}}");
+    run.call(0, "send",
+             R"({"peer": 1, "exchange": {"sends": true, "content": ")" + content + "\"}}");
     return run.steps(3, drifting(true, true, kFeedsLoss)).finish().kinds();
   };
   EXPECT_THAT(kinds("activations"), IsEmpty());  // Two stages, from one seed.

@@ -1,5 +1,5 @@
 // The checks that compare exactly: replicas, placement, data, checkpoint and resume.
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/reference/toy.h"
 
 namespace rankcheck {
 namespace {

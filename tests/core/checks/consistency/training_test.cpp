@@ -3,7 +3,7 @@
 
 #include "harness/findings/watch_kinds.h"
 #include "harness/support/layout.h"
-#include "tests/core/watch/written.h"
+#include "tests/core/checks/consistency/written.h"
 
 namespace rankcheck::watch {
 namespace {

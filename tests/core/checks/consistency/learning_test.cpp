@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "tests/core/watch/written.h"
+#include "tests/core/checks/consistency/written.h"
 
 namespace rankcheck::watch {
 namespace {

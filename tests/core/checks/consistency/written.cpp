@@ -1,4 +1,4 @@
-#include "tests/core/watch/written.h"
+#include "tests/core/checks/consistency/written.h"
 
 #include <fmt/format.h>
 

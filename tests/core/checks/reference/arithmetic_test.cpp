@@ -3,7 +3,7 @@
 
 #include "harness/checks/reference/optimizers.h"
 #include "harness/checks/reference/tolerance.h"
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/reference/toy.h"
 
 namespace rankcheck {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/reference/toy.h"
 
 #include <fmt/format.h>
 

@@ -3,7 +3,7 @@
 
 #include "harness/launch/supervise.h"
 #include "harness/trace/excess.h"
-#include "tests/core/checks/toy.h"
+#include "tests/core/checks/reference/toy.h"
 
 namespace rankcheck {
 namespace {
