@@ -4,6 +4,7 @@
 
 #include "harness/cli/options.h"
 #include "harness/commands/catalog.h"
+#include "harness/commands/compare/compare.h"
 #include "harness/commands/report.h"
 #include "harness/commands/run/run.h"
 #include "harness/commands/validate/validate.h"
@@ -19,6 +20,15 @@ constexpr const char* kWatchFooter =
     "  rankcheck watch --ranks 2 -- python train.py --epochs 1\n"
     "  rankcheck watch --ranks 2,4 --backend virtual --steps 20 -- python train_on_gpus.py\n"
     "  rankcheck watch -- python starts_its_own_ranks.py\n\n";
+
+constexpr const char* kCompareFooter =
+    "The script runs several times, and its files are put back after each run.\n"
+    "  rankcheck compare --ranks 2 -- python train.py\n"
+    "  rankcheck compare --ranks 2 --against 'python train.py --tp 1' -- python train.py --tp 2\n"
+    "  rankcheck compare --ranks 2 --against-commit main -- python train.py\n"
+    "  rankcheck compare --ranks 2 --resume -- python train.py\n"
+    "  rankcheck compare --resume-with 'python train.py --resume {checkpoint}' -- python "
+    "train.py\n\n";
 
 constexpr const char* kValidateFooter =
     "Examples:\n"
@@ -51,6 +61,16 @@ Backend parse_backend(const std::string& text) {
   throw UsageError(unknown_name("value", text, name_list("nccl", "gloo", "virtual")));
 }
 
+/// "*.qkv.weight:0"
+std::pair<std::string, int> parse_sharded(const std::string& text) {
+  constexpr int kLastAxis = 7;
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string::npos || colon == 0) {
+    throw UsageError(fmt::format("expected NAME:AXIS, such as '*.up.weight:0', found '{}'", text));
+  }
+  return {text.substr(0, colon), parse_integer(text.substr(colon + 1), 0, kLastAxis)};
+}
+
 void declare_list(Command& command) {
   auto& as_json = command.make_options<bool>();
   command.summary = "List the catalog's scenarios";
@@ -81,6 +101,32 @@ void declare_watch(Command& command) {
   declare_watch_options(command, options);
   command.footer = kWatchFooter + command.footer;
   command.run = [&] { return watch::watch_script(options); };
+}
+
+void declare_compare(Command& command) {
+  auto& options = command.make_options<compare::CompareOptions>();
+  command.summary = "Hold a training script against itself: on one rank, at a commit, or resumed";
+  command.value("--against", "COMMAND", "What one rank runs (default: the same command)",
+                into(options.against));
+  command.value("--against-commit", "REVISION", "Hold the working tree against this commit",
+                into(options.against_commit));
+  command.flag("--resume", "Stop after a checkpoint and start again; the script resumes by itself",
+               options.resume);
+  command.value("--resume-with", "COMMAND",
+                "The same, but start again with this, where {checkpoint} is the checkpoint's path",
+                into(options.resume_with));
+  command.values("--sharded", "NAME:AXIS",
+                 "The ranks cut these parameters along this axis; NAME may have a *",
+                 [&](const std::string& text) { options.sharded.push_back(parse_sharded(text)); });
+  declare_watch_options(command, options);
+  command.at("--steps").help =
+      fmt::format("Compare this many optimizer steps (default: {})", compare::kDefaultSteps);
+  command.at("--ranks").help =
+      "Start this many copies, as torchrun would, such as 2,4 (default: 2)";
+  command.at("--timeout").help =
+      "For each run (default: none, but for 30 minutes without progress)";
+  command.footer = kCompareFooter + command.footer;
+  command.run = [&] { return compare::compare_script(options); };
 }
 
 void declare_validate(Command& command) {
@@ -144,6 +190,7 @@ Commands declare_commands(const std::string& program) {
   declare_run(commands.emplace_back("run", program));
   declare_reproduce(commands.emplace_back("reproduce", program));
   declare_watch(commands.emplace_back("watch", program));
+  declare_compare(commands.emplace_back("compare", program));
   declare_bisect(commands.emplace_back("bisect", program));
   declare_validate(commands.emplace_back("validate", program));
   declare_report(commands.emplace_back("report", program));

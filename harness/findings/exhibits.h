@@ -29,14 +29,23 @@ struct Lineup {
   std::vector<std::vector<std::string>> calls;
 };
 
+/// Under `compare`, the errors of the gradients that are furthest off.
+struct ErrorMap {
+  std::vector<std::string> tensors;
+  /// By tensor and step, as a multiple of what rounding allows. Absent if it was not compared.
+  std::vector<std::vector<std::optional<double>>> ratios;
+};
+
 struct Exhibits {
   std::vector<StepFigures> steps;
   std::optional<Lineup> collectives;
+  std::optional<ErrorMap> errors = {};
 };
 
 RANKCHECK_JSON_FIELDS(StepFigures, step, skipped, loss, oracle_loss, gradient_error,
                       gradient_tolerance)
 RANKCHECK_JSON_FIELDS(Lineup, first, mismatch, ranks, calls)
-RANKCHECK_JSON_FIELDS(Exhibits, steps, collectives)
+RANKCHECK_JSON_FIELDS(ErrorMap, tensors, ratios)
+RANKCHECK_JSON_FIELDS(Exhibits, steps, collectives, errors)
 
 }  // namespace rankcheck

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <set>
 #include <utility>
 
 #include "harness/results/case_text.h"
@@ -115,6 +116,12 @@ void Console::end(const Results& results, const fs::path& out) {
   if (planned_ == 0) return;
   print_summary(results);
   if (results.command == kWatchScenario) print(describe_evidence(results));
+  std::set<std::string> notes;
+  for (const CaseResult& result : results.cases) {
+    for (const std::string& note : result.notes) {
+      if (notes.insert(note).second) print(fmt::format("Note: {}.\n", note));
+    }
+  }
   print_failures(results, out);
   if (const std::string table = describe_baseline(results); !table.empty()) print("\n" + table);
   if (const std::string table = describe_unmatched(results); !table.empty()) print("\n" + table);

@@ -75,6 +75,7 @@ struct CaseResult {
   std::map<std::string, std::string> known;  ///< By "check/kind", why findings are accepted.
   std::vector<Check> judged;
   std::vector<std::string> gaps;
+  std::vector<std::string> notes;  ///< Under `compare`, how the runs were compared, and how far.
   std::optional<Repeats> repeats;
   std::optional<Exhibits> exhibits;    ///< Unless it passed with no findings.
   std::vector<std::string> log_tails;  ///< By rank, if it went wrong.

@@ -48,6 +48,7 @@ class Hider {
     for (Finding& finding : result.consequences) hide(finding);
     for (std::string& copy : result.originals) hide(copy);
     for (std::string& gap : result.gaps) hide(gap);
+    for (std::string& note : result.notes) hide(note);
     for (std::string& tail : result.log_tails) hide(tail);
     for (auto& [kind, reason] : result.known) hide(reason);
   }

@@ -293,6 +293,18 @@ Judgement Observation::judge(const std::optional<std::string>& timed_out,
           .gaps = {"a trace is damaged: an event refers to a parameter or a group that it lacks"}};
 }
 
+std::optional<std::string> Observation::trouble(const std::optional<std::string>& timed_out) const {
+  if (obstacle_) return obstacle_;
+  std::optional<Finding> first;
+  for (const World& world : worlds_) {
+    const std::optional<Breakdown> breakdown = world.breakdown(snapshot_of(world), timed_out);
+    if (breakdown && !first) first = breakdown->finding;
+  }
+  if (!first) first = failure_outside_ranks(timed_out);
+  if (!first) return std::nullopt;
+  return first->message + (first->source ? " (" + *first->source + ")" : "");
+}
+
 /// The largest that trained.
 const World* Observation::main_world() const {
   const auto weight = [](const World& each) {

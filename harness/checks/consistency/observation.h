@@ -50,6 +50,10 @@ class Observation {
   [[nodiscard]] Judgement judge(const std::optional<std::string>& timed_out,
                                 const Ignored& ignored) const;
 
+  /// Why the ranks did not all end in order, if they did not.
+  [[nodiscard]] std::optional<std::string> trouble(
+      const std::optional<std::string>& timed_out) const;
+
   // What the script turned out to do.
   [[nodiscard]] int ranks() const;
   [[nodiscard]] Strategy strategy() const;

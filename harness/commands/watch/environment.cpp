@@ -38,6 +38,7 @@ Variables environment_for(const ScriptSpec& spec, int copy, int port, const fs::
                                            {"backend", spec.backend},
                                            {"gpus", ranks > 1 ? ranks : kDefaultVirtualGpus},
                                            {"steps", spec.steps},
+                                           {"compare", spec.compare},
                                            {"copy", copy},
                                            {"variables", launcher},
                                            {"own_hash_seed", own_hash_seed},

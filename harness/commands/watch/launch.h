@@ -25,6 +25,7 @@ struct ScriptSpec {
   /// The script is to stop if it comes to train in one process, although it has been given a
   /// launcher's variables or has looked for them.
   bool is_on_trial = false;
+  Json compare = {};  ///< The settings of one of `compare`'s recorders, which then takes over.
 };
 
 /// The whole environment of one copy. `port` is a free one, for the ranks' store.

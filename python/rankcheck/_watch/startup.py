@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from types import ModuleType
@@ -27,11 +28,12 @@ def _after_torch(_torch: ModuleType) -> None:
         from rankcheck._watch import backend
 
         backend.complete()  # First, as the virtual GPUs replace names that the others import.
-        from rankcheck._probe.digests import recorder
         from rankcheck._watch import ranks, stores
 
         ranks.install()
         stores.install()
+        name = (trace.settings["compare"] or {}).get("recorder", "digests")
+        recorder = importlib.import_module(f"rankcheck._probe.{name}.recorder")
         recorder.install(ranks.begin_training)
     except Exception as error:
         trace.give_up(f"{sys.executable} cannot be watched: {error!r}")

@@ -128,6 +128,11 @@ def _layout_of_shards(parameter: Any, *, under_fsdp: bool) -> dict[str, object]:
     }
 
 
+def unwrapped(path: str) -> str:
+    """Without the names under which wrappers hold a module."""
+    return ".".join(part for part in path.split(".") if part not in _WRAPPED)
+
+
 def parameters_of(model: Model) -> Iterator[tuple[str, Tensor, dict[str, object]]]:
     """Each with its name, and with what a wrapper or its type declares of its layout."""
     module = model.module()
@@ -156,7 +161,7 @@ def parameters_of(model: Model) -> Iterator[tuple[str, Tensor, dict[str, object]
             layout = {"replicas": [], "partners": everyone, "data_partners": everyone}
         elif under_fsdp:
             continue  # It stands in for a shard, from a forward pass to the reduction.
-        yield ".".join(part for part in path.split(".") if part not in _WRAPPED), parameter, layout
+        yield unwrapped(path), parameter, layout
 
 
 def spans_all_ranks(layout: dict[str, Any]) -> bool:

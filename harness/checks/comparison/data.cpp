@@ -1,0 +1,84 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "harness/checks/comparison/ranks.h"
+
+namespace rankcheck::compare {
+namespace {
+
+/// A table that is drawn once, or the same at every step, is no noise.
+bool is_same_noise(const std::vector<Digest>& first, const std::vector<Digest>& second) {
+  constexpr std::size_t kFewestDraws = 3;
+  const auto [end, other_end] = std::ranges::mismatch(first, second);
+  return (end == first.end() || other_end == second.end()) &&
+         std::set(first.begin(), end).size() >= kFewestDraws;
+}
+
+void judge_noise(const Recordings& plain, int rank, Answer& answer) {
+  for (const auto& [line, draws] : plain[rank].noise) {
+    const auto same_line = plain.front().noise.find(line);
+    if (same_line == plain.front().noise.end()) continue;
+    answer.findings.judge(Check::data);
+    if (!is_same_noise(draws, same_line->second)) continue;
+    answer.findings.note(
+        {.check = Check::data,
+         .kind = "same-noise",
+         .rank = rank,
+         .step = 0,
+         .message = "draws the same random numbers as rank 0, for other samples",
+         .likely = "all ranks have one seed: add the rank to it, once the model is built",
+         .source = line});
+  }
+}
+
+/// It takes identities that repeat from run to run, which random augmentation or sampling spoils.
+/// That shows as a sample which one rank does not have. Each rank may drop its last batch.
+void judge_epoch(const EpochSamples& whole, const Recordings& plain, Answer& answer) {
+  const std::set due(whole.samples.begin(), whole.samples.end());
+  std::set<Digest> seen;
+  std::size_t may_drop = whole.batch_size;
+  for (const Recording& rank : plain) {
+    const auto own = std::ranges::find(rank.epochs, whole.identity, &EpochSamples::identity);
+    if (own == rank.epochs.end()) return;
+    seen.insert(own->samples.begin(), own->samples.end());
+    may_drop = std::max(may_drop, own->batch_size * plain.size());
+  }
+  if (due.size() < whole.samples.size() || !std::ranges::includes(due, seen)) return;
+  answer.findings.judge(Check::data);
+  if (due.size() - seen.size() < may_drop) return;
+  answer.findings.note(
+      {.check = Check::data,
+       .kind = "missed",
+       .step = 0,
+       .message = fmt::format("an epoch of all ranks has {} of the {} samples that one rank's has",
+                              seen.size(), due.size()),
+       .likely = "the data is split over the ranks twice, or the ranks shuffle it differently "
+                 "before they split it",
+       .expected = due.size(),
+       .observed = seen.size(),
+       .source = whole.source});
+}
+
+}  // namespace
+
+void judge_data(const Trio& runs, const Recordings& plain, Answer& answer) {
+  const auto has_other_samples = [&](const Recording& rank) {
+    return rank.split.data_rank != runs.observed.front().split.data_rank &&
+           !rank.split.splits_sequence;
+  };
+  const auto other = std::ranges::find_if(runs.observed, has_other_samples);
+  if (other != runs.observed.end()) {
+    const auto rank = static_cast<int>(other - runs.observed.begin());
+    judge_noise(plain, rank, answer);
+    const std::vector<Digest>& states = plain.front().dropout_states;
+    if (!states.empty() && states == plain[rank].dropout_states) {
+      answer.notes.push_back(
+          fmt::format("ranks 0 and {} have the same dropout masks, as they have one seed", rank));
+    }
+  }
+  for (const EpochSamples& whole : runs.expected.front().epochs) judge_epoch(whole, plain, answer);
+}
+
+}  // namespace rankcheck::compare

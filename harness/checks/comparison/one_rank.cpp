@@ -1,0 +1,203 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "harness/checks/comparison/ranks.h"
+#include "harness/checks/reference/tolerance.h"
+#include "harness/support/text.h"
+
+namespace rankcheck::compare {
+namespace {
+
+constexpr const char* kOneRanks = "one rank's";
+constexpr const char* kDeclareShards =
+    "Seed the weights so that the shards are cut from those of one rank, or pass --sharded "
+    "NAME:AXIS";
+
+std::vector<std::string> of_all_ranks(const Recordings& run,
+                                      std::vector<std::string> Recording::* names) {
+  std::set<std::string> all;
+  for (const Recording& rank : run) all.insert((rank.*names).begin(), (rank.*names).end());
+  return {all.begin(), all.end()};
+}
+
+/// Why the two runs cannot be compared at all, if they cannot.
+std::optional<std::string> find_obstacle(const Trio& runs, std::span<const Difference> gradients) {
+  std::set<int> steps;
+  std::set<int> aligned;
+  for (const Difference& each : gradients) {
+    steps.insert(each.step);
+    if (each.is_aligned) aligned.insert(each.step);
+  }
+  if (2 * aligned.size() < steps.size()) {
+    return fmt::format(
+        "the ranks cannot be given one rank's inputs, as no shape fits the {}. Give every batch "
+        "one "
+        "shape, or pass --against with a command whose one rank has the same batch",
+        name_some(of_all_ranks(runs.observed, &Recording::misses)));
+  }
+  for (const auto& names : {parameters_only_in(runs.expected, runs.observed),
+                            parameters_only_in(runs.observed, runs.expected),
+                            steps.empty() ? of_all_ranks(runs.observed, &Recording::unplaced)
+                                          : std::vector<std::string>()}) {
+    if (names.empty()) continue;
+    return fmt::format("cannot tell how the ranks hold {}, which one of the runs trains. {}",
+                       name_some(names), kDeclareShards);
+  }
+  if (steps.empty()) return "the run on one rank has no finite gradient to compare with";
+  if (runs.rounding(Quantity::gradient).is_erratic()) {
+    return "the script does not repeat itself on one rank, even from the same weights and inputs. "
+           "Seed what else is random in it";
+  }
+  if (const auto excess =
+          runs.rounding(Quantity::weights).first_excess(runs.differences(Quantity::weights))) {
+    return fmt::format(
+        "the ranks cannot be kept at one rank's weights: by step {}, something other than the "
+        "optimizer has changed {}",
+        excess->difference.step, excess->difference.name);
+  }
+  return std::nullopt;
+}
+
+/// Why a difference need not be the script's fault, if it need not.
+std::optional<std::string> find_excuse(const Trio& runs, const Finding& finding) {
+  const Recording& first = runs.observed.front();
+  for (const auto names : {&Recording::unplaced, &Recording::guesses}) {
+    if (const std::vector<std::string> some = of_all_ranks(runs.observed, names); !some.empty()) {
+      return fmt::format("it is not known which part of {} each rank holds. {}", name_some(some),
+                         kDeclareShards);
+    }
+  }
+  if (finding.check == Check::gradient && first.communicates_in_step) {
+    return "the optimizer communicates within its step, and may reduce the gradients only there";
+  }
+  if (first.gathers_activations && (!first.split.has_same_batch || first.split.takes_turns) &&
+      finding.kind != "scaled") {
+    return "the ranks gather their activations into a larger batch than one rank has. Pass "
+           "--against with a command whose one rank has that batch";
+  }
+  return std::nullopt;
+}
+
+void report(const Trio& runs, Finding finding, bool is_certain, Answer& answer) {
+  if (const std::optional<std::string> excuse = find_excuse(runs, finding)) {
+    return answer.findings.cannot_tell(finding.check,
+                                       fmt::format("{}, but {}", finding.message, *excuse));
+  }
+  answer.add(std::move(finding), is_certain);
+}
+
+/// Whatever the dealing does to a gradient, it does not make all of them W times too large.
+std::optional<Excess> rough_factor(const Rounding& rounding, std::span<const Difference> gradients,
+                                   int size) {
+  constexpr double kRoughly = 0.2;
+  std::optional<Excess> excess = rounding.common_factor(gradients);
+  if (!excess) return std::nullopt;
+  const double factor = excess->difference.factor;
+  excess->allowed = kRoughly * excess->difference.size;
+  return within((factor / size) - 1, kRoughly) || within((factor * size) - 1, kRoughly)
+             ? excess
+             : std::nullopt;
+}
+
+void judge_gradients(const Trio& runs, std::span<const Difference> gradients, bool only_scale,
+                     Answer& answer) {
+  const Rounding rounding = runs.rounding(Quantity::gradient);
+  const Recording& first = runs.observed.front();
+  const int ranks = static_cast<int>(runs.observed.size());
+  answer.findings.judge(Check::gradient);
+  std::optional<Excess> excess = only_scale
+                                     ? rough_factor(rounding, gradients, first.split.data_size)
+                                     : rounding.first_excess(gradients);
+  if (!excess && !only_scale && rounding.is_coarse()) excess = rounding.common_factor(gradients);
+  const bool is_clipped_away = !excess && !only_scale;
+  if (is_clipped_away) excess = clipped_factor(runs, gradients);
+  if (!excess) return;
+
+  Finding finding = gradient_finding(*excess, kOneRanks, ranks);
+  // A sum over a batch that is W times as large is W times as large.
+  const double over_size = (excess->difference.factor / first.split.data_size) - 1;
+  if (first.loss_is_sum && !first.split.has_same_batch && finding.kind == "scaled" &&
+      within(over_size, rounding.usual_tolerance())) {
+    return;
+  }
+  if (is_clipped_away)
+    finding.detail += "\nclipping hides this, as long as the norm is over its limit";
+  if (finding.likely.empty()) {
+    finding.likely =
+        finding.kind == "scaled"
+            ? "a count or a clipping norm that is the rank's own, where that of all ranks is due"
+            : "a part of the loss or of a layer is reduced wrongly: look for a collective that "
+              "autograd does not see, a count that is not averaged, or a statistic of one shard";
+  }
+  report(runs, std::move(finding), excess->is_certain, answer);
+  if (!answer.errors) answer.errors = map_errors(gradients, rounding);
+}
+
+/// These are one rank's only if the step has as many samples.
+void judge_updates(const Trio& runs, std::span<const Difference> gradients, bool with_buffers,
+                   Answer& answer) {
+  const double ranks = runs.observed.front().split.data_size;
+  answer.findings.judge(Check::update);
+  const std::array scalings = {ranks, std::sqrt(ranks)};
+  if (std::optional<Finding> finding = rate_finding(gradients, kOneRanks, scalings)) {
+    finding->likely =
+        "the schedule's length or its ticks depend on the number of ranks: count a rank's own "
+        "batches, and step the scheduler once for each update";
+    answer.findings.note(*std::move(finding));
+  }
+  if (const std::optional<Excess> excess = update_excess(runs)) {
+    Finding finding = finding_for(*excess, Check::update, "wrong",
+                                  "'s update differs from one rank's, for the same gradient");
+    finding.likely =
+        "the optimizer takes a norm or a statistic of its own shard alone, or has "
+        "other settings on several ranks";
+    report(runs, std::move(finding), excess->is_certain, answer);
+  }
+  if (!with_buffers) return;
+  if (const auto excess =
+          runs.rounding(Quantity::buffer).first_excess(runs.differences(Quantity::buffer))) {
+    Finding finding = finding_for(*excess, Check::update, "buffers", " differs from one rank's");
+    finding.likely = "all-reduce the statistics that go into the buffer, and by the right factor";
+    report(runs, std::move(finding), excess->is_certain, answer);
+  }
+}
+
+}  // namespace
+
+void judge_against_one_rank(const Trio& runs, bool depends_on_dealing, Answer& answer) {
+  const std::vector<Difference> gradients = runs.differences(Quantity::gradient);
+  if (const std::optional<std::string> obstacle = find_obstacle(runs, gradients)) {
+    return answer.findings.cannot_tell(Check::gradient, *obstacle);
+  }
+  const Split& split = runs.observed.front().split;
+  const bool only_scale = depends_on_dealing && split.splits_batch && !split.takes_turns;
+  note_conditions(runs, runs.rounding(Quantity::gradient), answer);
+  judge_gradients(runs, gradients, only_scale, answer);
+  if (only_scale) {
+    answer.notes.emplace_back(
+        "as the result depends on the dealing, only the gradients' scale was "
+        "held against one rank's");
+  }
+  if (split.has_same_batch) {
+    judge_updates(runs, gradients, !depends_on_dealing && !split.takes_turns, answer);
+  } else {
+    answer.notes.emplace_back(
+        "each rank has as large a batch as one rank alone, so learning rates and updates were not "
+        "compared. To compare them, pass --against with a command that has the whole batch");
+  }
+  std::set<int> left_out;
+  for (const Difference& each : gradients) {
+    if (!each.is_aligned) left_out.insert(each.step);
+  }
+  if (!left_out.empty()) {
+    answer.notes.push_back(
+        fmt::format("the gradients of {} were not compared, as no shape fits the {}",
+                    count_of(left_out.size(), "step"),
+                    name_some(of_all_ranks(runs.observed, &Recording::misses))));
+  }
+}
+
+}  // namespace rankcheck::compare

@@ -1,0 +1,121 @@
+#include "harness/commands/compare/compare.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/commands/compare/relations.h"
+#include "harness/commands/rerun.h"
+#include "harness/findings/compare_kinds.h"
+#include "harness/results/text.h"
+
+namespace rankcheck::compare {
+namespace {
+
+constexpr int kDefaultRanks = 2;
+
+void check_options(const CompareOptions& options) {
+  const std::array relations = {options.against.has_value(), options.against_commit.has_value(),
+                                options.resume, options.resume_with.has_value()};
+  const auto named = std::ranges::count(relations, true);
+  if (named > 1) {
+    throw UsageError(
+        "--against, --against-commit, --resume and --resume-with each name what to compare with; "
+        "give one");
+  }
+  if (named == 0 && options.axes.ranks.contains(1)) {
+    throw UsageError("--ranks 1 leaves nothing to compare: pass 2 or more, or --against");
+  }
+}
+
+std::vector<std::string> own_options(const CompareOptions& options) {
+  std::vector<std::string> words;
+  if (options.against) add_option(words, "--against", *options.against);
+  if (options.against_commit) add_option(words, "--against-commit", *options.against_commit);
+  if (options.resume_with) add_option(words, "--resume-with", *options.resume_with);
+  if (options.resume) words.emplace_back("--resume");
+  for (const auto& [pattern, axis] : options.sharded) {
+    add_option(words, "--sharded", fmt::format("{}:{}", pattern, axis));
+  }
+  return words;
+}
+
+/// A command line that is the value of an option. The shell reads it, so it may set variables.
+std::vector<std::string> shell_line(std::string line, const CompareOptions& options) {
+  const std::string program = line.substr(0, line.find(' '));
+  const std::vector<std::string> start = watch::with_interpreter({program}, options);
+  if (options.python) line.replace(0, program.size(), shell_command(start));
+  return {"sh", "-c", line};
+}
+
+Answer relate(Runs& runs, const watch::ScriptSpec& spec, const CompareOptions& options) {
+  watch::ScriptSpec reference = spec;
+  reference.ranks = 1;
+  if (options.against) {
+    reference.command = shell_line(*options.against, options);
+  }
+  return against_one_rank(runs, spec, reference, options);
+}
+
+/// Ranks that never reduce their gradients depend on the dealing too, and that is no news.
+void add_answer(Judgement& judgement, const Answer& answer, const Ignored& ignored) {
+  Judgement related = answer.findings.conclude(ignored);
+  const bool ranks_part = std::ranges::any_of(judgement.findings, [](const Finding& each) {
+    return each.check == Check::replicas || each.kind == "unsynchronized";
+  });
+  for (Finding& finding : related.findings) {
+    std::erase_if(judgement.findings, [&](const Finding& each) {
+      return each.check == finding.check && each.kind == finding.kind;
+    });
+    const bool follows =
+        ranks_part && (finding.kind == kDependsOnDealing || finding.kind == "wrong");
+    (follows ? judgement.consequences : judgement.findings).push_back(std::move(finding));
+  }
+  std::set judged(judgement.judged.begin(), judgement.judged.end());
+  judged.insert(related.judged.begin(), related.judged.end());
+  judgement.judged.assign(judged.begin(), judged.end());
+  judgement.gaps.insert(judgement.gaps.end(), related.gaps.begin(), related.gaps.end());
+  judgement.exhibits.errors = answer.errors;
+}
+
+/// The script first runs untouched, under the checks of `watch`. Feeding it inputs and weights
+/// would erase some of what those find, such as equal batches.
+Judgement compare_case(const watch::ScriptCase& each, const CompareOptions& options) {
+  Runs runs(each.folder.emplace().path(), each.originals, each.tick);
+  watch::ScriptSpec spec = each.spec;
+  if (!options.resume && !options.resume_with) spec.steps = spec.steps.value_or(kDefaultSteps);
+  const watch::Watched untouched = runs.watch("", spec);
+  Judgement judgement = watch::judge_watched(untouched, spec, options.ignored, each.result);
+  if (!judgement.took_step || untouched.observation.trouble(untouched.timed_out)) {
+    if (judgement.gaps.empty())
+      judgement.gaps.emplace_back("the run broke off, so nothing was compared");
+    return judgement;
+  }
+  try {
+    const Answer answer = relate(runs, spec, options);
+    add_answer(judgement, answer, options.ignored);
+    each.result.notes = answer.notes;
+  } catch (const NoVerdict& reason) {
+    judgement.gaps.emplace_back(reason.what());
+  }
+  runs.drop_tensors();
+  return judgement;
+}
+
+}  // namespace
+
+int compare_script(CompareOptions options) {
+  return exit_status([&] {
+    if (options.axes.ranks.empty()) options.axes.ranks = {kDefaultRanks};
+    check_options(options);
+    return watch::run_script_cases(
+        {.name = "compare",
+         .notice =
+             "The script runs several times for each case, and its files are put back after each",
+         .own_options = own_options(options),
+         .judge = [&](const watch::ScriptCase& each) { return compare_case(each, options); }},
+        options);
+  });
+}
+
+}  // namespace rankcheck::compare

@@ -1,0 +1,43 @@
+#include "harness/commands/compare/runs.h"
+
+#include <fmt/format.h>
+
+#include "harness/support/text.h"
+
+namespace rankcheck::compare {
+
+watch::Watched Runs::watch(const std::string& name, const watch::ScriptSpec& spec) {
+  fs::create_directories(folder_of(name));
+  return watch::launch(spec, folder_of(name), originals_, tick_);
+}
+
+Recordings Runs::record(const std::string& name, std::string_view what, watch::ScriptSpec spec,
+                        const SketchSettings& settings) {
+  spec.compare = settings;
+  const watch::Watched watched = watch(name, spec);
+  const watch::Observation& seen = watched.observation;
+  if (const std::optional<std::string> trouble = seen.trouble(watched.timed_out)) {
+    throw NoVerdict(fmt::format("the run {} broke off: {}", what, *trouble));
+  }
+  if (seen.ranks() != spec.ranks) {
+    throw NoVerdict(fmt::format(
+        "the run {} has {}, as the script starts them itself. Pass --against with a command that "
+        "trains in one process",
+        what, count_of(seen.ranks(), "rank")));
+  }
+  try {
+    return read_recordings(folder_of(name), seen.ranks());
+  } catch (const HarnessError& error) {
+    throw NoVerdict(fmt::format("in the run {}, {}", what, error.what()));
+  }
+}
+
+void Runs::drop_tensors() const {
+  std::vector<fs::path> files;
+  for (const fs::path& file : fs::recursive_directory_iterator(folder_)) {
+    if (file.extension() == ".pt" || file.extension() == ".bin") files.push_back(file);
+  }
+  for (const fs::path& file : files) fs::remove(file);
+}
+
+}  // namespace rankcheck::compare

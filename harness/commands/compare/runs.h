@@ -1,0 +1,59 @@
+// The runs of one case of `compare`, each in a folder of its own.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "harness/commands/watch/launch.h"
+#include "harness/trace/recording.h"
+
+namespace rankcheck::compare {
+
+/// A run that a relation needs has not come about. The message says why.
+class NoVerdict : public HarnessError {
+ public:
+  using HarnessError::HarnessError;
+};
+
+/// As `Settings` in python/rankcheck/_probe/sketches/settings.py, which explains them.
+struct SketchSettings {
+  std::string recorder = "sketches";
+  std::optional<std::string> reference = {};
+  std::optional<std::string> plain = {};
+  std::string inputs = "own";
+  bool changes_layout = true;
+  int seed = 0;
+  int attempt = 0;
+  double nudge = 0;
+  std::vector<std::pair<std::string, int>> sharded = {};
+};
+
+RANKCHECK_JSON_FIELDS(SketchSettings, recorder, reference, plain, inputs, changes_layout, seed,
+                      attempt, nudge, sharded)
+
+class Runs {
+ public:
+  /// `folder` is the case's. `tick` is called a few times a second.
+  Runs(fs::path folder, watch::Originals& originals, std::function<void()> tick)
+      : folder_(std::move(folder)), originals_(originals), tick_(std::move(tick)) {}
+
+  [[nodiscard]] fs::path folder_of(const std::string& name) const { return folder_ / name; }
+
+  /// Leaves the user's files as they were. With no name, it runs in the case's own folder.
+  watch::Watched watch(const std::string& name, const watch::ScriptSpec& spec);
+
+  /// `what` is how a message names the run. Throws NoVerdict unless all its ranks end in order.
+  Recordings record(const std::string& name, std::string_view what, watch::ScriptSpec spec,
+                    const SketchSettings& settings);
+
+  /// Removes the weights and the inputs, which are large, and are the user's own.
+  void drop_tensors() const;
+
+ private:
+  fs::path folder_;
+  watch::Originals& originals_;
+  std::function<void()> tick_;
+};
+
+}  // namespace rankcheck::compare

@@ -1,0 +1,195 @@
+"""Puts the recorder's parts together, and writes what they have found as the rank ends."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rankcheck._probe.digests import endings, models, trace
+from rankcheck._probe.digests.summaries import tensors_in
+from rankcheck._probe.digests.trace import guarded
+from rankcheck._probe.patching import before, wrap
+from rankcheck._probe.sketches import conditions, provenance
+from rankcheck._probe.sketches.feeding import FromReference
+from rankcheck._probe.sketches.inputs import Inputs
+from rankcheck._probe.sketches.loaders import Loaders
+from rankcheck._probe.sketches.pieces import Piece, sketch
+from rankcheck._probe.sketches.provenance import Provenance
+from rankcheck._probe.sketches.settings import Settings, read_settings
+from rankcheck._probe.sketches.steps import Steps, finite
+from rankcheck._probe.sketches.weights import Weights
+from rankcheck._probe.steps import StepHooks
+from rankcheck._probe.tensors import local
+
+_SUM = 2  # Of at::Reduction.
+_MOST_MODULE_CALLS = 20_000
+_STEPS_WITH_MODULES = 2  # Weights that start at zero hide a difference until the second.
+
+
+def _sketch_all(values: object) -> list[float]:
+    tensors = (local(each) for each in tensors_in(values) if not each.is_nested)
+    sketches = (sketch(Piece.whole("", each.shape), each.real) for each in tensors)
+    return finite([value for each in sketches for value in each]) or []
+
+
+def _is_sum(node: Any) -> bool:
+    """The loss is plainly summed over the samples, and divided by nothing."""
+    name = type(node).__name__
+    if name.startswith("AddBackward"):
+        return all(_is_sum(each) for each, _ in node.next_functions if each is not None)
+    return name.startswith("SumBackward") or getattr(node, "_saved_reduction", None) == _SUM
+
+
+class _Recorder:
+    def __init__(self, settings: Settings, begin_training: Callable[[], None]) -> None:
+        self._settings = settings
+        self._begin_training = begin_training
+        self._inputs = Inputs(settings)
+        self._loaders = Loaders(self._inputs, lists_epoch=settings.inputs == "own")
+        self._weights = Weights(settings)
+        self._steps = Steps(settings, self._weights, self._inputs, self._loaders)
+        self._provenance = Provenance(self._inputs)
+        self._changes: set[str] = set()
+        self._dropout_states: list[int] = []
+        self._depth = 0
+        self._norms: defaultdict[int, list[float]] = defaultdict(list)  # By step.
+        self._loss_is_sum = False
+        self._paths: dict[int, str] = {}
+        self._calls: list[dict[str, object]] = []
+        self._batches: list[dict[str, object]] = []
+
+    def install(self) -> None:
+        conditions.seed(self._settings.seed)
+        conditions.compute_in_fp32(self._changes)
+        models.install()
+        if self._settings.changes_layout:
+            conditions.turn_dropout_off(self._changes, self._dropout_states)
+            conditions.freeze_batch_norm(self._changes)
+            conditions.share_coins(self._inputs, self._loaders)
+            self._inputs.install()
+            self._loaders.install()
+        self._provenance.__enter__()  # type: ignore[no-untyped-call]
+        StepHooks(self._steps, records="innermost")
+        before(torch.autograd, "backward", self._before_backward)
+        wrap(nn.utils, "clip_grad_norm_", nn.utils.clip_grad)(self._clipped)
+        original: Callable[..., Any] = nn.Module._call_impl
+
+        def _call_impl(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            return self._call(original, module, args, kwargs)
+
+        nn.Module._call_impl = _call_impl  # type: ignore[method-assign, assignment]
+        endings.summaries.append(self._write)
+
+    def _clipped(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        """A step that clips several times has no one norm, and nor has a DTensor's partial one."""
+        norm = original(*args, **kwargs)
+        is_whole = all(each.is_replicate() for each in getattr(norm, "placements", ()))
+        self._norms[self._steps.count].append(float(local(norm)) if is_whole else math.nan)
+        return norm
+
+    def _before_backward(self, tensors: Any, *_: object, **__: object) -> None:
+        self._begin_training()
+        self._loss_is_sum |= isinstance(tensors, Tensor) and _is_sum(tensors.grad_fn)
+        self._steps.passes += not provenance.is_in_backward()
+
+    def _call(self, original: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
+        is_forward = not provenance.is_in_backward() and not self._loaders.is_loading
+        if self._depth == 0 and is_forward:
+            self._before_model(module, list(tensors_in((args, kwargs), depth=4)))
+        is_traced = is_forward and id(module) in self._paths and torch.is_grad_enabled()
+        is_traced &= (
+            self._steps.count < _STEPS_WITH_MODULES and len(self._calls) < _MOST_MODULE_CALLS
+        )
+        call: dict[str, object] = {"step": self._steps.count}
+        if is_traced:
+            with provenance.unobserved():
+                call |= {"name": self._paths[id(module)], "inputs": _sketch_all((args, kwargs))}
+        # A module with no weights, such as a pipeline's wrapper or a loss, is not yet the model.
+        is_inside = self._depth > 0 or models.model_of(module) is not None
+        self._depth += is_inside
+        try:
+            result = original(module, *args, **kwargs)
+        finally:
+            self._depth -= is_inside
+        if is_traced:
+            with provenance.unobserved():
+                self._calls.append(call | {"outputs": _sketch_all(result)})
+        return result
+
+    @guarded
+    def _before_model(self, module: nn.Module, arguments: list[Tensor]) -> None:
+        model = models.model_of(module)
+        if model is None:
+            return
+        if torch.is_grad_enabled():
+            self._begin_training()
+        with provenance.unobserved(), torch.inference_mode(False), torch.no_grad():
+            is_new = self._weights.meet_model(model, module)
+        if is_new:
+            conditions.turn_tf32_off()
+        self._inputs.called(arguments)
+        if self._settings.changes_layout:
+            return
+        for path, part in (model.module() or module).named_modules() if is_new else ():
+            kind = type(part).__name__
+            self._paths[id(part)] = f"{models.unwrapped(path)} ({kind})" if path else kind
+        data = [
+            each
+            for each in arguments
+            if provenance.mark_of(each).origin <= provenance.Origin.FOREIGN
+        ]
+        if torch.is_grad_enabled():
+            with provenance.unobserved():
+                self._batches.append({"step": self._steps.count, "inputs": _sketch_all(data)})
+
+    def _write(self) -> None:
+        steps, plan = self._steps, self._inputs.plan
+        with provenance.unobserved():
+            epochs = self._loaders.first_epoch()
+        self._inputs.close(max(1, steps.passes_in_steps) / max(1, steps.count))
+        recording = {
+            "tensors": steps.records,
+            "clipped_norms": {
+                step: norms[0]
+                for step, norms in self._norms.items()
+                if len(norms) == 1 and 0 < norms[0] < math.inf
+            },
+            "loss_is_sum": self._loss_is_sum,
+            "gathers_activations": self._provenance.gathers_activations,
+            "communicates_in_step": steps.communicates,
+            "roundoff": max(self._weights.roundoff, self._provenance.roundoff),
+            "changes": sorted(self._changes),
+            "unplaced": self._weights.unplaced,
+            "guesses": self._weights.guesses,
+            "misses": list(dict.fromkeys(self._inputs.misses)),
+            "noise": self._inputs.noise,
+            "dropout_states": self._dropout_states,
+            "metrics": self._inputs.metrics,
+            "epochs": epochs,
+            "calls": self._calls,
+            "batches": self._batches,
+        }
+        if isinstance(plan, FromReference):
+            names = (
+                "data_rank",
+                "data_size",
+                "has_same_batch",
+                "splits_batch",
+                "takes_turns",
+                "splits_sequence",
+            )
+            recording["split"] = {name: getattr(plan, name) for name in names}
+        path = self._settings.folder / f"recording-{trace.process.rank}.json"
+        path.write_text(json.dumps(recording))
+
+
+def install(begin_training: Callable[[], None]) -> None:
+    """Lasts for the rest of the process. It calls `begin_training` ahead of each pass."""
+    import torch._dynamo  # noqa: F401 (every optimizer imports it, and must find torch unpatched)
+
+    settings = read_settings(trace.settings["folder"], trace.settings["compare"])
+    _Recorder(settings, begin_training).install()
