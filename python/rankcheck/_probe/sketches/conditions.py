@@ -72,7 +72,7 @@ def turn_tf32_off() -> None:
 
 
 def turn_dropout_off(changes: set[str], states: list[int]) -> None:
-    """`states` gets the generator's state at the first masks, which shows whether ranks share it."""
+    """`states` gets the generator's state at the first mask, to show whether ranks share it."""
 
     def skipped(tensor: Tensor, rate: float, *, training: bool = True) -> None:
         if training and rate > 0:

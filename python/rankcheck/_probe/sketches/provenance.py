@@ -123,6 +123,13 @@ def _picks_rows(name: str, args: tuple[Any, ...]) -> bool:
     return len(range(len(args[0]))[slice(*args[2:], *(None,) * (5 - len(args)))]) < len(args[0])
 
 
+def _wait(boxed: Any) -> None:
+    """A backend that has done its work within the call returns none."""
+    work = torch.distributed.Work.unbox(boxed)
+    if work is not None:
+        work.wait()
+
+
 class Listener(Protocol):
     is_training: bool  # The script has made an optimizer, or called a model.
     is_stepping: bool
@@ -187,9 +194,7 @@ class Provenance(TorchDispatchMode):
         if "allgather" in operator.name and origin == Origin.ACTIVATION:
             self.gathers_activations |= operands[-1].dim() > 1
         if operator.name == "allreduce_" and not is_in_backward():
-            work = result[-1]
-            wait = work and torch.distributed.Work.unbox(work).wait
-            self._listener.reduced(operands[0], wait or (lambda: None))
+            self._listener.reduced(operands[0], lambda: _wait(result[-1]))
 
     def _mark_outputs(
         self, operator: _Operator, args: Any, operands: list[Tensor], outputs: list[Tensor]
