@@ -19,7 +19,10 @@ Answer confirmed(const std::function<Answer(int attempt)>& attempt) {
   std::ranges::move(second.findings.conclude().findings, std::back_inserter(second.doubts));
   for (Finding& doubt : std::exchange(answer.doubts, {})) {
     const auto is_same = [&](const Finding& each) {
-      return each.check == doubt.check && each.step == doubt.step;
+      // A count may well come out alike at one evaluation, and differ at the next.
+      return each.check == doubt.check &&
+             (doubt.check == Check::metrics ? each.source == doubt.source
+                                            : each.step == doubt.step);
     };
     if (std::ranges::any_of(second.doubts, is_same)) answer.findings.note(std::move(doubt));
   }

@@ -10,6 +10,7 @@
 #include "harness/checks/reference/shards.h"
 #include "harness/commands/validate/like.h"
 #include "harness/trace/excess.h"
+#include "tests/core/checks/comparison/recorded.h"
 #include "tests/core/checks/consistency/written.h"
 #include "tests/core/checks/reference/toy.h"
 #include "tests/core/commands/validate/machine.h"
@@ -451,11 +452,51 @@ Examples hardware_examples() {
   };
 }
 
+// Under `compare`.
+
+/// Moves a value of the tensor's in one of the runs, at every step.
+Example of_comparison(compare::Recordings compare::Recorded::* run, const char* name,
+                      void (*change)(compare::PieceRecord&), bool is_of_commit = false) {
+  return [=](bool is_changed) {
+    compare::Recorded runs;
+    if (is_changed) compare::for_each_record(runs.*run, name, change);
+    return (is_of_commit ? runs.against_commit() : runs.against_one_rank())
+        .findings.conclude()
+        .findings;
+  };
+}
+
+Examples comparison_examples() {
+  using compare::Recorded;
+  const auto move_gradient = [](compare::PieceRecord& each) { each.gradient->at(0) += 1; };
+  const auto move_value = [](compare::PieceRecord& each) { each.values.at(0) += 1; };
+  return {
+      {"gradient/depends-on-dealing", of_comparison(&Recorded::dealt, "bias", move_gradient)},
+      {"update/depends-on-dealing", of_comparison(&Recorded::dealt, "usage", move_value)},
+      {"update/initial-weights", of_comparison(&Recorded::fed, "bias", move_value, true)},
+      {"metrics/depends-on-dealing",
+       [](bool is_changed) {
+         Recorded runs;
+         if (is_changed) runs.dealt[0].metrics[0].values[0] += 1;
+         return runs.against_one_rank().doubts;
+       }},
+      {"data/changed",
+       [=](bool is_changed) {
+         Recorded runs;
+         compare::for_each_record(runs.fed, "bias", move_gradient);
+         runs.fed[0].calls.clear();
+         if (is_changed) runs.fed[0].batches[0].inputs[0] += 1;
+         return runs.against_commit().findings.conclude().findings;
+       }},
+  };
+}
+
 Examples all_examples() {
   Examples all;
-  for (const auto part : {ending_examples, loss_and_gradient_examples, update_and_replica_examples,
-                          placement_examples, metric_examples, data_examples, checkpoint_examples,
-                          resume_examples, script_examples, hardware_examples}) {
+  for (const auto part :
+       {ending_examples, loss_and_gradient_examples, update_and_replica_examples,
+        placement_examples, metric_examples, data_examples, checkpoint_examples, resume_examples,
+        script_examples, comparison_examples, hardware_examples}) {
     all.merge(part());
   }
   return all;

@@ -161,7 +161,7 @@ class Provenance(TorchDispatchMode):
         meets = max(origins, default=Origin.CONSTANT) >= Origin.WEIGHT
         if meets and is_forward and self._listener.is_training and not self._listener.is_stepping:
             self._tell_of_data(operator, operands, origins)
-        if any(issubclass(each, Tensor) and each is not Tensor for each in types):
+        if any(each.__torch_dispatch__ is not Tensor.__torch_dispatch__ for each in types):
             return NotImplemented  # A DTensor comes back here with its local tensors.
 
         result = func(*args, **kwargs)
