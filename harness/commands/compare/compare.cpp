@@ -111,7 +111,9 @@ int compare_script(CompareOptions options) {
     return watch::run_script_cases(
         {.name = "compare",
          .notice =
-             "The script runs several times for each case, and its files are put back after each",
+             fmt::format("The script runs several times. What it overwrites is put back after each "
+                         "run, and is in {}/ until then",
+                         (fs::path(options.out) / watch::kOriginalsFolder).string()),
          .own_options = own_options(options),
          .judge = [&](const watch::ScriptCase& each) { return compare_case(each, options); }},
         options);

@@ -6,9 +6,23 @@
 
 namespace rankcheck::compare {
 
-watch::Watched Runs::watch(const std::string& name, const watch::ScriptSpec& spec) {
+Runs::~Runs() {
+  try {
+    originals_.roll_back();
+  } catch (const std::exception& error) {  // The copies are still there, and the command says so.
+    fmt::print(stderr, "rankcheck: {}\n", error.what());
+  }
+}
+
+watch::Watched Runs::watch(const std::string& name, const watch::ScriptSpec& spec, Files files) {
   fs::create_directories(folder_of(name));
-  return watch::launch(spec, folder_of(name), originals_, tick_);
+  originals_.start_journal();
+  watch::Watched watched = watch::launch(spec, folder_of(name), originals_, tick_);
+  if (files == Files::keep) return watched;
+  if (const std::vector<std::string> failures = originals_.roll_back(); !failures.empty()) {
+    watched.observation.abandon("a file could not be put back: " + failures.front());
+  }
+  return watched;
 }
 
 Recordings Runs::record(const std::string& name, std::string_view what, watch::ScriptSpec spec,

@@ -1,6 +1,7 @@
 // The runs of one case of `compare`, each in a folder of its own.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -32,16 +33,27 @@ struct SketchSettings {
 RANKCHECK_JSON_FIELDS(SketchSettings, recorder, reference, plain, inputs, changes_layout, seed,
                       attempt, nudge, sharded)
 
+/// What becomes of the changes that a run makes to the user's files.
+enum class Files : std::uint8_t {
+  restore,
+  keep,  ///< For the next run to find. They are undone with that run's, or as the case ends.
+};
+
 class Runs {
  public:
   /// `folder` is the case's. `tick` is called a few times a second.
   Runs(fs::path folder, watch::Originals& originals, std::function<void()> tick)
       : folder_(std::move(folder)), originals_(originals), tick_(std::move(tick)) {}
+  Runs(const Runs&) = delete;
+  Runs& operator=(const Runs&) = delete;
+  ~Runs();
 
   [[nodiscard]] fs::path folder_of(const std::string& name) const { return folder_ / name; }
 
-  /// Leaves the user's files as they were. With no name, it runs in the case's own folder.
-  watch::Watched watch(const std::string& name, const watch::ScriptSpec& spec);
+  /// With no name, it runs in the case's own folder. If a file cannot be put back, the run is
+  /// abandoned, since the next one would not start from the same files.
+  watch::Watched watch(const std::string& name, const watch::ScriptSpec& spec,
+                       Files files = Files::restore);
 
   /// `what` is how a message names the run. Throws NoVerdict unless all its ranks end in order.
   Recordings record(const std::string& name, std::string_view what, watch::ScriptSpec spec,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,7 +26,14 @@ class Originals {
   /// What the shim needs, in every process of the script.
   [[nodiscard]] Variables variables() const;
 
-  /// A sentence for the user, if there are any copies. It collects them first.
+  /// Has the processes that start from now on note all that they change, until `roll_back`.
+  void start_journal();
+
+  /// Once no process is left: puts the files back as they were at `start_journal`. Returns each
+  /// path for which that has failed, with the reason. The copies of such files stay.
+  std::vector<std::string> roll_back();
+
+  /// For the user, if there are any copies or such failures. It collects them first.
   std::string describe();
 
   /// Once no process is left: the copies so far, from `out`. It removes the copy of a file that
@@ -36,11 +44,19 @@ class Originals {
   std::optional<std::string> take_refusal();
 
  private:
+  [[nodiscard]] std::vector<fs::path> list_notes() const;
+  /// As `collect`, but it also removes the copy of each note that `is_spent`.
+  std::vector<std::string> prune(const std::function<bool(const fs::path&)>& is_spent);
+  [[nodiscard]] std::string describe_copies(const std::vector<std::string>& copies) const;
+
   std::chrono::system_clock::time_point since_ = std::chrono::system_clock::now();
   fs::path shown_out_;
   fs::path out_;     ///< The same, as an absolute path.
   fs::path folder_;  ///< From there.
   TemporaryFolder notes_;
+  std::optional<TemporaryFolder> journal_;
+  std::vector<std::string> failures_;
+  int lasting_notes_ = 0;
 };
 
 }  // namespace rankcheck::watch

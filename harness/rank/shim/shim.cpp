@@ -1,6 +1,7 @@
 // Stands in front of libc's calls that change files, so that the probe sees every writer: C++
 // streams, Python, and libraries that bypass Python's audit hooks, as torch.save does. Under
-// `watch`, each call first has a copy made of the file that it would lose.
+// `watch`, each call first has a copy made of the file that it would lose. Under `compare`,
+// it is noted in the journal too.
 
 // Either would make the headers define or rename the very functions that this file defines.
 #undef _FORTIFY_SOURCE
@@ -21,12 +22,11 @@
 #include <cstring>
 
 #include "harness/rank/shim/in_libc.h"
-#include "harness/rank/shim/originals.h"
+#include "harness/rank/shim/journal.h"
 
 namespace {
 
-using rankcheck::originals::Change;
-using rankcheck::originals::keep;
+using rankcheck::originals::FileChange;
 
 std::atomic<RankcheckWriteObserver> write_observer = nullptr;
 std::atomic<RankcheckFileObserver> file_observer = nullptr;
@@ -47,26 +47,47 @@ mode_t mode_of(int flags, va_list rest) {
   return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
 }
 
-bool may_open(int folder, const char* path, int flags) {
-  if ((flags & O_ACCMODE) == O_RDONLY && (flags & O_TRUNC) == 0) return true;
-  const bool appends = (flags & (O_APPEND | O_TRUNC)) == O_APPEND;
-  return keep(folder, path, appends ? Change::append : Change::overwrite);
+/// The flags of `open` that a stream's mode stands for, as far as they tell what may change.
+int flags_of(const char* mode) {
+  const int exclusive = std::strchr(mode, 'x') != nullptr ? O_EXCL : 0;
+  if (mode[0] == 'a') return O_WRONLY | O_CREAT | O_APPEND;
+  if (mode[0] == 'w') return O_WRONLY | O_CREAT | O_TRUNC | exclusive;
+  return std::strchr(mode, '+') != nullptr ? O_RDWR : O_RDONLY;
 }
 
-bool may_open(const char* path, const char* mode) {
-  if (mode[0] == 'a') return may_open(AT_FDCWD, path, O_WRONLY | O_APPEND);
-  return may_open(AT_FDCWD, path, std::strpbrk(mode, "w+") != nullptr ? O_WRONLY : O_RDONLY);
+bool may_truncate(const char* path) { return FileChange().opens(AT_FDCWD, path, O_WRONLY); }
+
+// Each of these three lets go of the journal as it returns, before an observer is told.
+
+int opening(int folder, const char* path, int flags, const auto& call) {
+  FileChange change;
+  return change.opens(folder, path, flags) ? change.ended(call()) : -1;
 }
 
-/// The file that is moved is kept too, as the script may go on to overwrite it under its new name.
-bool may_rename(int from_folder, const char* from, int folder, const char* path) {
-  return keep(from_folder, from, Change::unlink) && keep(folder, path, Change::unlink);
+int renaming(int from_folder, const char* from, int folder, const char* path, unsigned flags,
+             const auto& call) {
+  FileChange change;
+  return change.renames(from_folder, from, folder, path, flags) ? change.ended(call()) : -1;
+}
+
+int removing(int folder, const char* path, const auto& call) {
+  FileChange change;
+  return change.removes(folder, path) ? change.ended(call()) : -1;
+}
+
+FILE* opening_stream(const char* path, const char* mode, const auto& call) {
+  FILE* file = nullptr;
+  opening(AT_FDCWD, path, flags_of(mode), [&] {
+    file = call();
+    return file != nullptr ? 0 : -1;
+  });
+  return file;
 }
 
 int open_and_notify(int folder, const char* path, int flags, mode_t mode) {
   static std::atomic<int (*)(int, const char*, int, ...)> next;
-  if (!may_open(folder, path, flags)) return -1;
-  const int fd = in_libc(next, "openat64")(folder, path, flags, mode);
+  auto* const call = in_libc(next, "openat64");
+  const int fd = opening(folder, path, flags, [&] { return call(folder, path, flags, mode); });
   if (fd >= 0 && (flags & O_ACCMODE) != O_RDONLY) notify("open", folder, path, fd);
   return fd;
 }
@@ -113,8 +134,7 @@ int creat(const char* path, mode_t mode) {
 
 FILE* fopen(const char* path, const char* mode) {
   static std::atomic<FILE* (*)(const char*, const char*)> next;
-  if (!may_open(path, mode)) return nullptr;
-  FILE* file = in_libc(next, "fopen64")(path, mode);
+  FILE* file = opening_stream(path, mode, [&] { return in_libc(next, "fopen64")(path, mode); });
   if (file != nullptr && std::strpbrk(mode, "wa+") != nullptr)
     notify("open", AT_FDCWD, path, ::fileno(file));
   return file;
@@ -122,7 +142,7 @@ FILE* fopen(const char* path, const char* mode) {
 
 FILE* freopen(const char* path, const char* mode, FILE* file) {
   static std::atomic<FILE* (*)(const char*, const char*, FILE*)> next;
-  return may_open(path, mode) ? in_libc(next, "freopen64")(path, mode, file) : nullptr;
+  return opening_stream(path, mode, [&] { return in_libc(next, "freopen64")(path, mode, file); });
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): a fortified `open`.
@@ -136,7 +156,7 @@ int __open_2(const char* path, int flags) { return open_and_notify(AT_FDCWD, pat
 
 int truncate(const char* path, off_t length) noexcept {
   static std::atomic<int (*)(const char*, off_t)> next;
-  return may_open(AT_FDCWD, path, O_WRONLY) ? in_libc(next, "truncate64")(path, length) : -1;
+  return may_truncate(path) ? in_libc(next, "truncate64")(path, length) : -1;
 }
 
 /// The file may have been opened only to append.
@@ -144,7 +164,7 @@ int ftruncate(int descriptor, off_t length) noexcept {
   static std::atomic<int (*)(int, off_t)> next;
   std::array<char, 32> path = {};
   static_cast<void>(std::snprintf(path.data(), path.size(), "/proc/self/fd/%d", descriptor));
-  if (!may_open(AT_FDCWD, path.data(), O_WRONLY)) return -1;
+  if (!may_truncate(path.data())) return -1;
   return in_libc(next, "ftruncate64")(descriptor, length);
 }
 
@@ -159,16 +179,17 @@ int ftruncate(int descriptor, off_t length) noexcept {
 int renameat2(int from_folder, const char* from, int folder, const char* path,
               unsigned flags) noexcept {
   static std::atomic<int (*)(int, const char*, int, const char*, unsigned)> next;
-  if (!may_rename(from_folder, from, folder, path)) return -1;
-  return changed_path(in_libc(next, "renameat2")(from_folder, from, folder, path, flags), "rename",
-                      folder, path);
+  const auto call = [&] {
+    return in_libc(next, "renameat2")(from_folder, from, folder, path, flags);
+  };
+  return changed_path(renaming(from_folder, from, folder, path, flags, call), "rename", folder,
+                      path);
 }
 
 int renameat(int from_folder, const char* from, int folder, const char* path) noexcept {
   static std::atomic<int (*)(int, const char*, int, const char*)> next;
-  if (!may_rename(from_folder, from, folder, path)) return -1;
-  return changed_path(in_libc(next, "renameat")(from_folder, from, folder, path), "rename", folder,
-                      path);
+  const auto call = [&] { return in_libc(next, "renameat")(from_folder, from, folder, path); };
+  return changed_path(renaming(from_folder, from, folder, path, 0, call), "rename", folder, path);
 }
 
 int rename(const char* from, const char* path) noexcept {
@@ -184,12 +205,12 @@ int mkdir(const char* path, mode_t mode) noexcept {
 
 int unlinkat(int folder, const char* path, int flags) noexcept {
   static std::atomic<int (*)(int, const char*, int)> next;
-  return keep(folder, path, Change::unlink) ? in_libc(next, "unlinkat")(folder, path, flags) : -1;
+  return removing(folder, path, [&] { return in_libc(next, "unlinkat")(folder, path, flags); });
 }
 
 int remove(const char* path) noexcept {
   static std::atomic<int (*)(const char*)> next;
-  return keep(AT_FDCWD, path, Change::unlink) ? in_libc(next, "remove")(path) : -1;
+  return removing(AT_FDCWD, path, [&] { return in_libc(next, "remove")(path); });
 }
 
 int unlink(const char* path) noexcept {
