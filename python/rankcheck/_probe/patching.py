@@ -66,10 +66,10 @@ class _ImportHooks:
 
         @wrap(spec.loader, "exec_module")
         def execute(original: Callable[[ModuleType], None], module: ModuleType) -> None:
-            hook = self.after.pop(module.__name__, None)  # A loader may serve other modules too.
             if module.__name__ in self.before:
                 self.before.pop(module.__name__)()
             original(module)
+            hook = self.after.pop(module.__name__, None)  # A loader may serve other modules too.
             if hook is not None:
                 hook(module)
 
@@ -84,9 +84,10 @@ def when_imported(
 ) -> None:
     """Imports nothing. For a module that is there already, it calls `hook` at once.
 
-    `prepare` runs just ahead of the module's own code.
+    `prepare` runs just ahead of the module's own code. A later hook replaces one that has yet to
+    run, even while the module is being imported.
     """
-    if name in sys.modules:
+    if name in sys.modules and name not in _hooks.after:
         hook(sys.modules[name])
         return
     if _hooks not in sys.meta_path:

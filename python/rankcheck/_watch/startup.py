@@ -61,6 +61,8 @@ def start() -> None:
     launchers.install()
     for package in ("multiprocessing", "multiprocess"):  # Hugging Face's datasets use the second.
         when_imported(f"{package}.util", _move_sockets)
+    # It may be what imports torch. The recorder's own hook must then wait until it is whole.
+    when_imported("safetensors.torch", lambda _: None)
     if "torch" in sys.modules:
         trace.give_up(f"{sys.executable} imports torch as it starts, before the probe can load")
     when_imported("torch", _after_torch, prepare=_before_torch)
