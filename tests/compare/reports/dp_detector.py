@@ -73,6 +73,6 @@ for step in range(8):
     shown = torch.stack([loss, losses["obj"], losses["box"]]).detach()
     dist.all_reduce(shown)
     if rank == 0:
-        print("step %d  loss %.4f  obj %.4f  box %.4f" % (step, *(shown / world_size).tolist()))
+        print(f"step {step}: loss, objectness and box", (shown / world_size).tolist())
 
 dist.destroy_process_group()

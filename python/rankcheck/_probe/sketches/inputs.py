@@ -21,6 +21,7 @@ from rankcheck._probe.sketches.feeding import CannotFeedError, Dealt, FromRefere
 from rankcheck._probe.sketches.provenance import Mark, Origin, mark_of
 from rankcheck._probe.sketches.settings import Settings
 from rankcheck._probe.sketches.store import Value
+from rankcheck._probe.tensors import local
 
 _MOST_EVALUATION_INPUTS = 256  # For each site.
 _MOST_RECOMPUTED = 1024
@@ -135,6 +136,7 @@ class Inputs:
 
     def _replace(self, site: str, tensor: Tensor) -> bool:
         """It gets other memory, as its own may be a part of the data set or of a mapped file."""
+        tensor = local(tensor)
         if type(tensor) is not Tensor or tensor.layout != torch.strided or tensor.is_meta:
             return False
         with provenance.unobserved():
@@ -171,7 +173,7 @@ class Inputs:
 
     def drawn(self, name: str, tensor: Tensor, args: tuple[Any, ...]) -> Mark:
         """Integers may index a rank's own data, so they wait until they meet the model."""
-        if not self.is_training or self.is_stepping or tensor.is_meta:
+        if not self.is_training or self.is_stepping or type(tensor) is not Tensor or tensor.is_meta:
             return Mark(Origin.FOREIGN)
         where = line()
         if tensor.numel() == 1:

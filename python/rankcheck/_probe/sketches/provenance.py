@@ -161,9 +161,6 @@ class Provenance(TorchDispatchMode):
         meets = max(origins, default=Origin.CONSTANT) >= Origin.WEIGHT
         if meets and is_forward and self._listener.is_training and not self._listener.is_stepping:
             self._tell_of_data(operator, operands, origins)
-        if any(each.__torch_dispatch__ is not Tensor.__torch_dispatch__ for each in types):
-            return NotImplemented  # A DTensor comes back here with its local tensors.
-
         result = func(*args, **kwargs)
         outputs = list(_tensors(result))
         if func.namespace == "c10d":

@@ -1,0 +1,248 @@
+"""One small script, written in the many ways in which people write theirs.
+
+Each way passes, and fails once its gradient is a tenth of a percent too large on several ranks.
+`make test` runs a sample, and ci/corpus all.
+"""
+
+import os
+import textwrap
+
+import pytest
+
+IN_FULL = os.environ.get("RANKCHECK_CORPUS") == "all"
+
+SCRIPT = """
+import os, random
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+dist.init_process_group("gloo")
+rank, world = dist.get_rank(), dist.get_world_size()
+xs = torch.randn(256, 6, generator=torch.Generator().manual_seed(0))
+ys = xs[:, :2].tanh()
+error = float(os.environ.get("ERROR", 0)) if world > 1 else 0
+
+def build():
+    return nn.Sequential(nn.Linear(6, 16), nn.Dropout(0.2), nn.Tanh(), nn.Linear(16, 2))
+
+def wrap(model):
+    return DistributedDataParallel(model)
+
+def optimize(model):
+    return torch.optim.Adam(model.parameters(), lr=0.01)
+
+def batches():
+    data = TensorDataset(xs, ys)
+    return DataLoader(data, 8, sampler=DistributedSampler(data))
+
+def loss_of(model, x, y):
+    return F.mse_loss(model(x), y)
+
+def train(model, optimizer):
+    for x, y in batches():
+        optimizer.zero_grad()
+        (loss_of(model, x, y) * (1 + error)).backward()
+        optimizer.step()
+
+{habit}
+
+model = wrap(build())
+train(model, optimize(model))
+"""
+
+HABITS = {
+    "no-seed": "",
+    "indexed-by-hand": """
+        def batches():
+            for step in range(12):
+                start = 8 * (step * world + rank)
+                yield xs[start : start + 8], ys[start : start + 8]
+
+        def loss_of(model, x, y):
+            return ((model(x) - y) ** 2).mean()
+    """,
+    "numpy-and-random": """
+        rng = np.random.default_rng()
+
+        def loss_of(model, x, y):
+            x = x + torch.from_numpy(rng.normal(size=x.shape)).float() * random.uniform(0, 0.1)
+            y = y + torch.tensor(np.random.randn(*y.shape), dtype=torch.float32)
+            return F.mse_loss(model(x), y) * rng.beta(2, 2)
+    """,
+    "ragged-with-workers": """
+        def pad(samples):
+            x, y = zip(*samples)
+            return nn.utils.rnn.pad_sequence(x, batch_first=True), torch.stack(y)
+
+        def batches():
+            data = [(xs[i : i + 1 + i % 7], ys[i]) for i in range(200)]
+            sampler = DistributedSampler(data)
+            return DataLoader(data, 8 // world, sampler=sampler, collate_fn=pad, num_workers=1)
+
+        def loss_of(model, x, y):
+            return F.mse_loss((model(x) * x.ne(0).any(-1, keepdim=True)).sum(1), y)
+    """,
+    "accumulation-and-clipping": """
+        def train(model, optimizer):
+            for number, (x, y) in enumerate(batches(), 1):
+                (loss_of(model, x, y) * (1 + error) / (2 // world)).backward()
+                if number % (2 // world) == 0:
+                    nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+                    optimizer.step()
+                    optimizer.zero_grad()
+    """,
+    "autocast": """
+        def loss_of(model, x, y):
+            with torch.autocast("cpu", torch.bfloat16):
+                return F.mse_loss(model(x).float(), y)
+    """,
+    "noise-in-a-checkpointed-layer": """
+        from torch.utils.checkpoint import checkpoint
+
+        torch.manual_seed(rank)
+
+        class Noisy(nn.Linear):
+            def forward(self, x):
+                def layer(x):
+                    h = F.linear(x, self.weight, self.bias)
+                    return (h * torch.randn_like(h)).tanh()
+
+                return checkpoint(layer, x, use_reentrant=False)
+
+        def build():
+            return nn.Sequential(nn.Linear(6, 16), Noisy(16, 16), nn.Linear(16, 2))
+    """,
+    "zero-redundancy": """
+        from torch.distributed.optim import ZeroRedundancyOptimizer
+
+        def optimize(model):
+            return ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam, lr=0.01)
+    """,
+    "first-fsdp": """
+        from torch.distributed.fsdp import FullyShardedDataParallel
+
+        def wrap(model):
+            return FullyShardedDataParallel(model, device_id=torch.device("cpu"))
+    """,
+    "flat-shards-by-hand": """
+        torch.manual_seed(0)
+
+        def wrap(model):
+            return model
+
+        def optimize(model):
+            flat = nn.utils.parameters_to_vector(model.parameters()).detach()
+            return torch.optim.Adam([nn.Parameter(flat.chunk(world)[rank].clone())], lr=0.01)
+
+        def train(model, optimizer):
+            (share,) = optimizer.param_groups[0]["params"]
+            for x, y in batches():
+                model.zero_grad()
+                (loss_of(model, x, y) * (1 + error)).backward()
+                flat = torch.cat([each.grad.flatten() for each in model.parameters()])
+                dist.all_reduce(flat)
+                share.grad = flat.chunk(world)[rank] / world
+                optimizer.step()
+                dist.all_gather_into_tensor(flat, share.detach())
+                nn.utils.vector_to_parameters(flat, model.parameters())
+    """,
+    "dtensor-parallelism": """
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.tensor import parallel
+
+        def wrap(model):
+            plan = {"0": parallel.ColwiseParallel(), "3": parallel.RowwiseParallel()}
+            mesh = init_device_mesh("cpu", (world,))
+            return parallel.parallelize_module(model, mesh, plan) if world > 1 else model
+
+        def batches():
+            return DataLoader(TensorDataset(xs, ys), 8)
+    """,
+}
+SAMPLE = ["indexed-by-hand", "numpy-and-random", "ragged-with-workers"]
+SAMPLE_OF_ERRORS = ["accumulation-and-clipping", "autocast", "flat-shards-by-hand"]
+
+IN_BATCH_NEGATIVES = """
+    def loss_of(model, x, y):
+        return F.cross_entropy(model(x) @ y.T, torch.arange(len(y)))
+"""
+
+SHARDS_WITH_OWN_SEEDS = """
+    torch.manual_seed(rank + 1 if world > 1 else 0)
+
+    class Sum(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: (dist.all_reduce(x := x.clone()), x)[1])
+        backward = staticmethod(lambda _, gradient: gradient)
+
+    def build():
+        up, down = nn.Linear(6, 16 // world), nn.Linear(16 // world, 2, bias=False)
+        return nn.Sequential(up, nn.Tanh(), down)
+
+    def wrap(model):
+        return model
+
+    def batches():
+        return DataLoader(TensorDataset(xs, ys), 8)
+
+    def loss_of(model, x, y):
+        return F.mse_loss(Sum.apply(model(x)), y)
+"""
+
+
+@pytest.fixture
+def compare(rankcheck, build, tmp_path):
+    def run(habit, *options, error=0):
+        (tmp_path / "train.py").write_text(SCRIPT.format(habit=textwrap.dedent(habit)))
+        command = [build / "bin/python", "train.py"]
+        return rankcheck("compare", *options, "--", *command, env={"ERROR": error})
+
+    return run
+
+
+def kinds(run):
+    return [f"{each['check']}/{each['kind']}" for each in run.cases[0]["findings"]]
+
+
+@pytest.mark.parametrize("habit", HABITS if IN_FULL else SAMPLE)
+def test_is_left_alone(compare, habit):
+    run = compare(HABITS[habit])
+    assert run.status == 0, run.output
+
+
+@pytest.mark.parametrize("habit", HABITS if IN_FULL else SAMPLE_OF_ERRORS)
+def test_a_tenth_of_a_percent_shows(compare, habit):
+    run = compare(HABITS[habit], error=0.001)
+    assert (run.status, kinds(run)) == (1, ["gradient/scaled"]), run.output
+    assert run.cases[0]["findings"][0]["observed"] == pytest.approx(1.001, abs=1e-5)
+
+
+def test_with_bf16_weights_the_smallest_error_that_would_show_is_stated(compare):
+    habit = """
+        xs, ys = xs.bfloat16(), ys.bfloat16()
+
+        def wrap(model):
+            return DistributedDataParallel(model.bfloat16())
+    """
+    run = compare(habit)
+    assert run.status == 0, run.output
+    assert "the smallest error that would have shown is about" in run.stdout
+
+
+def test_accepting_in_batch_negatives_does_not_accept_a_wrong_scale(compare):
+    run = compare(IN_BATCH_NEGATIVES)
+    assert kinds(run) == ["gradient/depends-on-dealing"], run.output
+    run = compare(IN_BATCH_NEGATIVES, "--ignore=gradient/depends-on-dealing", error=1)
+    assert kinds(run) == ["gradient/scaled"], run.output
+
+
+def test_a_guessed_layout_fails_no_run_until_it_is_declared(compare):
+    run = compare(SHARDS_WITH_OWN_SEEDS, error=1)
+    assert run.status == 125, run.output
+    assert "--sharded" in run.cases[0]["reason"]
+    run = compare(SHARDS_WITH_OWN_SEEDS, "--sharded=0.*:0", "--sharded=2.weight:1", error=1)
+    assert kinds(run) == ["gradient/scaled"], run.output
