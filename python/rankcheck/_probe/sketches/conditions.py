@@ -34,6 +34,8 @@ _NUMPY_COINS = (
 
 def seed(value: int) -> None:
     """For a script that sets no seed. Ranks differ, as fresh processes do."""
+    if "RANK" not in os.environ:  # The script starts its own, which must not all get one seed.
+        return
     value += 1000 * trace.variable("RANK", 0)
     torch.default_generator.manual_seed(value)
     random.seed(value)

@@ -129,7 +129,9 @@ class FromReference:
             return own
         asked, given = len(self._own.sites.get(site, [])), len(self._reference.sites.get(site, []))
         if self.takes_turns and 2 * given > (1 + self.data_size) * asked:
-            number = number * self.data_size + self.data_rank
+            per_pass = max(1, asked // self._own.passes)
+            turn, within_turn = divmod(number, per_pass)
+            number = (turn * self.data_size + self.data_rank) * per_pass + within_turn
         entry = self._reference.entry(site, number)
         is_constant = asked > 1 and not self._own.varies(site) and not self._reference.varies(site)
         if entry is None or (is_constant and site.startswith(OPERAND) and self.data_size == 1):

@@ -33,7 +33,7 @@ def line() -> str:
     """The innermost one outside torch, which may be a library's."""
     for frame, _ in stacks.outwards(sys._getframe()):
         if not stacks.is_rankcheck_or_standard(frame) and "/torch/" not in frame.f_code.co_filename:
-            return stacks.location(frame)
+            return stacks.location(frame).rpartition("-packages/")[2]
     return "?"
 
 
@@ -41,6 +41,7 @@ class Inputs:
     def __init__(self, settings: Settings) -> None:
         self.is_training = False
         self.is_stepping = False
+        self.model_depth = 0
         self.misses: list[str] = []  # The inputs in training that could not be replaced.
         self.noise: dict[str, list[int]] = {}  # Digests of the draws that reach the model.
         self.metrics: list[dict[str, object]] = []
@@ -91,8 +92,8 @@ class Inputs:
         self._recent.clear()
         self._writer.flush(self._settings.folder, trace.process.rank or 0)
 
-    def close(self, passes_per_step: float) -> None:
-        self._writer.close(self._settings.folder, trace.process.rank or 0, passes_per_step)
+    def close(self, passes: int, passes_per_step: float) -> None:
+        self._writer.close(self._settings.folder, trace.process.rank or 0, passes, passes_per_step)
 
     @staticmethod
     def _is_evaluating() -> bool:

@@ -110,7 +110,6 @@ def _describe(operator: Any) -> _Operator:
 
 
 def _picks_rows(name: str, args: tuple[Any, ...]) -> bool:
-    """It may be how the script chooses this rank's samples."""
     if name == "index":
         return args[1][0] is not None
     if name not in _PICKS or args[0].dim() == 0:
@@ -133,6 +132,7 @@ def _wait(boxed: Any) -> None:
 class Listener(Protocol):
     is_training: bool  # The script has made an optimizer, or called a model.
     is_stepping: bool
+    model_depth: int  # How many modules it is within, from the model inwards.
 
     def drawn(self, name: str, tensor: Tensor, args: tuple[Any, ...]) -> Mark: ...
     def meets_model(self, name: str, tensor: Tensor) -> None: ...
@@ -159,6 +159,7 @@ class Provenance(TorchDispatchMode):
         origins = {mark_of(each).origin for each in operands}
         is_forward = torch.is_grad_enabled() or not is_in_backward()
         meets = max(origins, default=Origin.CONSTANT) >= Origin.WEIGHT
+        meets |= self._listener.model_depth > 0 and Origin.SEEN in origins
         if meets and is_forward and self._listener.is_training and not self._listener.is_stepping:
             self._tell_of_data(operator, operands, origins)
         result = func(*args, **kwargs)
@@ -173,7 +174,9 @@ class Provenance(TorchDispatchMode):
         self, operator: _Operator, operands: list[Tensor], origins: set[Origin]
     ) -> None:
         """Without gradients, what meets only weights is an average of them, or a checkpoint."""
-        computes = torch.is_grad_enabled() or Origin.ACTIVATION in origins
+        computes = torch.is_grad_enabled() or not origins.isdisjoint(
+            (Origin.SEEN, Origin.ACTIVATION)
+        )
         if not computes or operator.name == "copy_" or operator.name.startswith("_foreach"):
             return
         for position, operand in enumerate(operands):
@@ -193,6 +196,10 @@ class Provenance(TorchDispatchMode):
         if operator.name == "allreduce_" and not is_in_backward():
             self._listener.reduced(operands[0], lambda: _wait(result[-1]))
 
+    def _picks_samples(self, operator: _Operator, args: Any) -> bool:
+        """Outside the model, that may be how the script chooses this rank's."""
+        return self._listener.model_depth == 0 and _picks_rows(operator.name, args)
+
     def _mark_outputs(
         self, operator: _Operator, args: Any, operands: list[Tensor], outputs: list[Tensor]
     ) -> None:
@@ -200,7 +207,10 @@ class Provenance(TorchDispatchMode):
         if operator.is_view and marks:
             is_data = Origin.SEEN <= marks[0].origin <= Origin.FOREIGN
             for output in outputs:
-                mark(output, _UNKNOWN if is_data and _picks_rows(operator.name, args) else marks[0])
+                mark(
+                    output,
+                    _UNKNOWN if is_data and self._picks_samples(operator, args) else marks[0],
+                )
             return
         made = self._mark_of_result(operator, args, marks, outputs[0])
         if made.origin >= Origin.WEIGHT and outputs[0].dtype in _HALVES:
@@ -229,6 +239,6 @@ class Provenance(TorchDispatchMode):
         origin = max(origins)
         if origin > Origin.FOREIGN:
             return Mark(origin)
-        if origin > Origin.CONSTANT and _picks_rows(operator.name, args):
+        if origin > Origin.CONSTANT and self._picks_samples(operator, args):
             return _UNKNOWN
         return Mark(origin, frozenset().union(*(each.draws for each in marks)))

@@ -55,7 +55,6 @@ class _Recorder:
         self._provenance = Provenance(self._inputs)
         self._changes: set[str] = set()
         self._dropout_states: list[int] = []
-        self._depth = 0
         self._norms: defaultdict[int, list[float]] = defaultdict(list)  # By step.
         self._loss_is_sum = False
         self._paths: dict[int, str] = {}
@@ -98,7 +97,7 @@ class _Recorder:
 
     def _call(self, original: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         is_forward = not provenance.is_in_backward() and not self._loaders.is_loading
-        if self._depth == 0 and is_forward:
+        if self._inputs.model_depth == 0 and is_forward:
             self._before_model(module, list(tensors_in((args, kwargs), depth=4)))
         is_traced = is_forward and id(module) in self._paths and torch.is_grad_enabled()
         is_traced &= (
@@ -109,12 +108,12 @@ class _Recorder:
             with provenance.unobserved():
                 call |= {"name": self._paths[id(module)], "inputs": _sketch_all((args, kwargs))}
         # A module with no weights, such as a pipeline's wrapper or a loss, is not yet the model.
-        is_inside = self._depth > 0 or models.model_of(module) is not None
-        self._depth += is_inside
+        is_inside = self._inputs.model_depth > 0 or models.model_of(module) is not None
+        self._inputs.model_depth += is_inside
         try:
             result = original(module, *args, **kwargs)
         finally:
-            self._depth -= is_inside
+            self._inputs.model_depth -= is_inside
         if is_traced:
             with provenance.unobserved():
                 self._calls.append(call | {"outputs": _sketch_all(result)})
@@ -150,7 +149,9 @@ class _Recorder:
         steps, plan = self._steps, self._inputs.plan
         with provenance.unobserved():
             epochs = self._loaders.first_epoch()
-        self._inputs.close(max(1, steps.passes_in_steps) / max(1, steps.count))
+        self._inputs.close(
+            max(1, steps.passes), max(1, steps.passes_in_steps) / max(1, steps.count)
+        )
         recording = {
             "tensors": steps.records,
             "clipped_norms": {
