@@ -15,6 +15,7 @@ inline constexpr auto kCompareKinds = std::to_array<Kind>({
     {Check::metrics, kDependsOnDealing, "A metric depends on which rank holds which sample"},
     {Check::update, "initial-weights", "The model starts from other weights than at the commit"},
     {Check::data, "changed", "The model gets other inputs than at the commit"},
+    {Check::resume, "diverges", "From the same state, the resumed run computes something else"},
 });
 
 }  // namespace rankcheck

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/commands/compare/relations.h"
+#include "harness/commands/compare/resume.h"
 #include "harness/commands/rerun.h"
 #include "harness/findings/compare_kinds.h"
 #include "harness/results/text.h"
@@ -83,7 +84,13 @@ void add_answer(Judgement& judgement, const Answer& answer, const Ignored& ignor
 Judgement compare_case(const watch::ScriptCase& each, const CompareOptions& options) {
   Runs runs(each.folder.emplace().path(), each.originals, each.tick);
   watch::ScriptSpec spec = each.spec;
-  if (!options.resume && !options.resume_with) spec.steps = spec.steps.value_or(kDefaultSteps);
+  // The runs of a resume come first, as only they can tell how far away the checkpoint is.
+  std::optional<Resumption> resumed;
+  if (options.resume || options.resume_with) {
+    resumed = against_restart(
+        runs, spec, options.resume_with ? shell_line(*options.resume_with, options) : spec.command);
+  }
+  spec.steps = resumed ? resumed->steps : spec.steps.value_or(kDefaultSteps);
   const watch::Watched untouched = runs.watch("", spec);
   Judgement judgement = watch::judge_watched(untouched, spec, options.ignored, each.result);
   if (!judgement.took_step || untouched.observation.trouble(untouched.timed_out)) {
@@ -92,7 +99,7 @@ Judgement compare_case(const watch::ScriptCase& each, const CompareOptions& opti
     return judgement;
   }
   try {
-    const Answer answer = relate(runs, spec, options);
+    const Answer answer = resumed ? resumed->answer : relate(runs, spec, options);
     add_answer(judgement, answer, options.ignored);
     each.result.notes = answer.notes;
   } catch (const NoVerdict& reason) {

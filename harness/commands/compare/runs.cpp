@@ -25,6 +25,12 @@ watch::Watched Runs::watch(const std::string& name, const watch::ScriptSpec& spe
   return watched;
 }
 
+void Runs::put_files_back() {
+  if (const std::vector<std::string> failures = originals_.roll_back(); !failures.empty()) {
+    throw HarnessError("a file could not be put back: " + failures.front());
+  }
+}
+
 Recordings Runs::record(const std::string& name, std::string_view what, watch::ScriptSpec spec,
                         const SketchSettings& settings) {
   spec.compare = settings;

@@ -55,6 +55,9 @@ class Runs {
   watch::Watched watch(const std::string& name, const watch::ScriptSpec& spec,
                        Files files = Files::restore);
 
+  /// Undoes what runs with `Files::keep` have left. Throws HarnessError if it cannot.
+  void put_files_back();
+
   /// `what` is how a message names the run. Throws NoVerdict unless all its ranks end in order.
   Recordings record(const std::string& name, std::string_view what, watch::ScriptSpec spec,
                     const SketchSettings& settings);

@@ -11,6 +11,7 @@
 #include "harness/commands/validate/like.h"
 #include "harness/trace/excess.h"
 #include "tests/core/checks/comparison/recorded.h"
+#include "tests/core/checks/comparison/restarted.h"
 #include "tests/core/checks/consistency/written.h"
 #include "tests/core/checks/reference/toy.h"
 #include "tests/core/commands/validate/machine.h"
@@ -479,6 +480,12 @@ Examples comparison_examples() {
          Recorded runs;
          if (is_changed) runs.dealt[0].metrics[0].values[0] += 1;
          return runs.against_one_rank().doubts;
+       }},
+      {"resume/diverges",
+       [](bool is_changed) {
+         compare::Restarted runs;
+         if (is_changed) compare::move_gradient(runs.resumed[0], 0, 0.01);
+         return runs.judge().findings;
        }},
       {"data/changed",
        [=](bool is_changed) {
