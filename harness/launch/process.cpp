@@ -29,6 +29,8 @@ constexpr int kSubreaperPeriodMs = 20;
 constexpr Seconds kStopGrace{5};
 constexpr std::chrono::milliseconds kLongestPause{50};
 constexpr int kCannotStartStatus = 127;
+/// Both the request and its answer. No wait status is negative.
+constexpr int kKillOrphans = -1;
 
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -80,7 +82,12 @@ void reap(const Descriptor& socket, pid_t program, const std::optional<fs::path>
   const Descriptor exited = exit_notice(program);
   std::array<pollfd, 2> events = {{{.fd = socket.get(), .events = POLLIN, .revents = 0},
                                    {.fd = exited.get(), .events = POLLIN, .revents = 0}}};
-  while (::poll(events.data(), events.size(), kSubreaperPeriodMs) <= 0 || events[0].revents == 0) {
+  while (true) {
+    if (::poll(events.data(), events.size(), kSubreaperPeriodMs) > 0 && events[0].revents != 0) {
+      if (int request = 0; ::recv(socket.get(), &request, sizeof request, 0) <= 0) return;
+      kill_descendants({program});
+      tell(socket, kKillOrphans);
+    }
     if (log) hollow_log(*log);
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
@@ -162,12 +169,22 @@ ProcessTree::ProcessTree(const Process& process, const fs::path& log, const Desc
                   log) {}
 
 std::optional<int> ProcessTree::take_status() {
+  if (early_status_) return std::exchange(early_status_, std::nullopt);
   int status = W_EXITCODE(0, SIGKILL);  // If the subreaper itself has been killed.
   if (!has_status_to_come_ || ::recv(descriptor(), &status, sizeof status, MSG_DONTWAIT) < 0) {
     return std::nullopt;
   }
   has_status_to_come_ = false;
   return status;
+}
+
+void ProcessTree::kill_orphans() {
+  tell(subreaper_->socket(), kKillOrphans);
+  for (int answer = 0; ::recv(descriptor(), &answer, sizeof answer, 0) > 0;) {
+    if (answer == kKillOrphans) return;
+    early_status_ = answer;
+    has_status_to_come_ = false;
+  }
 }
 
 void ProcessTree::kill() {

@@ -47,6 +47,9 @@ class ProcessTree {
   /// The program's wait status, once, when it has ended. Does not wait.
   std::optional<int> take_status();
 
+  /// Returns when only the program is left, with the descendants that have a line of parents to it.
+  void kill_orphans();
+
   /// Returns when no process is left.
   void kill();
 
@@ -54,6 +57,7 @@ class ProcessTree {
   std::optional<Daemon> subreaper_;
   pid_t program_ = 0;
   bool has_status_to_come_ = true;
+  std::optional<int> early_status_;  ///< It has come while `kill_orphans` waited.
 };
 
 struct ProcessEnd {

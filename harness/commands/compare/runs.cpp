@@ -8,6 +8,7 @@ namespace rankcheck::compare {
 
 Runs::~Runs() {
   try {
+    servers_.kill_forks();
     originals_.roll_back();
   } catch (const std::exception& error) {  // The copies are still there, and the command says so.
     fmt::print(stderr, "rankcheck: {}\n", error.what());
@@ -17,7 +18,13 @@ Runs::~Runs() {
 watch::Watched Runs::watch(const std::string& name, const watch::ScriptSpec& spec, Files files) {
   fs::create_directories(folder_of(name));
   originals_.start_journal();
-  watch::Watched watched = watch::launch(spec, folder_of(name), originals_, tick_);
+  watch::ScriptSpec forked = spec;
+  forked.forks = servers_.folder();
+  watch::Watched watched = watch::launch(forked, folder_of(name), originals_, [&] {
+    servers_.start_wanted();
+    tick_();
+  });
+  servers_.kill_forks();
   if (files == Files::keep) return watched;
   if (const std::vector<std::string> failures = originals_.roll_back(); !failures.empty()) {
     watched.observation.abandon("a file could not be put back: " + failures.front());

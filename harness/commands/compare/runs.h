@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "harness/commands/compare/fork_servers.h"
 #include "harness/commands/watch/launch.h"
 #include "harness/trace/recording.h"
 
@@ -69,6 +70,7 @@ class Runs {
   fs::path folder_;
   watch::Originals& originals_;
   std::function<void()> tick_;
+  ForkServers servers_;
 };
 
 }  // namespace rankcheck::compare

@@ -39,6 +39,7 @@ Variables environment_for(const ScriptSpec& spec, int copy, int port, const fs::
                                            {"gpus", ranks > 1 ? ranks : kDefaultVirtualGpus},
                                            {"steps", spec.steps},
                                            {"compare", spec.compare},
+                                           {"forks", spec.forks},
                                            {"copy", copy},
                                            {"variables", launcher},
                                            {"own_hash_seed", own_hash_seed},

@@ -57,12 +57,14 @@ Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& origin
   const Descriptor reserved = reserve_port();
   const int port = port_of(reserved);
   const std::int64_t spare_at_start = spare_memory();
-  const Variables inherited = current_environment(originals.variables());
+  Variables overrides = originals.variables();
+  overrides.insert(spec.variables.begin(), spec.variables.end());
+  const Variables inherited = current_environment(std::move(overrides));
   std::deque<ProcessTree> trees;
   for (int copy = 0; copy < copies; ++copy) {
     try {
       trees.emplace_back(
-          Process{spec.command, environment_for(spec, copy, port, folder, inherited)},
+          Process{spec.command, environment_for(spec, copy, port, folder, inherited), spec.folder},
           RankFiles(folder, copy).log);
       observation.copy_started(copy, trees.back().program());
     } catch (const CannotStart& error) {

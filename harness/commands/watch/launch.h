@@ -25,7 +25,10 @@ struct ScriptSpec {
   /// The script is to stop if it comes to train in one process, although it has been given a
   /// launcher's variables or has looked for them.
   bool is_on_trial = false;
-  Json compare = {};  ///< The settings of one of `compare`'s recorders, which then takes over.
+  Json compare = {};     ///< The settings of one of `compare`'s recorders, which then takes over.
+  fs::path folder = {};  ///< Where the command runs, if not in the working folder.
+  Variables variables = {};               ///< These replace inherited ones.
+  std::optional<std::string> forks = {};  ///< The folder of `compare`'s fork servers.
 };
 
 /// The whole environment of one copy. `port` is a free one, for the ranks' store.

@@ -32,14 +32,20 @@ def prepare() -> None:
     virtual_gpus.preload(Path(trace.settings["library"]))
 
 
+def count_devices() -> None:
+    """A fork of a server must do so again, before it uses a virtual GPU."""
+    if trace.settings["backend"] == "virtual":
+        visible = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
+        virtual_gpus.set_device_count(len(visible) or trace.settings["gpus"])
+
+
 def complete() -> None:
     import torch
 
     backend = trace.settings["backend"]
     if backend == "virtual":
         virtual_gpus.install(Path(trace.settings["library"]))
-        visible = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
-        virtual_gpus.set_device_count(len(visible) or trace.settings["gpus"])
+        count_devices()
         refusals: set[str] = set()
         virtual_gpus.set_unsupported_handler(refusals.add)
         endings.excuses.append(lambda error: _beyond_virtual_gpus(error, refusals))

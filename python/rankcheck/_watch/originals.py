@@ -12,6 +12,8 @@ from typing import Any
 from rankcheck._probe.digests import trace
 from rankcheck._probe.patching import before, when_imported, wrap
 
+_variables: dict[str, str] = {}  # The shim's, which the script may clear from its environment.
+
 
 def _with_shim(preloaded: str) -> str:
     shim: str = trace.settings["shim"]
@@ -42,17 +44,30 @@ def _watch_safetensors(module: ModuleType) -> None:
 
 def _watch_children(module: ModuleType) -> None:
     """A child that is given an environment of its own gets the shim all the same."""
-    ours = {k: v for k, v in os.environ.items() if k.startswith("_RANKCHECK_ORIGINALS_")}
 
     @wrap(module.Popen, "__init__")
     def start(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if kwargs.get("env") is not None:
             given = {os.fsdecode(k): os.fsdecode(v) for k, v in kwargs["env"].items()}
-            kwargs["env"] = {**given, **ours, "LD_PRELOAD": _with_shim(given.get("LD_PRELOAD", ""))}
+            kwargs["env"] = {**given, **_variables}
+            kwargs["env"]["LD_PRELOAD"] = _with_shim(given.get("LD_PRELOAD", ""))
         original(*args, **kwargs)
+
+
+def _remember_variables() -> None:
+    _variables.update(
+        {k: v for k, v in os.environ.items() if k.startswith("_RANKCHECK_ORIGINALS_")}
+    )
+
+
+def read_environment() -> None:
+    """For a fork that has taken on another process's."""
+    _remember_variables()
+    ctypes.CDLL(trace.settings["shim"]).rankcheck_read_settings()
 
 
 def install() -> None:
     _restore_shim()
+    _remember_variables()
     when_imported("subprocess", _watch_children)
     when_imported("safetensors", _watch_safetensors)

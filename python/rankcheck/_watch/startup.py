@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from rankcheck._probe.digests import endings, trace
 from rankcheck._probe.patching import when_imported
 from rankcheck._watch import launchers, originals, trials
 
 _LONGEST_SOCKET_PATH = 107
+_SERVED_KEY = os.environ.get("_RANKCHECK_FORK_SERVER")  # See forks/.
+
+_before_import: list[Callable[[], None]] = []
 
 
 def _before_torch() -> None:
+    for each in _before_import:
+        each()
     try:
         from rankcheck._watch import backend
 
@@ -32,11 +40,39 @@ def _after_torch(_torch: ModuleType) -> None:
 
         ranks.install()
         stores.install()
+    except Exception as error:
+        trace.give_up(f"{sys.executable} cannot be watched: {error!r}")
+    if _SERVED_KEY is None:
+        _install_recorder()
+
+
+def _install_recorder() -> None:
+    try:
+        from rankcheck._watch import backend, ranks
+
+        backend.count_devices()
         name = (trace.settings["compare"] or {}).get("recorder", "digests")
         recorder = importlib.import_module(f"rankcheck._probe.{name}.recorder")
         recorder.install(ranks.begin_training)
     except Exception as error:
         trace.give_up(f"{sys.executable} cannot be watched: {error!r}")
+
+
+def _record_from_import_of_torch() -> None:
+    """In a fork, torch is there already. The recorder still starts where it would have."""
+    original = builtins.__import__
+    is_due = True
+
+    def importing(name: str, *args: Any, **kwargs: Any) -> ModuleType:
+        nonlocal is_due
+        if is_due and name.partition(".")[0] == "torch":
+            is_due = False
+            if builtins.__import__ is importing:
+                builtins.__import__ = original
+            _install_recorder()
+        return original(name, *args, **kwargs)
+
+    builtins.__import__ = importing  # type: ignore[assignment]
 
 
 def _move_sockets(util: ModuleType) -> None:
@@ -49,6 +85,7 @@ def _move_sockets(util: ModuleType) -> None:
 def start() -> None:
     if not trace.settings:
         return
+    trace.process.closed = _SERVED_KEY is not None
     originals.install()
     if trace.settings["own_hash_seed"]:
         # Ranks that this process starts would otherwise all share its seed.
@@ -66,3 +103,22 @@ def start() -> None:
     if "torch" in sys.modules:
         trace.give_up(f"{sys.executable} imports torch as it starts, before the probe can load")
     when_imported("torch", _after_torch, prepare=_before_torch)
+
+
+def fork_if_possible() -> None:
+    """Comes after any other `sitecustomize`. The script may then go on in another process."""
+    folder = trace.settings.get("forks")
+    if folder is None or sys.version_info < (3, 10):  # noqa: UP036 (any Python may come here)
+        return
+    trace.pass_on(forks=None)
+    if _SERVED_KEY is not None:
+        from rankcheck._watch.forks import server
+
+        server.serve(folder, _SERVED_KEY)
+        _record_from_import_of_torch()
+        return
+    from rankcheck._watch.forks.stand_in import StandIn
+
+    stand_in = StandIn(folder)
+    stand_in.hand_over()
+    _before_import.append(stand_in.importing_torch)

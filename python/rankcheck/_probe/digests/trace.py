@@ -22,6 +22,7 @@ class Process:
     """A fork starts afresh: a loader's worker is no rank, although its parent is."""
 
     def __init__(self) -> None:
+        self.pid = os.getpid()  # Or that of its stand-in, which is the one that the command knows.
         self.descriptor: int | None = None
         self.rank: int | None = None
         self.size = 1
@@ -67,7 +68,7 @@ def record(event: str, **fields: object) -> None:
             path = os.path.join(settings["folder"], name)
             process.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             rank = variable("RANK", variable("LOCAL_RANK", settings.get("child", settings["copy"])))
-            record("start", format=FORMAT, pid=os.getpid(), copy=settings["copy"], rank=rank)
+            record("start", format=FORMAT, pid=process.pid, copy=settings["copy"], rank=rank)
         _write(process.descriptor, json.dumps({"event": event, **fields}).encode() + b"\n")
         process.events += 1
     except OSError:  # The command then finds the trace cut off, and gives no verdict.

@@ -24,6 +24,7 @@ def _start() -> None:
             raise
     finally:
         sys.modules.setdefault(__name__, ours)
+        startup.fork_if_possible()
 
 
 _start()
