@@ -21,7 +21,10 @@ from .report import Report
 from .text import STANDINGS, as_on_a_terminal, clipped, figure, printable
 
 _FOLDER = Path(__file__).parent / "page"
-_SCRIPTS = ("dom.js", "filters.js", "overview.js", "plots.js", "hardware.js", "case.js", "main.js")
+_SCRIPTS = (
+    *("dom.js", "filters.js", "overview.js", "plots.js"),
+    *("errors.js", "hardware.js", "case.js", "main.js"),
+)
 _PARCEL_SIZE = 200
 _LONGEST_REMARK = 300
 
@@ -84,6 +87,7 @@ def _in_full(entry: Entry, folder: Path) -> dict[str, object]:
     rate = entry.rate()
     return msgspec.structs.asdict(entry.case) | {
         "notes": [*entry.notes, *([f"{rate.capitalize()}."] if rate else [])],
+        "method": entry.case.notes,
         "log_tails": [as_on_a_terminal(tail) for tail in entry.case.log_tails],
         "logs_link": _logs_link(entry, folder),
     }

@@ -58,9 +58,15 @@ class Lineup(Struct):
     calls: list[list[str]]
 
 
+class ErrorMap(Struct):
+    tensors: list[str]
+    ratios: list[list[float | None]]
+
+
 class Exhibits(Struct):
     steps: list[StepFigures] = field(default_factory=list)
     collectives: Lineup | None = None
+    errors: ErrorMap | None = None
 
 
 class Repeats(Struct):
@@ -94,6 +100,7 @@ class Case(Struct):
     known: dict[str, str] = field(default_factory=dict)
     judged: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     repeats: Repeats | None = None
     exhibits: Exhibits | None = None
     log_tails: list[str] = field(default_factory=list)

@@ -248,3 +248,13 @@ def test_watched_scripts_and_caught_faults_need_no_oracle(render, browse, expect
     page.keyboard.press("j")
     expect(page.locator(".finding.pass")).to_contain_text("due for this fault")
     expect(page.locator("#list .remark").last).to_have_text("caught by gradient/scaled")
+
+
+def test_a_comparison_has_its_notes_and_a_heat_map(page_of, browse, expect):
+    errors = {"tensors": ["<b>weight</b>", "bias"], "ratios": [[0.25, 57000.0], [None, 0.0]]}
+    compared = case("compare", "fail", notes=["<i>Dropout</i> is off"], exhibits={"errors": errors})
+    page = browse(page_of([compared]), "#" + urlencode({"case": compared["id"]}))
+    cells = ["<b>weight</b>", "0.25", "6e+4", "bias", "\N{EN DASH}", "0"]
+    expect(page.locator(".errors tbody :is(th, td)")).to_have_text(cells)
+    expect(page.locator(".errors .beyond")).to_have_text(["6e+4"])
+    expect(page.locator("#case-body")).to_contain_text("<i>Dropout</i> is off.")

@@ -184,6 +184,8 @@ const SECTIONS = [
   notes,
   findingsSection,
   collectivesSection,
+  errorsSection,
+  methodSection,
   stepsSection,
   rerunSection,
   logsSection,
