@@ -1,4 +1,4 @@
-// The arguments of `bisect`, which end in those of the `run` or `watch` that tries each revision.
+// The arguments of `bisect`, which end in those of the command that tries each revision.
 #include "harness/commands/bisect/bisect.h"
 
 #include <fmt/format.h>
@@ -12,6 +12,8 @@
 #include "harness/cli/options.h"
 #include "harness/commands/run/trainers.h"
 #include "harness/results/text.h"
+#include "harness/support/has.h"
+#include "harness/support/secrets.h"
 
 namespace rankcheck {
 namespace {
@@ -24,6 +26,7 @@ using Form = Argument::Form;
 constexpr const char* kBisectFooter = R"(Examples:
   rankcheck bisect --good v1.2 --bad HEAD -- run --trainer my_trainer.py
   rankcheck bisect --good v1.2 --bad HEAD -- watch --ranks 2 -- python train.py
+  rankcheck bisect --good v1.2 --bad HEAD -- compare --against-commit v1.2 -- python train.py
   rankcheck bisect --versions accelerate --good 1.4.0 --bad 1.9.0 -- run --trainer accelerate
 
 Exit status:
@@ -37,6 +40,7 @@ Word::Role role_of(const Argument& option, const std::string& value) {
   const bool is_path = names_scenario_file(value);
   if (option.name == "--trainer") return is_built_in_trainer(value) ? plain : trainer;
   if (option.name == "--python") return interpreter;
+  if (option.name == "--against" || option.name == "--resume-with") return line;
   if (option.name == "--failed") return question;
   return option.in_config == Argument::InConfig::name_or_path && is_path ? question : plain;
 }
@@ -57,7 +61,7 @@ InnerCommand spell_out(const Invocation& invocation, bool with_config) {
   }
   if (with_config) apply_config(commands, invocation);
   if (const std::string& note = *command.config_note; !note.empty()) {
-    std::cout << printable(note) << '\n';
+    std::cout << printable(process_secrets().hide(note)) << '\n';
   }
 
   // The good end is the baseline, and each step has its own output folder.
@@ -85,9 +89,9 @@ void read_inner_command(BisectOptions& options, const Invocation& own) {
       throw UsageError(fmt::format("{} is for commits, and --versions for releases", option));
     }
   }
-  if (options.words.front() != "run" && options.words.front() != "watch") {
-    throw UsageError(
-        fmt::format("expected `run` or `watch` after '--', found '{}'", options.words.front()));
+  if (!has(name_list("run", "watch", "compare"), options.words.front())) {
+    throw UsageError(fmt::format("expected `run`, `watch` or `compare` after '--', found '{}'",
+                                 options.words.front()));
   }
   const Invocation inner = check_arguments(options.words);
   for (const char* option : {"--list", "--write-known"}) {
@@ -127,7 +131,7 @@ void declare_bisect(Command& command) {
       "--out", "DIR",
       fmt::format("Gets each step's logs and results (default: {})", BisectOptions::kDefaultOut),
       into(options.out));
-  command.rest("COMMAND", "`run` or `watch`, and its arguments", options.words);
+  command.rest("COMMAND", "`run`, `watch` or `compare`, and its arguments", options.words);
   command.complete = [&](const Invocation& invocation) { read_inner_command(options, invocation); };
   command.run = [&] { return bisect::find_first_bad(options); };
 }

@@ -42,6 +42,8 @@ struct Argument {
   InConfig in_config = InConfig::text;
   /// Tries a value from rankcheck.toml that the command would refuse only later, without its line.
   ReadValue verify = {};
+  /// A command takes one of the arguments that have this, so a typed one displaces the file's.
+  bool is_exclusive = false;
 
   /// Whether a value may be a path, in which a leading "~" is the home folder.
   [[nodiscard]] bool takes_paths() const;

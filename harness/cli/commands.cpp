@@ -115,6 +115,9 @@ void declare_compare(Command& command) {
   command.value("--resume-with", "COMMAND",
                 "The same, but start again with this, where {checkpoint} is the checkpoint's path",
                 into(options.resume_with));
+  for (const char* name : {"--against", "--against-commit", "--resume", "--resume-with"}) {
+    command.at(name).is_exclusive = true;
+  }
   command.values("--sharded", "NAME:AXIS",
                  "The ranks cut these parameters along this axis; NAME may have a *",
                  [&](const std::string& text) { options.sharded.push_back(parse_sharded(text)); });

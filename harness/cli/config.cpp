@@ -177,10 +177,14 @@ void apply_config(Commands& commands, const Invocation& invocation) {
 
   const auto keys = keys_of(command);
   const bool reruns = invocation.given.contains(kFailedOption);
+  const bool has_exclusive = std::ranges::any_of(command.all(), [&](const Argument& each) {
+    return each.is_exclusive && invocation.given.contains(each.name);
+  });
   std::vector<std::string> taken;
   for (const TomlValue& value : values_for(invocation.command, root, tables)) {
     const Argument& argument = *keys.at(value.name());
     if (invocation.given.contains(argument.name)) continue;
+    if (argument.is_exclusive && has_exclusive) continue;
     if (value.name() == "baseline" && invocation.given.contains(kNoBaseline)) continue;
     if (reruns && std::ranges::count(kKeysForReruns, value.name()) == 0) continue;
     const std::vector<std::string> words = read_key(value, argument, file->parent_path());

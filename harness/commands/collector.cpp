@@ -63,7 +63,7 @@ void Collector::run(std::string_view first_line, const std::function<void(Collec
   results_.shortfalls = {"the run has not ended"};
   out_.write(results_);
   console_.say(first_line);
-  console_.say(options_.config_note);
+  console_.say(process_secrets().hide(options_.config_note));
   console_.say(options_.caution);
   for (const std::string& note : out_.notes()) console_.say(note);
   if (!earlier_failures_.empty()) out_.note_working_folder();

@@ -33,7 +33,7 @@ std::set<std::string> built_in_names() {
 /// failure: such an entry accepts nothing.
 void warn_of_unknown_scenarios(const std::vector<KnownDeviation>& entries,
                                const std::vector<Scenario>& scenarios) {
-  std::set<std::string_view> names = {kWatchScenario};
+  std::set<std::string_view> names = {kWatchScenario, kCompareScenario};
   for (const Scenario& scenario : scenarios) names.insert(scenario.name);
   std::set<std::string_view> unknown;
   for (const KnownDeviation& entry : entries) {

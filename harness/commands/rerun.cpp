@@ -82,13 +82,19 @@ std::string shareable_command(const std::string& command, const fs::path& folder
   const PathWriter paths(folder, home);
   std::vector<std::string> words = shell_words(command);
   const auto mark = std::ranges::find(words, "--");
-  for (auto word = words.begin(); word != mark; ++word) *word = paths.file(*word);
-  if (mark == words.end()) return fmt::to_string(fmt::join(words, " "));
-
   Secrets secrets = process_secrets();
   secrets.learn({mark, words.end()});
-  bool has_script = false;
   std::string before;
+  for (auto word = words.begin(); word != mark; ++word) {
+    const bool is_command = before == "--against" || before == "--resume-with";
+    before = *word;
+    if (is_command) secrets.learn(shell_words(*word));
+    *word = is_command ? shell_command({secrets.hide(*word)}) : paths.file(*word);
+  }
+  if (mark == words.end()) return fmt::to_string(fmt::join(words, " "));
+
+  bool has_script = false;
+  before.clear();
   for (auto word = mark + 1; word != words.end(); ++word) {
     const bool is_script = !has_script && (word->ends_with(".py") || word->ends_with(".sh"));
     has_script |= is_script;

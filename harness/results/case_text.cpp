@@ -151,7 +151,7 @@ std::string describe_findings(const CaseResult& result) {
   std::vector<std::string> causes;
   std::map<std::string, std::size_t> seen;
   std::size_t left_out = 0;
-  const std::size_t most_lines = result.scenario == kWatchScenario ? kMostWatchedLines : kMostLines;
+  const std::size_t most_lines = runs_script(result.scenario) ? kMostWatchedLines : kMostLines;
   const std::vector<Finding> findings = result.new_findings();
   for (const MergedFinding& merged : merge_ranks(findings)) {
     const Finding& finding = *merged.finding;

@@ -115,7 +115,7 @@ void Console::end(const Results& results, const fs::path& out) {
   erase_progress();
   if (planned_ == 0) return;
   print_summary(results);
-  if (results.command == kWatchScenario) print(describe_evidence(results));
+  if (runs_script(results.command)) print(describe_evidence(results));
   std::set<std::string> notes;
   for (const CaseResult& result : results.cases) {
     for (const std::string& note : result.notes) {

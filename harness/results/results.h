@@ -31,6 +31,13 @@ struct Names<FaultMust> {
 
 /// The scenario of every case under `watch`, whose trainer is the script's name.
 inline constexpr const char* kWatchScenario = "watch";
+/// The same under `compare`, where the variant names the relation.
+inline constexpr const char* kCompareScenario = "compare";
+
+/// Of a scenario or a command.
+inline bool runs_script(std::string_view name) {
+  return name == kWatchScenario || name == kCompareScenario;
+}
 
 /// The trainer of a stage of `validate`, which has no strategy and no precision.
 inline constexpr const char* kHardwareTrainer = "hardware";

@@ -88,7 +88,7 @@ CaseResult read_case(Json json) {
   }
   std::string parallelism;
   if (const std::string strategy = json.value("strategy", "ddp");
-      !from_name<Strategy>(strategy) && json.value("scenario", "") == kWatchScenario) {
+      !from_name<Strategy>(strategy) && runs_script(json.value("scenario", ""))) {
     parallelism = strategy;
     json.erase("strategy");
   }

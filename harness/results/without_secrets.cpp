@@ -36,7 +36,7 @@ class Hider {
   }
 
   void hide_in_name(CaseResult& result) {
-    if (result.scenario != kWatchScenario) return;
+    if (!runs_script(result.scenario)) return;
     hide(result.trainer);
     hide(result.id);
     std::ranges::replace(result.id, '*', '-');  // It names a folder.
@@ -74,7 +74,7 @@ void hide_secrets_in_texts(CaseResult& result) { Hider(process_secrets()).hide_i
 
 bool hide_secrets_in_stored(Results& results) {
   Secrets secrets = process_secrets();
-  const bool is_watched = results.command == kWatchScenario;
+  const bool is_watched = runs_script(results.command);
   if (is_watched && !results.cases.empty()) secrets.learn(shell_words(results.cases[0].rerun));
   Hider hider(secrets);
   for (std::string& shortfall : results.shortfalls) hider.hide(shortfall);

@@ -34,6 +34,17 @@ bool is_whole_word(std::string_view text, std::size_t start, std::size_t end) {
   return (start == 0 || !is_letter(start - 1)) && !is_letter(end);
 }
 
+Secrets& given_secrets() {
+  static Secrets secrets = [] {
+    Secrets given;
+    for (const char* list : {"/proc/self/cmdline", "/proc/self/environ"}) {
+      given.learn(split(read_file(list), '\0'));
+    }
+    return given;
+  }();
+  return secrets;
+}
+
 }  // namespace
 
 void Secrets::learn(const std::vector<std::string>& words) {
@@ -108,15 +119,8 @@ std::string Secrets::overwrite(std::string bytes) const {
   return bytes;
 }
 
-const Secrets& process_secrets() {
-  static const Secrets secrets = [] {
-    Secrets given;
-    for (const char* list : {"/proc/self/cmdline", "/proc/self/environ"}) {
-      given.learn(split(read_file(list), '\0'));
-    }
-    return given;
-  }();
-  return secrets;
-}
+const Secrets& process_secrets() { return given_secrets(); }
+
+void add_process_secrets(const std::vector<std::string>& words) { given_secrets().learn(words); }
 
 }  // namespace rankcheck

@@ -33,4 +33,7 @@ class Secrets {
 /// Those of this process's arguments and environment.
 const Secrets& process_secrets();
 
+/// For a command line that is the value of an option. Call it before any thread starts.
+void add_process_secrets(const std::vector<std::string>& words);
+
 }  // namespace rankcheck

@@ -1,9 +1,9 @@
-"""The `sitecustomize` of every Python process in a step of `rankcheck bisect`.
+"""The `sitecustomize` of every Python process that runs a revision, for `bisect` or `compare`.
 
 PYTHONPATH does not get the last word on where a module comes from: the finder of an editable
 installation goes before it, and a script may edit `sys.path`. So this leads imports from the user's
-checkout to the tree under test, and writes down where packages came from, for `bisect` to judge in
-its origins.cpp. It is copied out of this package, and imports none of it.
+checkout to the tree under test, and writes down where packages came from, for origins.cpp to
+judge. It is copied out of this package, and imports none of it.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 _TREE = os.environ["_RANKCHECK_BISECT_TREE"]
-_CHECKOUT = os.environ["_RANKCHECK_BISECT_CHECKOUT"]
+_CHECKOUTS = os.environ["_RANKCHECK_BISECT_CHECKOUT"].split("\n")
 _RECORDS = os.environ["_RANKCHECK_BISECT_RECORDS"]
 _NEVER_UNDER_TEST = sys.stdlib_module_names | {"rankcheck"}
 
@@ -36,10 +36,11 @@ def _is_in(top: str, path: str | None) -> bool:
 
 def _moved(path: str) -> str:
     """The tree's counterpart of a path in the checkout, if it has one."""
-    if _is_in(_CHECKOUT, path) and not _is_in(_TREE, path):
-        counterpart = _TREE + _real(path)[len(_CHECKOUT) :]
-        if os.path.exists(counterpart):
-            return counterpart
+    for checkout in _CHECKOUTS:
+        if _is_in(checkout, path) and not _is_in(_TREE, path):
+            counterpart = _TREE + _real(path)[len(checkout) :]
+            if os.path.exists(counterpart):
+                return counterpart
     return path
 
 
@@ -150,8 +151,10 @@ def _install() -> None:
     for name, module in list(sys.modules.items()):
         if "." not in name and name != "sitecustomize":
             _record(name, _file(getattr(module, "__spec__", None)))
-    sys.meta_path.insert(0, _Finder())
+    finder = _Finder()
+    sys.meta_path.insert(0, finder)
     _run_next_sitecustomize()
+    sys.meta_path.sort(key=lambda each: each is not finder)  # That may have put its own first.
 
 
 _install()

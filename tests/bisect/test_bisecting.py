@@ -256,7 +256,7 @@ def test_a_signal_ends_the_build_and_leaves_nothing(build, project, scratch, tmp
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ("-- reproduce", 2, "expected `run` or `watch`"),
+        ("-- reproduce", 2, "expected `run`, `watch` or `compare`"),
         ("-- run --rank 2", 2, "did you mean '--ranks'"),
         ("-- run --list", 2, "--list has no use"),
         ("-- run --trainer acelerate", 2, "did you mean 'accelerate'"),

@@ -38,7 +38,7 @@ os.remove('latest'); os.symlink('out', 'latest')
 open('dangling', 'w').close()
 """
 TRAINS = """
-import os, safetensors.torch, torch, torch.distributed as dist
+import os, torch, safetensors.torch, torch.distributed as dist
 dist.init_process_group("gloo")
 assert open("model.pt").read() == open("model.safetensors").read() == "a week"
 assert not os.path.exists("out")

@@ -284,7 +284,7 @@ std::string interpreter_of(const InnerCommand& inner) {
 }
 
 /// With the checkout's rankcheck.toml, or else the bad end's.
-InnerCommand command_for(const Repository& repository, const Commits& commits,
+InnerCommand command_for(const revisions::Repository& repository, const Commits& commits,
                          const BisectOptions& options) {
   if (repository.checkout) {
     const WorkingFolder checkout(*repository.checkout / repository.start);
@@ -308,11 +308,18 @@ Conclusion search_history(const BisectOptions& options) {
     Releases releases(interpreter_of(command), *options.package, options.good, options.bad);
     return Bisection(releases, command, out).run();
   }
-  const Repository repository = Repository::find(options.repo);
+  const revisions::Repository repository = revisions::Repository::find(options.repo);
   Commits commits(
       repository, options.good, options.bad,
       options.build ? std::optional(Build{*options.build, options.build_limit}) : std::nullopt);
-  return Bisection(commits, command_for(repository, commits, options), out).run();
+  InnerCommand command = command_for(repository, commits, options);
+  // A step's worktree has no branches, and its HEAD is another each time.
+  if (const auto option = command.options.find("--against-commit");
+      option != command.options.end()) {
+    std::string& revision = option->second.back().text;
+    revision = repository.resolve(option->first, revision);
+  }
+  return Bisection(commits, std::move(command), out).run();
 }
 
 }  // namespace

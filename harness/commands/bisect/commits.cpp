@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t kLabelDigits = 10;
 
-Listing list_files(const Worktree& worktree, const Revision& commit) {
+revisions::Listing list_files(const revisions::Worktree& worktree, const Revision& commit) {
   const std::vector<std::string> paths =
       split(worktree.git({"ls-tree", "-rz", "--name-only", commit}), '\0');
   return {{paths.begin(), paths.end()}};
@@ -20,8 +20,8 @@ Listing list_files(const Worktree& worktree, const Revision& commit) {
 
 }  // namespace
 
-Commits::Commits(const Repository& repository, const std::string& good, const std::string& bad,
-                 std::optional<Build> build)
+Commits::Commits(const revisions::Repository& repository, const std::string& good,
+                 const std::string& bad, std::optional<Build> build)
     : ends_{repository.resolve("--bad", bad), {repository.resolve("--good", good)}},
       build_(std::move(build)),
       worktree_(repository, scratch_.path() / "worktree"),
@@ -32,16 +32,16 @@ Commits::Commits(const Repository& repository, const std::string& good, const st
   const std::string changed = worktree_.git(
       {"diff-tree", "-r", "-z", "--name-only", ends_.good.front(), ends_.bad, "--", "*.py"});
   for (const std::string& path : split(changed, '\0')) code_.changed.emplace_back(path);
-  relocation_.emplace(Places{.caller = fs::current_path(),
-                             .checkout = code_.checkout,
-                             .start = repository.start,
-                             .tree = code_.tree,
-                             .spare = scratch_.path() / "spare",
-                             .good = list_files(worktree_, ends_.good.front()),
-                             .bad = list_files(worktree_, ends_.bad)});
+  relocation_.emplace(revisions::Places{.caller = fs::current_path(),
+                                        .checkout = code_.checkout,
+                                        .start = repository.start,
+                                        .tree = code_.tree,
+                                        .spare = scratch_.path() / "spare",
+                                        .good = list_files(worktree_, ends_.good.front()),
+                                        .bad = list_files(worktree_, ends_.bad)});
 }
 
-void Commits::check_ends(const Repository& repository) const {
+void Commits::check_ends(const revisions::Repository& repository) const {
   if (ends_.bad == ends_.good.front()) throw UsageError("--good and --bad are the same commit");
   const std::vector<Revision> range = list(ends_, "--boundary");
   if (range.empty()) throw UsageError("--bad is an ancestor of --good; are they swapped?");
@@ -108,16 +108,17 @@ Setting Commits::set_up(const Revision& revision, const std::vector<Word>& comma
     throw NoVerdict(error.what());
   }
   if (build_) {
-    const ProcessEnd end = run_logged({{"/bin/sh", "-c", relocation_->build(build_->command)},
-                                       relocation_->environment(environment_outside_git()),
-                                       relocation_->folder()},
-                                      logs / kBuildLog, build_->limit);
+    const ProcessEnd end =
+        run_logged({{"/bin/sh", "-c", relocation_->build(build_->command)},
+                    relocation_->environment(revisions::environment_outside_git()),
+                    relocation_->folder()},
+                   logs / kBuildLog, build_->limit);
     if (!end.succeeded()) throw NoVerdict(describe_failure("the build", end, logs / kBuildLog));
   }
 
   Setting setting{{}, relocation_->folder(), {}, code_};
   for (const Word& word : command) setting.arguments.push_back(relocation_->word(word));
-  setting.environment = relocation_->environment(environment_outside_git());
+  setting.environment = relocation_->environment(revisions::environment_outside_git());
   setting.notes.assign(relocation_->notes().begin(), relocation_->notes().end());
   return setting;
 }

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/commands/bisect/relocation.h"
-#include "harness/commands/bisect/repository.h"
 #include "harness/commands/bisect/series.h"
+#include "harness/commands/revisions/relocation.h"
+#include "harness/commands/revisions/repository.h"
 
 namespace rankcheck::bisect {
 
@@ -19,7 +19,7 @@ struct Build {
 class Commits : public Series {
  public:
   /// Throws UsageError unless there is a whole stretch of history from `good` to `bad`.
-  Commits(const Repository& repository, const std::string& good, const std::string& bad,
+  Commits(const revisions::Repository& repository, const std::string& good, const std::string& bad,
           std::optional<Build> build);
 
   [[nodiscard]] Bounds ends() const override { return ends_; }
@@ -38,14 +38,14 @@ class Commits : public Series {
 
  private:
   [[nodiscard]] std::vector<std::string> list(const Bounds& bounds, const char* option) const;
-  void check_ends(const Repository& repository) const;
+  void check_ends(const revisions::Repository& repository) const;
 
   Bounds ends_;
   std::optional<Build> build_;
   TemporaryFolder scratch_;
-  Worktree worktree_;
+  revisions::Worktree worktree_;
   Code code_;
-  std::optional<Relocation> relocation_;
+  std::optional<revisions::Relocation> relocation_;
 };
 
 }  // namespace rankcheck::bisect

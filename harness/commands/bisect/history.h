@@ -2,9 +2,10 @@
 #pragma once
 
 #include <set>
-#include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "harness/commands/revisions/errors.h"
 
 namespace rankcheck::bisect {
 
@@ -34,16 +35,7 @@ class History {
   [[nodiscard]] virtual std::vector<Revision> parents(const Revision& revision) const = 0;
 };
 
-/// A revision cannot be judged: it cannot be checked out, built or installed.
-class NoVerdict : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-/// The same, for a reason that the user can mend: there is no such trainer, or other code ran.
-class Refusal : public NoVerdict {
- public:
-  using NoVerdict::NoVerdict;
-};
+using revisions::NoVerdict;
+using revisions::Refusal;
 
 }  // namespace rankcheck::bisect

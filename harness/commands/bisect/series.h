@@ -1,30 +1,19 @@
 // A history whose revisions can be set up to run.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "harness/commands/bisect/history.h"
-#include "harness/commands/bisect/origins.h"
+#include "harness/commands/revisions/origins.h"
+#include "harness/commands/revisions/relocation.h"
 
 namespace rankcheck::bisect {
 
 inline constexpr const char* kBuildLog = "build.log";
 
-/// One argument of the `run` or `watch` that tries each revision.
-struct Word {
-  enum class Role : std::uint8_t {
-    plain,
-    question,     ///< A file that says what to check, and so must be the same at every step.
-    trainer,      ///< A Python file or an executable.
-    interpreter,  ///< A program, which the build may have made.
-    argument,     ///< Of a watched command: it may be a path, or hold some.
-  };
-
-  std::string text;
-  Role role = Role::plain;
-};
+using revisions::Code;
+using revisions::Word;
 
 /// How to try the revision that was set up last.
 struct Setting {

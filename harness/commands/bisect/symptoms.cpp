@@ -48,7 +48,7 @@ bool may_hide(const Finding& finding, const Symptom& symptom, bool is_watched) {
 /// Why a case that lacks the symptom does not prove it absent, if it does not.
 std::optional<std::string> find_doubt(const Symptom& symptom, const CaseResult& result) {
   for (const Finding& finding : result.findings) {
-    if (!may_hide(finding, symptom, result.scenario == kWatchScenario)) continue;
+    if (!may_hide(finding, symptom, runs_script(result.scenario))) continue;
     return fmt::format("{} may hide it: {}", check_and_kind(finding.check, finding.kind),
                        finding.message);
   }
@@ -60,7 +60,7 @@ std::optional<std::string> find_doubt(const Symptom& symptom, const CaseResult& 
   }
   if (std::ranges::find(result.judged, check) != result.judged.end()) return std::nullopt;
   // A watched script that touches no file has given that check nothing to find.
-  if (result.scenario == kWatchScenario && check == Check::checkpoint && !result.went_wrong())
+  if (runs_script(result.scenario) && check == Check::checkpoint && !result.went_wrong())
     return std::nullopt;
   return result.reason.value_or(fmt::format("the {} check had no evidence", name_of(check)));
 }

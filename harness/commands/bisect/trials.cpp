@@ -115,7 +115,7 @@ Results Trials::attempt(const Revision& revision, const fs::path& logs) {
   Setting setting = series_.set_up(revision, words(logs), logs);
   notes_.insert(setting.notes.begin(), setting.notes.end());
   const TemporaryFolder imports;
-  record_imports(setting.code, imports.path(), setting.environment);
+  revisions::record_imports(setting.code, imports.path(), setting.environment);
   setting.environment[watch::kLastingOutVariable] = fs::absolute(out_.path());
   setting.arguments.insert(setting.arguments.begin(), fs::canonical("/proc/self/exe"));
 
@@ -131,17 +131,17 @@ Results Trials::attempt(const Revision& revision, const fs::path& logs) {
         "The script overwrote or removed files, and what was there before is kept in {}/",
         (out_.path() / watch::kOriginalsFolder).string()));
   }
-  check_origins(setting.code, read_imports(imports.path()), results);
+  check_origins(setting.code, revisions::read_imports(imports.path()), results);
   return results;
 }
 
-void Trials::check_origins(const Code& code, const std::vector<Import>& imports,
+void Trials::check_origins(const Code& code, const std::vector<revisions::Import>& imports,
                            const Results& results) {
-  if (done_.empty()) own_ = own_names(code, imports);
+  if (done_.empty()) own_ = revisions::own_names(code, imports);
   if (imports.empty() && has_run_python(results)) {
     throw Refusal("there is no telling which code ran: Python ignored the PYTHONPATH it was given");
   }
-  if (const auto stand_in = find_stand_in(code, imports, own_)) throw Refusal(*stand_in);
+  if (const auto stand_in = revisions::find_stand_in(code, imports, own_)) throw Refusal(*stand_in);
   if (code.must_be_imported && own_.empty() && !results.cases.empty()) {
     throw Refusal("the trainer imports nothing of this package");
   }

@@ -14,7 +14,7 @@ namespace rankcheck::bisect {
 
 /// What tries a revision, with rankcheck.toml's defaults spelled out.
 struct InnerCommand {
-  std::string name;                                  ///< "run" or "watch".
+  std::string name;                                  ///< "run", "watch" or "compare".
   std::map<std::string, std::vector<Word>> options;  ///< By name, all the words of each.
   std::vector<Word> watched = {};
 };
@@ -44,7 +44,8 @@ class Trials {
  private:
   Results attempt(const Revision& revision, const fs::path& logs);
   [[nodiscard]] std::vector<Word> words(const fs::path& logs) const;
-  void check_origins(const Code& code, const std::vector<Import>& imports, const Results& results);
+  void check_origins(const Code& code, const std::vector<revisions::Import>& imports,
+                     const Results& results);
 
   Series& series_;
   InnerCommand command_;

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 
+#include "harness/commands/compare/commit_checkout.h"
 #include "harness/commands/compare/relations.h"
 #include "harness/commands/compare/resume.h"
 #include "harness/commands/rerun.h"
 #include "harness/findings/compare_kinds.h"
 #include "harness/results/text.h"
+#include "harness/support/secrets.h"
 
 namespace rankcheck::compare {
 namespace {
@@ -38,7 +40,18 @@ std::vector<std::string> own_options(const CompareOptions& options) {
   for (const auto& [pattern, axis] : options.sharded) {
     add_option(words, "--sharded", fmt::format("{}:{}", pattern, axis));
   }
+  if (options.python && (options.against || options.resume_with)) {
+    add_option(words, "--python", *options.python);
+  }
   return words;
+}
+
+/// It is part of a case's id, so that no baseline takes one relation's findings for another's.
+std::optional<std::string> variant_of(const CompareOptions& options) {
+  if (options.against) return "against";
+  if (options.against_commit) return "commit";
+  if (options.resume || options.resume_with) return "resume";
+  return std::nullopt;
 }
 
 /// A command line that is the value of an option. The shell reads it, so it may set variables.
@@ -49,7 +62,17 @@ std::vector<std::string> shell_line(std::string line, const CompareOptions& opti
   return {"sh", "-c", line};
 }
 
-Answer relate(Runs& runs, const watch::ScriptSpec& spec, const CompareOptions& options) {
+Answer relate_to_commit(Runs& runs, const watch::ScriptSpec& spec, CommitCheckout& commit) {
+  Answer answer = against_commit(runs, spec, commit.relocate(spec));
+  if (const std::optional<std::string> stand_in = commit.find_stand_in())
+    throw NoVerdict(*stand_in);
+  std::ranges::copy(commit.notes(), std::back_inserter(answer.notes));
+  return answer;
+}
+
+Answer relate(Runs& runs, const watch::ScriptSpec& spec, const CompareOptions& options,
+              std::optional<CommitCheckout>& commit) {
+  if (commit) return relate_to_commit(runs, spec, *commit);
   watch::ScriptSpec reference = spec;
   reference.ranks = 1;
   if (options.against) {
@@ -81,7 +104,8 @@ void add_answer(Judgement& judgement, const Answer& answer, const Ignored& ignor
 
 /// The script first runs untouched, under the checks of `watch`. Feeding it inputs and weights
 /// would erase some of what those find, such as equal batches.
-Judgement compare_case(const watch::ScriptCase& each, const CompareOptions& options) {
+Judgement compare_case(const watch::ScriptCase& each, const CompareOptions& options,
+                       std::optional<CommitCheckout>& commit) {
   Runs runs(each.folder.emplace().path(), each.originals, each.tick);
   watch::ScriptSpec spec = each.spec;
   // The runs of a resume come first, as only they can tell how far away the checkpoint is.
@@ -99,7 +123,7 @@ Judgement compare_case(const watch::ScriptCase& each, const CompareOptions& opti
     return judgement;
   }
   try {
-    const Answer answer = resumed ? resumed->answer : relate(runs, spec, options);
+    const Answer answer = resumed ? resumed->answer : relate(runs, spec, options, commit);
     add_answer(judgement, answer, options.ignored);
     each.result.notes = answer.notes;
   } catch (const NoVerdict& reason) {
@@ -115,14 +139,21 @@ int compare_script(CompareOptions options) {
   return exit_status([&] {
     if (options.axes.ranks.empty()) options.axes.ranks = {kDefaultRanks};
     check_options(options);
+    for (const std::optional<std::string>& line : {options.against, options.resume_with}) {
+      if (line) add_process_secrets(shell_words(*line));
+    }
+    std::optional<CommitCheckout> commit;
+    if (options.against_commit) commit.emplace(*options.against_commit, options.out);
     return watch::run_script_cases(
-        {.name = "compare",
+        {.name = kCompareScenario,
          .notice =
              fmt::format("The script runs several times. What it overwrites is put back after each "
                          "run, and is in {}/ until then",
                          (fs::path(options.out) / watch::kOriginalsFolder).string()),
          .own_options = own_options(options),
-         .judge = [&](const watch::ScriptCase& each) { return compare_case(each, options); }},
+         .variant = variant_of(options),
+         .judge =
+             [&](const watch::ScriptCase& each) { return compare_case(each, options, commit); }},
         options);
   });
 }

@@ -49,7 +49,10 @@ CaseResult plan_case(const ScriptCommand& command, const ScriptSpec& spec,
   planned.backend = spec.backend.value_or(Backend::gloo);
   planned.ranks = spec.ranks.value_or(1);
   planned.strategy = planned.ranks > 1 ? Strategy::ddp : Strategy::single;
-  planned.id = fmt::format("{}.{}", command.name, planned.trainer);
+  planned.variant = command.variant;
+  planned.id = command.name;
+  if (command.variant) planned.id += "." + *command.variant;
+  planned.id += "." + planned.trainer;
   if (spec.backend) planned.id += fmt::format(".{}", *spec.backend);
   if (spec.ranks) planned.id += fmt::format(".{}", *spec.ranks);
   // It names a folder.

@@ -37,6 +37,7 @@ struct ScriptCommand {
   std::string name;
   std::string notice;                         ///< Is printed first, before the script's command.
   std::vector<std::string> own_options = {};  ///< For the command that repeats a case.
+  std::optional<std::string> variant = {};    ///< Tells its cases from those of other options.
   std::function<Judgement(const ScriptCase&)> judge;
 };
 

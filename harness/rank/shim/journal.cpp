@@ -44,12 +44,14 @@ bool is_shared_memory(const Place& place) {
 bool is_left_alone(const Place& place) {
   Path path;  // With a last slash, a folder counts as being within itself.
   if (place.path[0] == '\0' || !print(path, "%s/", place.path.data())) return true;
-  if (const char* const in_scratch = below(settings().scratch.data(), path.data())) {
-    if (below(kCheckoutFolder, in_scratch + 1) == nullptr) return true;
+  const char* name = path.data();
+  if (const char* const in_scratch = below(settings().scratch.data(), name)) {
+    name = below(kCheckoutFolder, in_scratch + 1);
+    if (name == nullptr) return true;
   }
   if (below(settings().out.data(), path.data()) != nullptr || is_shared_memory(place)) return true;
   // A cache in a folder that the script has made must go with that folder.
-  return is_cache(path.data()) && !is_scripts(place.parent());
+  return is_cache(name) && !is_scripts(place.parent());
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ namespace rankcheck::originals {
 /// another path, and the file's identity, mode, size and time in seconds and nanoseconds.
 inline constexpr const char* kEntriesFile = "entries";
 
-/// In the scratch folder. It holds the user's code, so changes in it are noted as anywhere else.
+/// In the scratch folder. It has the user's project under its whole path, and changes in it are
+/// noted as they would be there.
 inline constexpr const char* kCheckoutFolder = "checkout";
 
 enum class Action : char {

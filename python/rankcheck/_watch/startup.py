@@ -72,7 +72,7 @@ def _record_from_import_of_torch() -> None:
             _install_recorder()
         return original(name, *args, **kwargs)
 
-    builtins.__import__ = importing  # type: ignore[assignment]
+    builtins.__import__ = importing
 
 
 def _move_sockets(util: ModuleType) -> None:
@@ -108,7 +108,7 @@ def start() -> None:
 def fork_if_possible() -> None:
     """Comes after any other `sitecustomize`. The script may then go on in another process."""
     folder = trace.settings.get("forks")
-    if folder is None or sys.version_info < (3, 10):  # noqa: UP036 (any Python may come here)
+    if folder is None or sys.version_info < (3, 10):  # It has no `sys.orig_argv`.
         return
     trace.pass_on(forks=None)
     if _SERVED_KEY is not None:

@@ -8,6 +8,8 @@
 namespace rankcheck::bisect {
 namespace {
 
+using revisions::environment_outside_git;
+using revisions::Repository;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::ThrowsMessage;

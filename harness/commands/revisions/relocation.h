@@ -1,15 +1,33 @@
 // Turns a command and an environment that were meant for the user's checkout into the worktree's.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "harness/commands/bisect/series.h"
+#include "harness/commands/revisions/errors.h"
+#include "harness/launch/environment.h"
+#include "harness/support/files.h"
 
-namespace rankcheck::bisect {
+namespace rankcheck::revisions {
+
+/// One argument of the command that tries a revision.
+struct Word {
+  enum class Role : std::uint8_t {
+    plain,
+    question,     ///< A file that says what to check, and so must be the same at every step.
+    trainer,      ///< A Python file or an executable.
+    interpreter,  ///< A program, which the build may have made.
+    argument,     ///< Of a watched command: it may be a path, or hold some.
+    line,         ///< A whole command, for the shell.
+  };
+
+  std::string text;
+  Role role = Role::plain;
+};
 
 /// The files and submodules of one commit, by their paths from its top.
 struct Listing {
@@ -71,4 +89,4 @@ class Relocation {
   std::set<std::string> notes_;
 };
 
-}  // namespace rankcheck::bisect
+}  // namespace rankcheck::revisions

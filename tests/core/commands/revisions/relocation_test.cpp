@@ -1,8 +1,8 @@
-#include "harness/commands/bisect/relocation.h"
+#include "harness/commands/revisions/relocation.h"
 
 #include <gmock/gmock.h>
 
-namespace rankcheck::bisect {
+namespace rankcheck::revisions {
 namespace {
 
 using testing::Contains;
@@ -195,4 +195,4 @@ TEST_F(StandIns, WhatTheBadEndHadMustNotComeFromElsewhere) {
 }
 
 }  // namespace
-}  // namespace rankcheck::bisect
+}  // namespace rankcheck::revisions

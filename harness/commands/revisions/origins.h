@@ -10,7 +10,7 @@
 #include "harness/launch/environment.h"
 #include "harness/support/files.h"
 
-namespace rankcheck::bisect {
+namespace rankcheck::revisions {
 
 /// A package or a top-level module, and the file that a process took it from.
 struct Import {
@@ -41,4 +41,4 @@ std::set<std::string> own_names(const Code& code, const std::vector<Import>& imp
 std::optional<std::string> find_stand_in(const Code& code, const std::vector<Import>& imports,
                                          const std::set<std::string>& own);
 
-}  // namespace rankcheck::bisect
+}  // namespace rankcheck::revisions

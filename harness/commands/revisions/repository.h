@@ -7,7 +7,7 @@
 
 #include "harness/launch/process.h"
 
-namespace rankcheck::bisect {
+namespace rankcheck::revisions {
 
 /// This process's environment, less GIT_DIR and the other variables that name a repository.
 const Variables& environment_outside_git();
@@ -18,6 +18,9 @@ struct Repository {
 
   /// The commit's full hash. Throws a UsageError that names `option`.
   [[nodiscard]] std::string resolve(const std::string& option, const std::string& revision) const;
+
+  /// What `git ls-files` lists in the checkout, from its top.
+  [[nodiscard]] std::vector<std::string> list_files(std::vector<std::string> options) const;
 
   /// The commits whose parents a shallow clone lacks.
   [[nodiscard]] std::vector<std::string> shallow_commits() const;
@@ -50,4 +53,4 @@ class Worktree {
   fs::path folder_;
 };
 
-}  // namespace rankcheck::bisect
+}  // namespace rankcheck::revisions

@@ -1,4 +1,4 @@
-#include "harness/commands/bisect/origins.h"
+#include "harness/commands/revisions/origins.h"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 #include "harness/support/text.h"
 #include "harness/support/user_files.h"
 
-namespace rankcheck::bisect {
+namespace rankcheck::revisions {
 namespace {
 
 bool is_own(const Code& code, const Import& import) {
@@ -61,7 +61,9 @@ void record_imports(const Code& code, const fs::path& folder, Variables& environ
                 folder / "sitecustomize.py");
   prepend_path(environment, "PYTHONPATH", folder);
   environment["_RANKCHECK_BISECT_TREE"] = code.tree;
-  environment["_RANKCHECK_BISECT_CHECKOUT"] = code.checkout;
+  // Under `bisect`, the checkout of `compare` is itself a tree that stands for the user's.
+  std::string& checkouts = environment["_RANKCHECK_BISECT_CHECKOUT"];
+  checkouts = code.checkout.string() + (checkouts.empty() ? "" : "\n" + checkouts);
   environment["_RANKCHECK_BISECT_RECORDS"] = folder / "imports";
   // Bytecode could go into the checkout, or outlive its commit under a PYTHONPYCACHEPREFIX.
   environment["PYTHONDONTWRITEBYTECODE"] = "1";
@@ -112,4 +114,4 @@ std::optional<std::string> find_stand_in(const Code& code, const std::vector<Imp
   return std::nullopt;
 }
 
-}  // namespace rankcheck::bisect
+}  // namespace rankcheck::revisions

@@ -1,4 +1,4 @@
-#include "harness/commands/bisect/repository.h"
+#include "harness/commands/revisions/repository.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 
 #include "harness/support/text.h"
 
-namespace rankcheck::bisect {
+namespace rankcheck::revisions {
 namespace {
 
 /// A partial clone downloads files as it checks them out.
@@ -104,6 +104,12 @@ std::string Repository::resolve(const std::string& option, const std::string& re
       shallow_commits().empty() ? "" : ", a shallow clone; try `git fetch --unshallow --tags`"));
 }
 
+std::vector<std::string> Repository::list_files(std::vector<std::string> options) const {
+  options.insert(options.begin(), {"--git-dir=" + git_folder.string(), "--work-tree=.", "-c",
+                                   "core.fsmonitor=false", "ls-files", "-z"});
+  return split(output_of(try_git(checkout.value(), std::move(options)), "ls-files"), '\0');
+}
+
 std::vector<std::string> Repository::shallow_commits() const {
   const fs::path list = common_folder / "shallow";
   return split(fs::exists(list) ? read_file(list) : "", '\n');
@@ -167,4 +173,4 @@ void Worktree::check_out_submodules() const {
   }
 }
 
-}  // namespace rankcheck::bisect
+}  // namespace rankcheck::revisions

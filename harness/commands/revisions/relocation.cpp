@@ -1,4 +1,4 @@
-#include "harness/commands/bisect/relocation.h"
+#include "harness/commands/revisions/relocation.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -9,7 +9,7 @@
 #include "harness/support/text.h"
 #include "harness/support/user_files.h"
 
-namespace rankcheck::bisect {
+namespace rankcheck::revisions {
 namespace {
 
 /// Any word is tried as a path, so an error, such as a name that is too long, means "no".
@@ -244,10 +244,12 @@ std::string Relocation::word(const Word& given) {
                                                     : given.text;
     case Word::Role::argument:
       return argument(given.text);
+    case Word::Role::line:
+      return text(given.text);
     case Word::Role::plain:
       break;
   }
   return given.text;
 }
 
-}  // namespace rankcheck::bisect
+}  // namespace rankcheck::revisions
