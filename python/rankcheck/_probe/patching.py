@@ -51,7 +51,7 @@ def after(owner: object, name: str, observer: Callable[..., object]) -> None:
 class _ImportHooks:
     def __init__(self) -> None:
         self.before: dict[str, Callable[[], None]] = {}
-        self.after: dict[str, Callable[[ModuleType], None]] = {}
+        self.after: dict[str, list[Callable[[ModuleType], None]]] = {}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -69,8 +69,7 @@ class _ImportHooks:
             if module.__name__ in self.before:
                 self.before.pop(module.__name__)()
             original(module)
-            hook = self.after.pop(module.__name__, None)  # A loader may serve other modules too.
-            if hook is not None:
+            for hook in self.after.pop(module.__name__, ()):  # A loader may serve others too.
                 hook(module)
 
         return spec
@@ -84,14 +83,14 @@ def when_imported(
 ) -> None:
     """Imports nothing. For a module that is there already, it calls `hook` at once.
 
-    `prepare` runs just ahead of the module's own code. A later hook replaces one that has yet to
-    run, even while the module is being imported.
+    `prepare` runs just ahead of the module's own code. If a hook waits for the module already,
+    this one runs after it, even if the module is being imported just now.
     """
     if name in sys.modules and name not in _hooks.after:
         hook(sys.modules[name])
         return
     if _hooks not in sys.meta_path:
         sys.meta_path.insert(0, _hooks)
-    _hooks.after[name] = hook
+    _hooks.after.setdefault(name, []).append(hook)
     if prepare is not None:
         _hooks.before[name] = prepare
