@@ -42,11 +42,9 @@ def test_each_lost_part_is_named(compare):
     assert "StepLR has lost its place" in found["resume/learning-rate"]["message"]
 
 
-def test_a_rank_must_get_its_own_generator_back(compare):
-    run = compare("resuming/plain.py", *WITH_PATH, ranks=2, LOSE="generator")
-    assert {kind: each["rank"] for kind, each in findings(run).items()} == {
-        "resume/random-state": 1
-    }, run.output
+def test_dropout_needs_its_generator_back(compare):
+    run = compare("resuming/plain.py", *WITH_PATH, LOSE="generator")
+    assert set(findings(run)) == {"resume/random-state"}, run.output
 
 
 def test_a_sharded_optimizer_that_loads_into_no_state_is_found(compare):

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "harness/checks/reference/tolerance.h"
 #include "harness/support/text.h"
@@ -76,10 +78,13 @@ std::string ResumedRank::or_for_want_of_seed(std::string likely) const {
 std::optional<std::string> ResumedRank::lost_generator(int index) const {
   const Items& due = expected_[index].generators;
   for (const Mismatch& each : mismatches_by_name(due, observed_[index].generators)) {
-    const auto has_moved = [&](const Update& other) {
-      return !mismatches_by_name({*each.expected}, other.generators).empty();
-    };
-    if (std::ranges::any_of(expected_, has_moved)) return each.expected->name;
+    std::set<Digest> states;
+    for (const Update& update : expected_) {
+      const auto own = std::ranges::find(update.generators, each.expected->name, &Item::name);
+      if (own != update.generators.end()) states.insert(own->digest);
+    }
+    // A loader draws a seed at the start of each epoch, whether it needs one or not.
+    if (2 * (states.size() - 1) > expected_.size() - 1) return each.expected->name;
   }
   return std::nullopt;
 }

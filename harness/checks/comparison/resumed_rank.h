@@ -48,7 +48,7 @@ class ResumedRank {
 
   /// The nudged run's list at that update, or an empty one if it has ended.
   [[nodiscard]] const Items& nudged(int index, List list) const;
-  /// One that the script draws from, and that differs between the runs at that update.
+  /// One that most updates draw from, and that differs between the runs at that update.
   [[nodiscard]] std::optional<std::string> lost_generator(int index) const;
   [[nodiscard]] std::string or_for_want_of_seed(std::string likely) const;
 

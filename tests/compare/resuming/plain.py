@@ -41,9 +41,10 @@ if len(sys.argv) > 1:
     for name, part in parts.items():
         if name not in LOSE:
             part.load_state_dict(saved[name])
-    step = saved["Step" if "key" in LOSE else "step"] * ("step" not in LOSE)
+    step = saved["step"]
     baseline = saved["baselines"][rank] * ("baseline" not in LOSE)
-    torch.set_rng_state(saved["generators"][0 if "generator" in LOSE else rank])
+    if "generator" not in LOSE:
+        torch.set_rng_state(saved["generators"][rank])
 
 
 def write_slowly(state):

@@ -121,6 +121,13 @@ TEST_F(AfterRestart, AGeneratorCountsOnlyIfItHasAnEffect) {
   EXPECT_THAT(verdict(), ElementsAre("random-state at step 10 on rank 1"));
 }
 
+TEST_F(AfterRestart, AGeneratorThatMovesOnlyOnceIsNotBlamed) {
+  for (Update& each : uninterrupted[1].updates) each.generators[0].digest = each.step < 12 ? 1 : 2;
+  ++update(0).losses[0].digest;
+  move_gradient(resumed[1], 0, 0.1);
+  EXPECT_THAT(verdict(), ElementsAre("diverges at step 10 on rank 1"));
+}
+
 TEST_F(AfterRestart, ItMustNotEndSooner) {
   resumed[1].updates.clear();
   EXPECT_THAT(verdict(), ElementsAre("step-count at step 10 on rank 1"));
