@@ -49,26 +49,25 @@ dist.destroy_process_group()
 @dataclass
 class Cost:
     seconds: float = 0
+    cpu_seconds: float = 0
     memory_mib: float = 0
     disk_mib: float = 0
 
 
-def memory_mib(pid: int) -> float:
-    """Of the process and its descendants."""
-    total = 0.0
-    with contextlib.suppress(OSError):  # It has just ended.
-        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-        total += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
-    return total + sum(map(memory_mib, children_of(pid)))
-
-
-def children_of(pid: int) -> list[int]:
-    children = []
+def memory_mib(root: int) -> float:
+    """Of the process and its descendants. Any of them may end while it is looked at."""
+    parents = {}
     for file in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
-            if int(file.read_text().rpartition(")")[2].split()[1]) == pid:
-                children.append(int(file.parent.name))
-    return children
+            parents[int(file.parent.name)] = int(file.read_text().rpartition(")")[2].split()[1])
+    total_kib, pending = 0, [root]
+    while pending:
+        pid = pending.pop()
+        pending += [child for child, parent in parents.items() if parent == pid]
+        with contextlib.suppress(OSError):
+            lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+            total_kib += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+    return total_kib / 1024
 
 
 def disk_mib(folder: str) -> float:
@@ -96,13 +95,14 @@ def measure(rankcheck: Path | None, width: int, steps: int) -> Cost:
         Path(folder, "train.py").write_text(SCRIPT)
         command = [*launcher(rankcheck, steps), "train.py", str(width), str(steps)]
         variables = os.environ | {"TMPDIR": folder, "GLOO_SOCKET_IFNAME": "lo"}
-        start = time.perf_counter()
+        start, before = time.perf_counter(), sum(os.times()[2:4])
         with subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log) as run:
             while width == LARGE_WIDTH and run.poll() is None:
                 cost.memory_mib = max(cost.memory_mib, memory_mib(run.pid))
                 cost.disk_mib = max(cost.disk_mib, disk_mib(folder))
                 time.sleep(0.2)
         cost.seconds = time.perf_counter() - start
+        cost.cpu_seconds = sum(os.times()[2:4]) - before
         if run.returncode != 0:
             log.seek(0)
             sys.exit(f"{log.read()}{command} exited with status {run.returncode}")
@@ -111,15 +111,17 @@ def measure(rankcheck: Path | None, width: int, steps: int) -> Cost:
 
 def report_time(rankcheck: Path, repeats: int) -> None:
     pairs = [
-        [measure(each, SMALL_WIDTH, SMALL_STEPS).seconds for each in (None, rankcheck)]
+        [measure(each, SMALL_WIDTH, SMALL_STEPS) for each in (None, rankcheck)]
         for _ in range(repeats)
     ]
-    plain, compared = (statistics.median(side) for side in zip(*pairs, strict=True))
-    ratios = ", ".join(f"{second / first:.2f}" for first, second in pairs)
-    print(
-        f"small script: torchrun {plain:.1f} s, compare {compared:.1f} s, "
-        f"ratio {compared / plain:.2f} (aim: 1.5; each round: {ratios})"
-    )
+    print(f"small script, median of {repeats} (aim: 1.5 times torchrun's seconds)")
+    for key in ("seconds", "cpu_seconds"):
+        plain, compared = (
+            statistics.median(getattr(pair[side], key) for pair in pairs) for side in (0, 1)
+        )
+        print(
+            f"  {key}: torchrun {plain:.1f}, compare {compared:.1f}, ratio {compared / plain:.2f}"
+        )
 
 
 def report_memory(rankcheck: Path, counts: list[int]) -> None:

@@ -25,6 +25,7 @@ CHANGES = {
     "moved/file": "os.rename('moved', 'there'); os.mkdir('moved'); open('there/file', 'w')",
     "passed through": "os.mkdir('a'); os.rename(name, 'a/b'); shutil.rmtree('a')",
     "into a cache": "os.mkdir('.cache'); os.rename(name, '.cache/a'); shutil.rmtree('.cache')",
+    "__pycache__/moved out": "os.rename(name, 'from a cache')",
     "not moved": "assert subprocess.run(['mv', name, 'no/such/folder']).returncode",
     "by a shell": "subprocess.run(['sh', '-c', 'echo new >> \"$0\"; echo > made', name])",
     "by sed": "subprocess.run(['sed', '-i', 's/week/day/', name])",
@@ -86,11 +87,12 @@ def paused(build, tmp_path, tmp_path_factory):
     """Starts a comparison, and holds its script after `code` for as long as the block lasts."""
 
     @contextmanager
-    def start(code):
+    def start(code, imports=""):
         pipe = tmp_path_factory.mktemp("pipe") / "pipe"
         os.mkfifo(pipe)
-        script = by_rank_0(f"{code}\nopen({str(pipe)!r}).read()")
-        command = [build / "bin/rankcheck", "compare", "--", build / "bin/python", "-c", script]
+        script = pipe.with_name("train.py")
+        script.write_text(imports + by_rank_0(f"{code}\nopen({str(pipe)!r}).read()"))
+        command = [build / "bin/rankcheck", "compare", "--", build / "bin/python", script]
         with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
             with pipe.open("w"):
                 yield process
@@ -111,7 +113,9 @@ def test_every_kind_of_change_is_undone(rankcheck, build, tmp_path):
     before = state_of(tmp_path)
     run = rankcheck("compare", "--", build / "bin/python", "-c", by_rank_0(code))
     assert (run.cases[0]["findings"], run.cases[0]["originals"]) == ([], []), run.output
-    assert state_of(tmp_path) == before
+    after = state_of(tmp_path)
+    del before["__pycache__"], after["__pycache__"]  # A cache's own time is left alone.
+    assert after == before
     assert not (run.out / "originals").exists()
 
 
@@ -146,10 +150,12 @@ def test_a_file_that_cannot_be_put_back_is_kept_and_named(paused, tmp_path):
     assert copies_in(tmp_path) == {"model.pt": "a week"}
 
 
-def test_an_interrupted_run_is_undone(paused, tmp_path):
+@pytest.mark.parametrize("imports", ["", "import torch\n"], ids=["fresh", "forked"])
+def test_an_interrupted_run_is_undone(paused, tmp_path, imports):
     (tmp_path / "model.pt").write_text("a week")
     before = state_of(tmp_path)
-    with paused("open('model.pt', 'w'); os.mkdir('out')") as process:
+    writes = "subprocess.Popen('while true; do echo > model.pt; sleep 0.01; done', shell=True)"
+    with paused(f"open('model.pt', 'w'); os.mkdir('out'); {writes}", imports) as process:
         process.send_signal(signal.SIGINT)
         process.wait(timeout=60)
     assert state_of(tmp_path) == before

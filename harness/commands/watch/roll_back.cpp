@@ -74,7 +74,10 @@ bool is_folder(const fs::path& path) { return fs::is_directory(fs::symlink_statu
 
 /// Only its owner may set these, and a script may well write to the files of others.
 void restore_mode_and_time(const Entry& entry) {
-  if (!S_ISLNK(entry.mode)) ::chmod(entry.path.c_str(), entry.mode & ALLPERMS);
+  if (struct stat now = {}; ::lstat(entry.path.c_str(), &now) == 0 && !S_ISLNK(now.st_mode) &&
+                            now.st_mode != entry.mode) {
+    ::chmod(entry.path.c_str(), entry.mode & ALLPERMS);
+  }
   const std::array times = {timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT}, entry.modified};
   ::utimensat(AT_FDCWD, entry.path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
 }

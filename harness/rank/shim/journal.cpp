@@ -194,12 +194,13 @@ bool FileChange::renames(int from_folder, const char* from, int folder, const ch
   if (notes_target && !note_removal(target)) return false;
   if (!is_folder(source)) {
     if (!notes_target) return note_removal(source);
-    if (!notes_source || is_scripts(source)) {
+    if (is_scripts(source)) {
       Place moved = source;
       moved.path = target.path;
       return note(Action::made, moved);
     }
-    if (S_ISREG(source.status.stx_mode) && !copy_once(source)) return refuse(source);
+    if (notes_source && S_ISREG(source.status.stx_mode) && !copy_once(source))
+      return refuse(source);
   }
   return note(Action::renamed, source, target.path.data());
 }

@@ -33,5 +33,10 @@ TEST(ShareableCommand, HasNoCredentials) {
             "'--password=***' --again '***'");
 }
 
+TEST(ShareableCommand, LeavesAnotherCommandAsItIsButForItsCredentials) {
+  EXPECT_EQ(shared("rankcheck compare --against '/homes/ci/python a//b.py --token abcd' -- a abcd"),
+            "rankcheck compare --against '/homes/ci/python a//b.py --token ***' -- a '***'");
+}
+
 }  // namespace
 }  // namespace rankcheck

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "harness/launch/descendants.h"
+
 namespace rankcheck {
 namespace {
 
@@ -27,6 +29,21 @@ TEST(Process, IsStoppedAtItsLimit) {
   const ProcessEnd end = capture({{"sleep", "60"}}, Seconds(0.1));
   EXPECT_EQ(end.status, std::nullopt);
   EXPECT_EQ(end.account, "was stopped after 0.1 s");
+}
+
+TEST(ProcessTree, KillsItsOrphansAndKeepsItsProgram) {
+  const TemporaryFolder folder;
+  const fs::path log = folder.path() / "log";
+  ProcessTree tree({{"sh", "-c", "echo $(sleep 60 >/dev/null & echo $!); exec sleep 60"}}, log);
+  for (const auto end = after(Seconds(30)); read_file(log).empty() && Clock::now() < end;) {
+    wait_for_input({}, std::chrono::milliseconds(5));
+  }
+  const pid_t orphan = std::stoi(read_file(log));
+  ASSERT_TRUE(is_alive(orphan));
+  tree.kill_orphans();
+  EXPECT_FALSE(is_alive(orphan));
+  EXPECT_TRUE(is_alive(tree.program()));
+  EXPECT_EQ(tree.take_status(), std::nullopt);
 }
 
 }  // namespace
