@@ -43,7 +43,7 @@ class ResumedRank {
   void judge_inputs(int index);
   void judge_forecasts();
   void judge_step_count();
-  void judge_excess(Excess excess, Quantity quantity, int identical);
+  void judge_excess(const Excess& excess, Quantity quantity, int identical);
   void judge_losses(int identical);
 
   /// The nudged run's list at that update, or an empty one if it has ended.

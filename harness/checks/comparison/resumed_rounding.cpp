@@ -76,7 +76,7 @@ void ResumedRank::judge_within_rounding(int identical, std::vector<std::string>&
 }
 
 /// Once the weights differ by rounding, a ReLU or a top-k may flip, and explain any excess.
-void ResumedRank::judge_excess(Excess excess, Quantity quantity, int identical) {
+void ResumedRank::judge_excess(const Excess& excess, Quantity quantity, int identical) {
   const int index = excess.difference.step;
   const bool is_certain = quantity == Quantity::weights ? index <= identical : index < identical;
   const std::optional<std::string> generator = lost_generator(index);

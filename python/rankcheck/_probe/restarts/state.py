@@ -91,10 +91,12 @@ class Models:
         """Each with its name, and whether its model is in use. Copies of a model share names."""
         self._names = {}
         for root in self._roots:
-            kind = type(getattr(root, "module", root)).__name__
+            is_wrapper = isinstance(root, nn.parallel.DistributedDataParallel | nn.DataParallel)
+            model: Any = root.module if is_wrapper else root
+            kind = type(getattr(model, "module", model)).__name__
             prefix = "" if root is self._roots[0] else f"{kind}."
             is_used = any(each in self._used for each in root.modules())
-            for path, module in root.named_modules():
+            for path, module in model.named_modules():
                 for name, tensor in (*module._parameters.items(), *module._buffers.items()):
                     # A cache may differ to no effect. If it has one, the gradients show that.
                     is_cache = name in module._non_persistent_buffers_set
