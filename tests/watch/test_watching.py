@@ -93,6 +93,26 @@ def test_steps_are_seen_after_one_that_threw(watch):
     assert [finding["kind"] for finding in case["findings"]] == ["not-cleared"]
 
 
+def test_gradients_may_accumulate_in_a_master_copy(watch):
+    script = """
+        import torch
+
+        model = torch.nn.Linear(2, 1, bias=False)
+        master = model.weight.detach().clone().requires_grad_()
+        optimizer = torch.optim.SGD([master], lr=0.1)
+        for step in range(5):
+            master.grad = torch.zeros_like(master)
+            for _ in range(2):
+                model(torch.randn(4, 2)).square().mean().backward()
+                master.grad += model.weight.grad
+                model.zero_grad()
+            optimizer.step()
+            model.weight.data.copy_(master)
+    """
+    run = watch(script, "--ranks=1")
+    assert run.status == 0, run.output
+
+
 def test_each_rank_gets_torchruns_variables_and_its_own_hash_seed(watch, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/sitecustomize.py").write_text("MARK = 'chained'")

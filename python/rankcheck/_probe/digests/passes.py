@@ -98,7 +98,9 @@ class Passes:
         window, source = self.window, stacks.source()
         batch = self._batches.commit()
         if window.trained is not None and window.source == source and window.batch != batch:
+            # ZeRO-2 clears a weight's gradient once it has added that to its master's.
             is_cleared = summarize(window.trained.parameter.grad).is_zero
+            is_cleared &= window.trained.optimizer is not None
             window.discarded |= is_cleared and not _differentiates_input(losses)
         window.early_schedule = window.early_schedule or window.schedule
         window.source, window.batch = source, batch
