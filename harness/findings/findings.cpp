@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <stdexcept>
 
 #include "harness/support/has.h"
@@ -25,6 +26,10 @@ void CheckResult::note(std::optional<Finding> finding) {
   }
 }
 
+void Findings::cannot_tell(Check check, const std::string& why) {
+  if (!has(std::views::keys(gaps_), check)) gaps_.emplace_back(check, why);
+}
+
 void Findings::note(Finding finding) {
   const auto order = [](const Finding& each) {
     return std::pair(each.step.value_or(std::numeric_limits<int>::max()), each.rank);
@@ -38,7 +43,7 @@ void Findings::note(Finding finding) {
 }
 
 void Findings::add(Check check, CheckResult result) {
-  if (result.gap) cannot_tell(check, fmt::format("{}: {}", check, *result.gap));
+  if (result.gap) gaps_.emplace_back(check, fmt::format("{}: {}", check, *result.gap));
   if (result.applies && !result.gap) judge(check);
   for (Finding& finding : result.findings) finding.check = check;
   std::erase_if(result.findings,
@@ -49,7 +54,7 @@ void Findings::add(Check check, CheckResult result) {
 void Findings::merge(const Findings& other) {
   for (const Finding& finding : other.findings_) note(finding);
   judged_.insert(other.judged_.begin(), other.judged_.end());
-  gaps_.insert(other.gaps_.begin(), other.gaps_.end());
+  for (const auto& [check, why] : other.gaps_) cannot_tell(check, why);
 }
 
 Judgement Findings::conclude(const Ignored& ignored) const {

@@ -2,7 +2,6 @@
 // tell and says why. results/verdict.h turns the Judgement into a verdict.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -34,7 +33,7 @@ class Findings {
   /// The check has had evidence.
   void judge(Check check) { judged_.insert(check); }
   /// Keeps the first reason for each check.
-  void cannot_tell(Check check, std::string why) { gaps_.try_emplace(check, std::move(why)); }
+  void cannot_tell(Check check, const std::string& why);
   /// Keeps the earliest finding of each kind, whatever the order in which the ranks are read.
   void note(Finding finding);
 
@@ -51,7 +50,7 @@ class Findings {
  private:
   std::vector<Finding> findings_;
   std::set<Check> judged_;
-  std::map<Check, std::string> gaps_;
+  std::vector<std::pair<Check, std::string>> gaps_;
 };
 
 /// Whether --ignore names the finding's check or its kind.

@@ -1,7 +1,7 @@
 """One small script, written in the many ways in which people write theirs.
 
 Each way passes, and fails once its gradient is a tenth of a percent too large on several ranks.
-`make test` runs a sample, and ci/corpus all.
+`make test` runs a sample, and ci/comparisons all.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Scripts made from public bug reports: VARIANT=bad has the report's bug, and VARIANT=good not.
 
-`make test` runs a sample. ci/corpus runs them all, on 2 ranks and on 4.
+`make test` runs a sample. ci/comparisons runs them all, on 2 ranks and on 4.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""What `compare` makes of each sound script of watch's corpus. Only ci/corpus runs them.
+"""What `compare` makes of each sound script of watch's corpus. Only ci/comparisons runs them.
 
 A script passes unless outcomes.toml says otherwise, and why.
 """

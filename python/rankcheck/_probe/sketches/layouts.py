@@ -143,14 +143,14 @@ class Layouts:
         tensor = own.tensor
         if local(tensor) is not tensor:
             whole = next((each for each in namesakes if each.values.shape == tensor.shape), None)
-            return whole and _of_dtensor(whole.name, tensor)
+            return _of_dtensor(whole.name, tensor) if whole else None
         if not _is_constant(tensor):
             for whole in (*namesakes, *self._wholes):
                 for piece in _cuts(whole, tensor.shape):
                     if _is_same(tensor, self.values(piece)):
                         return piece
-        if namesakes and (piece := _declared_cut(own, namesakes[0], self._sharded)):
-            return piece
+        if namesakes and (cut := _declared_cut(own, namesakes[0], self._sharded)):
+            return cut
         if is_replica and namesakes and namesakes[0].values.shape == tensor.shape:
             return Piece.whole(namesakes[0].name, tensor.shape)
         return None
@@ -182,8 +182,8 @@ class Layouts:
         if whole is None or whole.path.rpartition(".")[2] != leaf:
             return None
         for piece in _cuts(whole, own.tensor.shape):
-            places = zip(piece.place, piece.shape, strict=True)
-            cut = [indices for indices, size in places if len(indices) < size]
+            whole_axes = Piece.whole(whole.name, piece.shape).place
+            cut = [a for a, b in zip(piece.place, whole_axes, strict=True) if a != b]
             if not cut or cut[0] in placed.place:
                 return piece if _is_same(own.tensor, self.values(piece)) else None
         return None

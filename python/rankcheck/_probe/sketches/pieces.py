@@ -65,7 +65,7 @@ class Piece:
         """Views of `flat`, each with its rows and columns in the whole, taken as a matrix."""
         own = self.within(flat)
         for rows, columns in self._rectangles():
-            for some in rows.split(max(1, _BLOCK_ELEMENTS // len(columns))):
+            for some in torch.split(rows, max(1, _BLOCK_ELEMENTS // len(columns))):
                 block, own = own.tensor_split([len(some) * len(columns)])
                 yield block.view(len(some), len(columns)), some, columns
 

@@ -71,7 +71,7 @@ def mark_weight(tensor: Tensor) -> None:
 
 def unobserved() -> contextlib.AbstractContextManager[Any]:
     """For the probe's own arithmetic."""
-    return _disable_current_modes()  # type: ignore[no-untyped-call, no-any-return]
+    return _disable_current_modes()
 
 
 def is_in_backward() -> bool:
@@ -110,8 +110,8 @@ def _describe(operator: Any) -> _Operator:
 
 
 def _picks_rows(name: str, args: tuple[Any, ...]) -> bool:
-    if name == "index":
-        return args[1][0] is not None
+    if name == "index":  # A mask that follows from the samples goes wherever they go.
+        return args[1][0] is not None and mark_of(args[1][0]).origin != Origin.SEEN
     if name not in _PICKS or args[0].dim() == 0:
         return False
     position = 2 if name.startswith("split") else 1

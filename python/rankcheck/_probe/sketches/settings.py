@@ -32,6 +32,6 @@ class Settings:
 
 
 def read_settings(folder: str, given: dict[str, Any]) -> Settings:
-    paths = {key: given[key] and Path(given[key]) for key in ("reference", "plain")}
-    others = {key: value for key, value in given.items() if key not in (*paths, "recorder")}
-    return Settings(Path(folder), **paths, **others)
+    fields = {key: value for key, value in given.items() if key != "recorder"}
+    fields |= {key: fields[key] and Path(fields[key]) for key in ("reference", "plain")}
+    return Settings(Path(folder), **fields)

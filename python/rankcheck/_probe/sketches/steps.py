@@ -7,6 +7,7 @@ its weights for another.
 """
 
 import math
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,7 +73,7 @@ class Steps:
         self.communicates = False  # Within a step, so it may reduce the gradients by itself.
         self._settings, self._weights = settings, weights
         self._inputs, self._loaders = inputs, loaders
-        self._histories = WeakIdKeyDictionary()
+        self._histories: MutableMapping[Tensor, _History] = WeakIdKeyDictionary()
         self._buffer_steps = 0
         self._collectives = 0
         self._open: list[tuple[Tensor, Tensor, list[dict[str, Any]]]] = []
@@ -91,8 +92,7 @@ class Steps:
             self._record_gradients(step)
 
     def _history(self, tensor: Tensor) -> _History:
-        history: _History = self._histories.setdefault(tensor, _History())
-        return history
+        return self._histories.setdefault(tensor, _History())
 
     @guarded
     def _record_gradients(self, step: Step) -> None:

@@ -8,7 +8,7 @@ import json
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,13 +35,13 @@ _FROM_ZERO = 0.01
 def _read_wholes(folder: Path) -> list[Whole]:
     lines = (folder / _MANIFEST).read_text().splitlines()
     return [
-        Whole(*json.loads(line), torch.load(folder / f"weight-{number}.pt", mmap=True))
-        for number, line in enumerate(lines)
+        Whole(name, path, torch.load(folder / f"weight-{number}.pt", mmap=True))
+        for number, (name, path) in enumerate(map(json.loads, lines))
     ]
 
 
 def _has_values(tensor: Tensor) -> bool:
-    is_lazy = isinstance(tensor, nn.parameter.UninitializedTensorMixin)
+    is_lazy = nn.parameter.is_lazy(tensor)
     return not is_lazy and not tensor.is_meta and not tensor.is_complex() and not tensor.is_sparse
 
 
@@ -62,7 +62,7 @@ class Weights:
         self._layouts = None
         if settings.reference is not None:
             self._layouts = Layouts(_read_wholes(settings.reference), settings.sharded)
-        self._pieces = WeakIdKeyDictionary()
+        self._pieces: MutableMapping[Tensor, list[Piece]] = WeakIdKeyDictionary()
         self._models: dict[models.Model, str] = {}  # With what comes before its tensors' names.
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._buffers: dict[str, Piece] = {}
@@ -71,8 +71,7 @@ class Weights:
         after(Optimizer, "__init__", lambda optimizer, *_, **__: self._optimizers.add(optimizer))
 
     def pieces(self, tensor: Tensor) -> list[Piece]:
-        pieces: list[Piece] = self._pieces.get(tensor, [])
-        return pieces
+        return self._pieces.get(tensor, [])
 
     def buffers(self) -> Iterator[tuple[Tensor, Piece]]:
         """By name, as a module may replace a buffer with a new tensor."""

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "harness/commands/revisions/origins.h"
+
 namespace rankcheck::revisions {
 namespace {
 
