@@ -96,6 +96,22 @@ HABITS = {
                     optimizer.step()
                     optimizer.zero_grad()
     """,
+    "clipping-wide-shards": """
+        from torch.distributed.fsdp import fully_shard
+
+        def build():
+            return nn.Sequential(nn.Linear(6, 1024), nn.Linear(1024, 1024), nn.Linear(1024, 2))
+
+        def wrap(model):
+            return fully_shard(model)
+
+        def train(model, optimizer):
+            for x, y in batches():
+                optimizer.zero_grad()
+                (loss_of(model, x, y) * (1 + error)).backward()
+                nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+                optimizer.step()
+    """,
     "autocast": """
         def loss_of(model, x, y):
             with torch.autocast("cpu", torch.bfloat16):
@@ -164,7 +180,7 @@ HABITS = {
             return DataLoader(TensorDataset(xs, ys), 8)
     """,
 }
-SAMPLE = ["indexed-by-hand", "numpy-and-random", "ragged-with-workers"]
+SAMPLE = ["indexed-by-hand", "numpy-and-random", "ragged-with-workers", "clipping-wide-shards"]
 SAMPLE_OF_ERRORS = ["accumulation-and-clipping", "autocast", "flat-shards-by-hand"]
 
 IN_BATCH_NEGATIVES = """

@@ -10,7 +10,9 @@ WITH_PATH = ("--resume-with", "python plain.py {checkpoint}")
 
 
 @pytest.fixture
-def compare(rankcheck, tmp_path):
+def compare(rankcheck, build, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(build / "bin"), prepend=":")
+
     def run(script, *options, ranks=1, **env):
         name = Path(shutil.copy(HERE / script, tmp_path)).name
         done = rankcheck("compare", "--ranks", ranks, *options, "--", "python", name, env=env)

@@ -161,6 +161,7 @@ ErrorMap map_errors(std::span<const Difference> all, const Rounding& rounding) {
     row[each.step] = std::max(row[each.step].value_or(0), std::fmin(ratio, kHighestRatio));
   }
   std::vector<std::string> names;
+  names.reserve(rows.size());
   for (const auto& [name, row] : rows) names.push_back(name);
   std::ranges::stable_sort(names, std::greater(),
                            [&](const std::string& name) { return std::ranges::max(rows[name]); });

@@ -60,9 +60,7 @@ void ResumedRank::note(const char* kind, int index, Finding finding) {
   findings_.note(std::move(finding));
 }
 
-void ResumedRank::cannot_tell(std::string why) {
-  findings_.cannot_tell(Check::resume, std::move(why));
-}
+void ResumedRank::cannot_tell(const std::string& why) { findings_.cannot_tell(Check::resume, why); }
 
 const Items& ResumedRank::nudged(int index, List list) const {
   static const Items none;

@@ -36,7 +36,7 @@ class ResumedRank {
   using List = Items Update::*;
 
   void note(const char* kind, int index, Finding finding);
-  void cannot_tell(std::string why);
+  void cannot_tell(const std::string& why);
   bool judge_tensors(List list);
   void judge_optimizer_state(int index);
   void judge_numbers(int index, List list, const char* kind, const char* likely);

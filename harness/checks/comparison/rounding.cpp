@@ -107,6 +107,7 @@ std::optional<Excess> Rounding::common_factor(std::span<const Difference> all) c
     }
   }
   std::vector<double> by_step;
+  by_step.reserve(factors.size());
   for (const auto& [step, some] : factors) by_step.push_back(median(some));
   const double factor = median(by_step);
   const auto agrees = [&](double each) { return (each - 1) / (factor - 1) > 0.5; };

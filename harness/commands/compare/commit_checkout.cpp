@@ -47,7 +47,7 @@ bool is_small_folder(const fs::path& path) {
 /// Makes `from` appear at `to`, as far as the commit has nothing there.
 void mirror(const fs::path& from, const fs::path& to, const fs::path& out) {
   // Neither bytecode nor a package that has since replaced a module may stand in for the commit's.
-  if (from == out || from.filename() == "__pycache__" || is_taken(fs::path(to) += ".py")) return;
+  if (from == out || from.filename() == "__pycache__" || is_taken(to.string() + ".py")) return;
   std::error_code error;
   fs::create_directories(to.parent_path(), error);
   if (error) return;  // The commit has a file where there is now a folder.

@@ -17,6 +17,7 @@ from rankcheck._probe.sketches import feeding, provenance, store
 from rankcheck._probe.sketches.inputs import Inputs, line
 from rankcheck._probe.sketches.loaders import Loaders
 
+_LONGEST_FP32_NORM = 1024
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 _PYTHON_COINS = ("random", "uniform", "randint", "randrange", "gauss", "betavariate", "choice")
 _NUMPY_COINS = (
@@ -65,6 +66,28 @@ def compute_in_fp32(changes: set[str]) -> None:
             after(policy, "__init__", keep_weights_in_fp32)
 
     when_imported("torch.distributed.fsdp", watch_policies)
+
+
+def take_norms_in_fp64() -> None:
+    """On a CPU, torch sums a large gradient's squares with an error of 1e-4 or more. That changes
+    with the sharding and not with a nudge, and clipping puts it on every gradient.
+    """
+
+    def is_long(tensor: Tensor) -> bool:
+        is_gradient = tensor.dtype == torch.float32 and not tensor.requires_grad
+        return is_gradient and tensor.numel() > _LONGEST_FP32_NORM
+
+    @wrap(torch.linalg, "vector_norm")
+    def norm(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        if not args or not is_long(args[0]) or kwargs.get("dtype") or "out" in kwargs:
+            return original(*args, **kwargs)
+        return original(*args, **kwargs | {"dtype": torch.float64}).float()
+
+    @wrap(torch, "_foreach_norm")
+    def norms(original: Callable[..., Any], tensors: list[Tensor], *args: Any, **kw: Any) -> Any:
+        if not any(map(is_long, tensors)) or len(args) > 1 or kw.get("dtype"):
+            return original(tensors, *args, **kw)
+        return tuple(torch.linalg.vector_norm(each, *args, **kw) for each in tensors)
 
 
 def turn_tf32_off() -> None:

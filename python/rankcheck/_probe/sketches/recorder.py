@@ -64,6 +64,7 @@ class _Recorder:
     def install(self) -> None:
         conditions.seed(self._settings.seed)
         conditions.compute_in_fp32(self._changes)
+        conditions.take_norms_in_fp64()
         models.install()
         if self._settings.changes_layout:
             conditions.turn_dropout_off(self._changes, self._dropout_states)
