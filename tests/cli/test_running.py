@@ -76,7 +76,7 @@ def test_a_failure_keeps_its_logs_and_its_rerun_command_works(rankcheck, scenari
     assert (passed["verdict"], passed["logs"], failed["verdict"]) == ("pass", None, "fail")
     assert list((run.out / failed["logs"]).rglob("*.log"))
     assert (passed["exhibits"], passed["log_tails"], len(failed["log_tails"])) == (None, [], 2)
-    assert set(failed["exhibits"]) == {"steps", "collectives"}
+    assert set(failed["exhibits"]) == {"steps", "collectives", "errors"}
     assert junit_totals(run) == [2, 1, 0, 0]
 
     printed = next(line for line in run.stdout.splitlines() if "rerun:" in line).split(":", 1)[1]

@@ -1,5 +1,8 @@
 #include "harness/checks/liveness/trainer_ranks.h"
 
+#include <algorithm>
+#include <csignal>
+
 namespace rankcheck {
 namespace {
 
@@ -48,6 +51,11 @@ RankState state_of(const Trace& trace, Ending ending) {
   return state;
 }
 
+/// As a rank that sends to a dead peer can.
+bool died_of_broken_pipe(const RankEnd& end) {
+  return end.ending == Ending::signalled && end.code == SIGPIPE;
+}
+
 }  // namespace
 
 RankSnapshot snapshot_of(std::span<const Trace> traces, std::span<const RankEnd> ends,
@@ -56,7 +64,11 @@ RankSnapshot snapshot_of(std::span<const Trace> traces, std::span<const RankEnd>
   states.reserve(traces.size());
   for (const Trace& trace : traces) states.push_back(state_of(trace, ends[states.size()].ending));
   RankSnapshot snapshot(std::move(states), waits_in(traces));
+  const bool one_died_otherwise = std::ranges::any_of(ends, [&](const RankEnd& end) {
+    return snapshot.ranks[end.rank].phase == Phase::died && !died_of_broken_pipe(end);
+  });
   for (int rank = 0; rank < snapshot.size(); ++rank) {
+    snapshot.ranks[rank].died_late = one_died_otherwise && died_of_broken_pipe(ends[rank]);
     const bool waits = blocked ? blocked->contains(rank) : snapshot.wait_of(rank) != nullptr;
     snapshot.ranks[rank].stall = {.waiting = waits, .may_be_busy = true};
   }

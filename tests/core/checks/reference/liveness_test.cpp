@@ -82,6 +82,13 @@ TEST_F(Completion, BlamesADeadRankAndNotThoseItTookDown) {
   EXPECT_THAT(completion().findings, ElementsAre(Is("crash", 1, 4), Is("crash", 2, 4)));
 }
 
+TEST_F(Completion, BlamesABrokenPipeOnlyIfNoPeerHasDied) {
+  end(0, Ending::signalled, SIGPIPE);
+  EXPECT_THAT(completion(), Finds("crash", 0, 4));
+  end(1, Ending::exited, 0);
+  EXPECT_THAT(completion(), Finds("early-exit", 1, 4));
+}
+
 TEST_F(Completion, DoesNotTakeStatusZeroForSuccess) {
   end(0, Ending::returned);
   end(1, Ending::exited, 0);
