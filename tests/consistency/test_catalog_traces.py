@@ -58,8 +58,11 @@ def test_the_sound_trainer_raises_nothing_and_the_faults_what_the_table_says(
 ):
     kept = tmp_path / "kept"
     cases = []
-    # One fault of `lost-rank` shows on Gloo alone.
-    for selection in (["--backend=virtual", "--ranks=2,3,4"], ["--backend=gloo", "lost-rank"]):
+    # Two faults of the disruptions show on Gloo alone.
+    for selection in (
+        ["--backend=virtual", "--ranks=2,3,4"],
+        ["--backend=gloo", "lost-rank", "slow-rank"],
+    ):
         run = rankcheck("reproduce", *selection, env={"RANKCHECK_KEEP": kept})
         assert run.status == 0, run.output
         cases += [case for case in run.cases if case["verdict"] != "skip"]
