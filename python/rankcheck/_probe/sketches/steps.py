@@ -23,7 +23,7 @@ from rankcheck._probe.sketches.loaders import Loaders
 from rankcheck._probe.sketches.pieces import Piece, overwrite, sketch
 from rankcheck._probe.sketches.settings import Settings
 from rankcheck._probe.sketches.weights import Weights
-from rankcheck._probe.steps import Step
+from rankcheck._probe.steps import Step, parameters_of
 from rankcheck._probe.tensors import local
 
 _GRADIENT_SIZE = 0.01
@@ -83,7 +83,7 @@ class Steps:
         """An optimizer may be a wrapper, so nothing is touched until an update is about to run."""
         if not step.is_called or (step.is_idle and self.passes == 0):
             return
-        tensors = [each for group in step.optimizer.param_groups for each in group["params"]]
+        tensors = parameters_of(step.optimizer)
         if any(self._history(each).steps == trace.settings["steps"] for each in tensors):
             endings.finish("stop")
             raise SystemExit(0)
