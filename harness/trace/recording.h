@@ -70,12 +70,14 @@ struct Recording {
   bool communicates_in_step = false;
   bool gathers_activations = false;
   bool loss_is_sum = false;
-  double roundoff = 0;                     ///< Of the coarsest dtype that it computes in.
+  bool loses_pace = false;  ///< A step has not had as many backward passes as the reference's.
+  Values losses = {};       ///< The rank's own, for each backward pass.
+  double roundoff = 0;      ///< Of the coarsest dtype that it computes in.
   std::vector<std::string> changes = {};   ///< What was turned off, such as "dropout".
   std::vector<std::string> unplaced = {};  ///< Tensors with no counterpart in the reference.
   std::vector<std::string> guesses = {};   ///< Those whose place in it is a guess.
   std::vector<std::string> misses = {};    ///< Inputs that could not be replaced.
-  std::map<std::string, std::vector<Digest>> noise = {};  ///< The draws that reach it, by line.
+  std::map<std::string, std::vector<Digest>> noise = {};  ///< By line, its draws, sorted.
   std::vector<Digest> dropout_states = {};
   std::vector<Metric> metrics = {};
   std::vector<EpochSamples> epochs = {};

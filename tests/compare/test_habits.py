@@ -167,6 +167,29 @@ HABITS = {
                 dist.all_gather_into_tensor(flat, share.detach())
                 nn.utils.vector_to_parameters(flat, model.parameters())
     """,
+    "loads-what-it-saves": """
+        def optimize(model):
+            model(xs[:8]).sum().backward()
+            torch.save([model.state_dict(), xs * 2], f"{rank}.pt")
+            model.load_state_dict(torch.load(f"{rank}.pt")[0])
+            return torch.optim.Adam(model.parameters(), lr=0.01)
+    """,
+    "short-last-window": """
+        def train(model, optimizer):
+            for _ in range(3):
+                for number, (x, y) in enumerate(loader := batches(), 1):
+                    (loss_of(model, x, y) * (1 + error)).backward()
+                    if number % 3 == 0 or number == len(loader):
+                        optimizer.step()
+                        optimizer.zero_grad()
+    """,
+    "draws-for-all-ranks": """
+        torch.manual_seed(0)
+
+        def loss_of(model, x, y):
+            noises = [torch.randn_like(x) for _ in range(world)]
+            return F.mse_loss(model(x + noises[rank]), y)
+    """,
     "dtensor-parallelism": """
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.tensor import parallel
@@ -180,7 +203,14 @@ HABITS = {
             return DataLoader(TensorDataset(xs, ys), 8)
     """,
 }
-SAMPLE = ["indexed-by-hand", "numpy-and-random", "ragged-with-workers", "clipping-wide-shards"]
+SAMPLE = [
+    "indexed-by-hand",
+    "numpy-and-random",
+    "ragged-with-workers",
+    "clipping-wide-shards",
+    "loads-what-it-saves",
+    "short-last-window",
+]
 SAMPLE_OF_ERRORS = ["accumulation-and-clipping", "autocast", "flat-shards-by-hand"]
 
 IN_BATCH_NEGATIVES = """
@@ -254,6 +284,26 @@ def test_accepting_in_batch_negatives_does_not_accept_a_wrong_scale(compare):
     assert kinds(run) == ["gradient/depends-on-dealing"], run.output
     run = compare(IN_BATCH_NEGATIVES, "--ignore=gradient/depends-on-dealing", error=1)
     assert kinds(run) == ["gradient/scaled"], run.output
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        "torch.from_numpy(0.1 * np.random.standard_normal(x.shape)).float()",
+        "torch.tensor([[random.gauss(0, 1)] for _ in x])",
+    ],
+    ids=["numpy", "random"],
+)
+def test_equal_noise_is_found_whatever_draws_it(compare, noise):
+    habit = f"""
+        np.random.seed(0)
+        random.seed(0)
+
+        def loss_of(model, x, y):
+            return F.mse_loss(model(x + {noise}), y)
+    """
+    run = compare(habit)
+    assert (run.status, kinds(run)) == (1, ["data/same-noise"]), run.output
 
 
 def test_a_guessed_layout_fails_no_run_until_it_is_declared(compare):

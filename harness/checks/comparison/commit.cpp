@@ -48,10 +48,10 @@ std::optional<Finding> changed_inputs(const Recordings& observed, const Recordin
 /// Calls are in the order of their returns, so the first is the innermost. If its inputs differ
 /// too, the change is in a module around it, which returns later.
 std::optional<Finding> changed_module(const Trio& runs, double tolerance) {
-  for (int rank = 0; rank < std::ssize(runs.observed); ++rank) {
-    const std::vector<ModuleCall>& calls = runs.observed[rank].calls;
+  for (int rank = 0; rank < std::ssize(runs.observed()); ++rank) {
+    const std::vector<ModuleCall>& calls = runs.observed()[rank].calls;
     for (std::size_t i = 0; i < calls.size(); ++i) {
-      const ModuleCall* due = counterpart(calls, i, runs.expected[rank].calls);
+      const ModuleCall* due = counterpart(calls, i, runs.expected()[rank].calls);
       if (due == nullptr || !agree(calls[i].inputs, due->inputs, tolerance) ||
           calls[i].outputs.size() != due->outputs.size() ||
           agree(calls[i].outputs, due->outputs, tolerance)) {
@@ -76,7 +76,7 @@ std::optional<Finding> changed_module(const Trio& runs, double tolerance) {
 }
 
 void judge_gradients(const Trio& runs, std::span<const Difference> gradients, Answer& answer) {
-  const Rounding rounding = runs.rounding(Quantity::gradient);
+  const Rounding& rounding = runs.rounding(Quantity::gradient);
   std::optional<Excess> excess = rounding.first_excess(gradients);
   if (!excess && rounding.is_coarse()) excess = rounding.common_factor(gradients);
   if (!excess) excess = clipped_factor(runs, gradients);
@@ -85,10 +85,10 @@ void judge_gradients(const Trio& runs, std::span<const Difference> gradients, An
   // A refactoring may pass a model other arguments, so these count only if the gradients differ.
   const double tolerance = rounding.usual_tolerance();
   std::optional<Finding> finding = changed_module(runs, tolerance);
-  const std::optional<Finding> inputs = changed_inputs(runs.observed, runs.expected, tolerance);
+  const std::optional<Finding> inputs = changed_inputs(runs.observed(), runs.expected(), tolerance);
   if (inputs && (!finding || inputs->step < finding->step)) finding = inputs;
   if (!finding) {
-    finding = gradient_finding(*excess, kCommits, static_cast<int>(runs.observed.size()));
+    finding = gradient_finding(*excess, kCommits, static_cast<int>(runs.observed().size()));
     if (finding->likely.empty()) {
       finding->likely =
           "no module's outputs differ: look at the loss, the backward pass, the "
@@ -102,9 +102,9 @@ void judge_gradients(const Trio& runs, std::span<const Difference> gradients, An
 
 void judge_against_commit(const Trio& runs, Answer& answer) {
   Findings& findings = answer.findings;
-  const std::vector<Difference> gradients = runs.differences(Quantity::gradient);
-  const std::vector<std::string> lost = parameters_only_in(runs.expected, runs.observed);
-  const std::vector<std::string> added = parameters_only_in(runs.observed, runs.expected);
+  const std::vector<Difference>& gradients = runs.differences(Quantity::gradient);
+  const std::vector<std::string> lost = parameters_only_in(runs.expected(), runs.observed());
+  const std::vector<std::string> added = parameters_only_in(runs.observed(), runs.expected());
   if (!added.empty() || gradients.empty()) {
     return findings.cannot_tell(
         Check::gradient,
@@ -113,7 +113,7 @@ void judge_against_commit(const Trio& runs, Answer& answer) {
                                     "other names. Compare with a later commit",
                                     name_some(added)));
   }
-  const Rounding rounding = runs.rounding(Quantity::gradient);
+  const Rounding& rounding = runs.rounding(Quantity::gradient);
   if (rounding.is_erratic()) {
     return findings.cannot_tell(Check::gradient,
                                 "the script does not repeat itself at the commit. Seed what is "

@@ -11,9 +11,9 @@ namespace {
 /// A table that is drawn once, or the same at every step, is no noise.
 bool is_same_noise(const std::vector<Digest>& first, const std::vector<Digest>& second) {
   constexpr std::size_t kFewestDraws = 3;
-  const auto [end, other_end] = std::ranges::mismatch(first, second);
-  return (end == first.end() || other_end == second.end()) &&
-         std::set(first.begin(), end).size() >= kFewestDraws;
+  const std::size_t draws = std::min(first.size(), second.size());
+  return draws >= kFewestDraws &&
+         (std::ranges::includes(first, second) || std::ranges::includes(second, first));
 }
 
 void judge_noise(const Recordings& plain, int rank, Answer& answer) {
@@ -65,12 +65,12 @@ void judge_epoch(const EpochSamples& whole, const Recordings& plain, Answer& ans
 
 void judge_data(const Trio& runs, const Recordings& plain, Answer& answer) {
   const auto has_other_samples = [&](const Recording& rank) {
-    return rank.split.data_rank != runs.observed.front().split.data_rank &&
+    return rank.split.data_rank != runs.observed().front().split.data_rank &&
            !rank.split.splits_sequence;
   };
-  const auto other = std::ranges::find_if(runs.observed, has_other_samples);
-  if (other != runs.observed.end()) {
-    const auto rank = static_cast<int>(other - runs.observed.begin());
+  const auto other = std::ranges::find_if(runs.observed(), has_other_samples);
+  if (other != runs.observed().end()) {
+    const auto rank = static_cast<int>(other - runs.observed().begin());
     judge_noise(plain, rank, answer);
     const std::vector<Digest>& states = plain.front().dropout_states;
     if (!states.empty() && states == plain[rank].dropout_states) {
@@ -78,7 +78,8 @@ void judge_data(const Trio& runs, const Recordings& plain, Answer& answer) {
           fmt::format("ranks 0 and {} have the same dropout masks, as they have one seed", rank));
     }
   }
-  for (const EpochSamples& whole : runs.expected.front().epochs) judge_epoch(whole, plain, answer);
+  for (const EpochSamples& whole : runs.expected().front().epochs)
+    judge_epoch(whole, plain, answer);
 }
 
 }  // namespace rankcheck::compare

@@ -67,8 +67,10 @@ bool judge_dealing(const Trio& runs, const Recordings& plain, const Recordings& 
   const auto control = [&]() -> const Recordings& {
     return control_run ? *control_run : control_run.emplace(rotated());
   };
-  const std::vector<Difference> gradients = differences(plain, dealt, Quantity::gradient);
-  if (2 * std::ranges::count_if(gradients, &Difference::is_aligned) < std::ssize(gradients)) {
+  const Wholes before = assemble(plain);
+  const Wholes after = assemble(dealt);
+  const std::vector<Difference> gradients = differences(before, after, Quantity::gradient);
+  if (!Alignment(gradients).suffices()) {
     if (is_accepted) return false;
     answer.findings.cannot_tell(
         Check::gradient,
@@ -83,19 +85,21 @@ bool judge_dealing(const Trio& runs, const Recordings& plain, const Recordings& 
     answer.add(*std::move(finding), /*is_certain=*/false);
   }
 
-  const auto excess_in = [&](const Recordings& run, Quantity quantity) {
-    return runs.rounding(quantity).first_excess(differences(plain, run, quantity));
+  const auto excess_in = [&](const Wholes& run, Quantity quantity) {
+    return runs.rounding(quantity).first_excess(differences(before, run, quantity));
   };
   // A buffer is the cause of the gradients that follow it.
-  const std::optional<Excess> of_buffer = excess_in(dealt, Quantity::buffer);
-  const std::optional<Excess> of_gradient = excess_in(dealt, Quantity::gradient);
+  const std::optional<Excess> of_buffer = excess_in(after, Quantity::buffer);
+  const std::optional<Excess> of_gradient = excess_in(after, Quantity::gradient);
   if (!of_buffer && !of_gradient) return false;
   const bool is_buffer =
       of_buffer && (!of_gradient || of_buffer->difference.step < of_gradient->difference.step);
   const Excess& excess = is_buffer ? *of_buffer : *of_gradient;
   const Check check = is_buffer ? Check::update : Check::gradient;
-  const auto in_control = excess_in(control(), is_buffer ? Quantity::buffer : Quantity::gradient);
-  if (in_control && in_control->is_certain) {
+  const auto in_control =
+      excess_in(assemble(control()), is_buffer ? Quantity::buffer : Quantity::gradient);
+  if (in_control &&
+      (in_control->is_certain || in_control->difference.name == excess.difference.name)) {
     if (is_accepted) return true;
     answer.findings.cannot_tell(
         check, fmt::format("the ranks cannot trade samples: {} changes even with the order of a "

@@ -13,13 +13,6 @@ namespace {
 /// A gradient that is 0 but for rounding has the rounding of larger ones: this share of their norm.
 constexpr double kShareOfAllGradients = 0.01;
 
-/// A whole tensor's, as one set of ranks has it. Its `count` says how much of it they hold.
-struct Replica : PieceRecord {
-  int rank = 0;
-};
-
-using Wholes = std::map<std::pair<int, std::string>, std::vector<Replica>>;  ///< By step and name.
-
 void add(Sketch& sum, const Sketch& part) {
   if (sum.size() != part.size()) return sum.clear();
   for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += part[i];
@@ -29,6 +22,23 @@ void add(std::optional<Sketch>& sum, const std::optional<Sketch>& part) {
   if (sum && part) add(*sum, *part);
   if (!sum) sum = part;
 }
+
+std::optional<Sketch> sketch_of(const Replica& replica, Quantity quantity) {
+  if (replica.is_buffer != (quantity == Quantity::buffer)) return std::nullopt;
+  if (quantity == Quantity::gradient) return replica.gradient;
+  return quantity == Quantity::update ? replica.update : replica.values;
+}
+
+Difference measure(const Sketch& expected, const Sketch& observed) {
+  Difference difference{.name = {}, .size = norm(expected), .error = distance(observed, expected)};
+  if (difference.size > 0 && std::isfinite(difference.error)) {
+    difference.factor = dot(observed, expected) / dot(expected, expected);
+  }
+  difference.residual = distance(observed, expected, difference.factor);
+  return difference;
+}
+
+}  // namespace
 
 /// The n-th replica of a whole is the sum of the n-th holder's sketch of each region.
 Wholes assemble(const Recordings& run) {
@@ -63,36 +73,18 @@ Wholes assemble(const Recordings& run) {
   return wholes;
 }
 
-std::optional<Sketch> sketch_of(const Replica& replica, Quantity quantity) {
-  if (replica.is_buffer != (quantity == Quantity::buffer)) return std::nullopt;
-  if (quantity == Quantity::gradient) return replica.gradient;
-  return quantity == Quantity::update ? replica.update : replica.values;
-}
-
-Difference measure(const Sketch& expected, const Sketch& observed) {
-  Difference difference{.name = {}, .size = norm(expected), .error = distance(observed, expected)};
-  if (difference.size > 0 && std::isfinite(difference.error)) {
-    difference.factor = dot(observed, expected) / dot(expected, expected);
-  }
-  difference.residual = distance(observed, expected, difference.factor);
-  return difference;
-}
-
-}  // namespace
-
-std::vector<Difference> differences(const Recordings& expected, const Recordings& observed,
+std::vector<Difference> differences(const Wholes& expected, const Wholes& observed,
                                     Quantity quantity) {
-  const Wholes due = assemble(expected);
   std::map<int, double> gradient_norms;  // By step.
-  for (const auto& [key, replicas] : due) {
+  for (const auto& [key, replicas] : expected) {
     double& total = gradient_norms[key.first];
     total = std::hypot(total, norm(replicas.front().gradient.value_or(Sketch())));
   }
   std::vector<Difference> all;
   std::set<std::string> parted;  // One run has updated it and the other not, so its state differs.
-  for (const auto& [key, replicas] : assemble(observed)) {
-    if (!due.contains(key)) continue;
-    const std::vector<Replica>& candidates = due.at(key);
+  for (const auto& [key, replicas] : observed) {
+    if (!expected.contains(key)) continue;
+    const std::vector<Replica>& candidates = expected.at(key);
     for (const Replica& own : replicas) {
       const auto same_rank = std::ranges::find(candidates, own.rank, &Replica::rank);
       const Replica& other = same_rank == candidates.end() ? candidates.front() : *same_rank;

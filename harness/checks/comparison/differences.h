@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "harness/trace/recording.h"
@@ -10,6 +12,16 @@
 namespace rankcheck::compare {
 
 enum class Quantity : std::uint8_t { weights, gradient, update, buffer };
+
+/// A whole tensor, as one set of ranks has it.
+struct Replica : PieceRecord {
+  int rank = 0;  ///< The lowest of them.
+};
+
+using Wholes = std::map<std::pair<int, std::string>, std::vector<Replica>>;  ///< By step and name.
+
+/// It leaves out a tensor of which the ranks together lack a part.
+Wholes assemble(const Recordings& run);
 
 /// Of one whole tensor at one step, for one of its replicas.
 struct Difference {
@@ -30,7 +42,7 @@ struct Difference {
 
 /// By step. A replica is held against the expected one of the same rank, or else the first. It
 /// leaves out what either run lacks, or what is not finite in the expected one.
-std::vector<Difference> differences(const Recordings& expected, const Recordings& observed,
+std::vector<Difference> differences(const Wholes& expected, const Wholes& observed,
                                     Quantity quantity);
 
 /// The parameters that get gradients in `run`, and of which no optimizer of `other` has all.

@@ -23,30 +23,34 @@ std::vector<std::string> of_all_ranks(const Recordings& run,
   return {all.begin(), all.end()};
 }
 
+/// Why some steps did not get one rank's inputs, and what would mend that.
+std::pair<std::string, std::string> explain_misses(const Recordings& run) {
+  const std::vector<std::string> misses = of_all_ranks(run, &Recording::misses);
+  if (std::ranges::any_of(run, &Recording::loses_pace)) {
+    return {"a step has another number of backward passes than one rank's",
+            "Give it data for more steps before an epoch ends"};
+  }
+  return {fmt::format("no shape fits the {}", name_some(misses)), "Give every batch one shape"};
+}
+
 /// Why the two runs cannot be compared at all, if they cannot.
 std::optional<std::string> find_obstacle(const Trio& runs, std::span<const Difference> gradients) {
-  std::set<int> steps;
-  std::set<int> aligned;
-  for (const Difference& each : gradients) {
-    steps.insert(each.step);
-    if (each.is_aligned) aligned.insert(each.step);
-  }
-  if (2 * aligned.size() < steps.size()) {
+  if (!Alignment(gradients).suffices()) {
+    const auto [cause, remedy] = explain_misses(runs.observed());
     return fmt::format(
-        "the ranks cannot be given one rank's inputs, as no shape fits the {}. Give every batch "
-        "one "
-        "shape, or pass --against with a command whose one rank has the same batch",
-        name_some(of_all_ranks(runs.observed, &Recording::misses)));
+        "the ranks cannot be given one rank's inputs, as {}. {}, or pass --against with a command "
+        "whose one rank has the same batch",
+        cause, remedy);
   }
-  for (const auto& names : {parameters_only_in(runs.expected, runs.observed),
-                            parameters_only_in(runs.observed, runs.expected),
-                            steps.empty() ? of_all_ranks(runs.observed, &Recording::unplaced)
-                                          : std::vector<std::string>()}) {
+  for (const auto& names : {parameters_only_in(runs.expected(), runs.observed()),
+                            parameters_only_in(runs.observed(), runs.expected()),
+                            gradients.empty() ? of_all_ranks(runs.observed(), &Recording::unplaced)
+                                              : std::vector<std::string>()}) {
     if (names.empty()) continue;
     return fmt::format("cannot tell how the ranks hold {}, which one of the runs trains. {}",
                        name_some(names), kDeclareShards);
   }
-  if (steps.empty()) return "the run on one rank has no finite gradient to compare with";
+  if (gradients.empty()) return "the run on one rank has no finite gradient to compare with";
   if (runs.rounding(Quantity::gradient).is_erratic()) {
     return "the script does not repeat itself on one rank, even from the same weights and inputs. "
            "Seed what else is random in it";
@@ -63,9 +67,9 @@ std::optional<std::string> find_obstacle(const Trio& runs, std::span<const Diffe
 
 /// Why a difference need not be the script's fault, if it need not.
 std::optional<std::string> find_excuse(const Trio& runs, const Finding& finding) {
-  const Recording& first = runs.observed.front();
+  const Recording& first = runs.observed().front();
   for (const auto names : {&Recording::unplaced, &Recording::guesses}) {
-    if (const std::vector<std::string> some = of_all_ranks(runs.observed, names); !some.empty()) {
+    if (const std::vector<std::string> some = of_all_ranks(runs.observed(), names); !some.empty()) {
       return fmt::format("it is not known which part of {} each rank holds. {}", name_some(some),
                          kDeclareShards);
     }
@@ -89,6 +93,17 @@ void report(const Trio& runs, Finding finding, bool is_certain, Answer& answer) 
   answer.add(std::move(finding), is_certain);
 }
 
+/// From copies of one batch the ranks come to different losses, as when each has a task of its own.
+bool go_by_their_rank(const Trio& runs) {
+  const double tolerance = runs.rounding(Quantity::gradient).usual_tolerance();
+  return !std::ranges::all_of(runs.observed(), [&](const Recording& rank) {
+    return std::ranges::any_of(runs.observed(), [&](const Recording& first) {
+      return first.split.data_rank == 0 &&
+             within(distance(rank.losses, first.losses), tolerance * norm(first.losses));
+    });
+  });
+}
+
 /// Whatever the dealing does to a gradient, it does not make all of them W times too large.
 std::optional<Excess> rough_factor(const Rounding& rounding, std::span<const Difference> gradients,
                                    int size) {
@@ -104,9 +119,9 @@ std::optional<Excess> rough_factor(const Rounding& rounding, std::span<const Dif
 
 void judge_gradients(const Trio& runs, std::span<const Difference> gradients, bool only_scale,
                      Answer& answer) {
-  const Rounding rounding = runs.rounding(Quantity::gradient);
-  const Recording& first = runs.observed.front();
-  const int ranks = static_cast<int>(runs.observed.size());
+  const Rounding& rounding = runs.rounding(Quantity::gradient);
+  const Recording& first = runs.observed().front();
+  const int ranks = static_cast<int>(runs.observed().size());
   answer.findings.judge(Check::gradient);
   std::optional<Excess> excess = only_scale
                                      ? rough_factor(rounding, gradients, first.split.data_size)
@@ -139,7 +154,7 @@ void judge_gradients(const Trio& runs, std::span<const Difference> gradients, bo
 /// These are one rank's only if the step has as many samples.
 void judge_updates(const Trio& runs, std::span<const Difference> gradients, bool with_buffers,
                    Answer& answer) {
-  const double ranks = runs.observed.front().split.data_size;
+  const double ranks = runs.observed().front().split.data_size;
   answer.findings.judge(Check::update);
   const std::array scalings = {ranks, std::sqrt(ranks)};
   if (std::optional<Finding> finding = rate_finding(gradients, kOneRanks, scalings)) {
@@ -168,12 +183,13 @@ void judge_updates(const Trio& runs, std::span<const Difference> gradients, bool
 }  // namespace
 
 void judge_against_one_rank(const Trio& runs, bool depends_on_dealing, Answer& answer) {
-  const std::vector<Difference> gradients = runs.differences(Quantity::gradient);
+  const std::vector<Difference>& gradients = runs.differences(Quantity::gradient);
   if (const std::optional<std::string> obstacle = find_obstacle(runs, gradients)) {
     return answer.findings.cannot_tell(Check::gradient, *obstacle);
   }
-  const Split& split = runs.observed.front().split;
-  const bool only_scale = depends_on_dealing && split.splits_batch && !split.takes_turns;
+  const Split& split = runs.observed().front().split;
+  const bool only_scale =
+      depends_on_dealing && !split.takes_turns && (split.splits_batch || go_by_their_rank(runs));
   note_conditions(runs, runs.rounding(Quantity::gradient), answer);
   judge_gradients(runs, gradients, only_scale, answer);
   if (only_scale) {
@@ -188,15 +204,10 @@ void judge_against_one_rank(const Trio& runs, bool depends_on_dealing, Answer& a
         "each rank has as large a batch as one rank alone, so learning rates and updates were not "
         "compared. To compare them, pass --against with a command that has the whole batch");
   }
-  std::set<int> left_out;
-  for (const Difference& each : gradients) {
-    if (!each.is_aligned) left_out.insert(each.step);
-  }
-  if (!left_out.empty()) {
-    answer.notes.push_back(
-        fmt::format("the gradients of {} were not compared, as no shape fits the {}",
-                    count_of(left_out.size(), "step"),
-                    name_some(of_all_ranks(runs.observed, &Recording::misses))));
+  if (const int left_out = Alignment(gradients).left_out; left_out > 0) {
+    answer.notes.push_back(fmt::format("the gradients of {} were not compared, as {}",
+                                       count_of(left_out, "step"),
+                                       explain_misses(runs.observed()).first));
   }
 }
 

@@ -14,13 +14,12 @@
 
 namespace rankcheck::compare {
 
-// In each, `runs.observed` was fed the inputs of `runs.expected`, which is on one rank. In `plain`
-// the ranks had their own.
+// In each, the observed run was fed the inputs of the expected one, which is on one rank. In
+// `plain` the ranks had their own.
 
-/// Returns whether the
-/// gradients depend on the dealing. `rotated` runs the control, and is called only if that is due:
-/// see `Dealt` in python/rankcheck/_probe/sketches/feeding.py. If the dependence `is_accepted`, it
-/// is no gap that it cannot be told.
+/// Returns whether the gradients depend on the dealing. `rotated` runs the control, and is called
+/// only if that is due: see `Dealt` in python/rankcheck/_probe/sketches/feeding.py. If the
+/// dependence `is_accepted`, it is no gap that it cannot be told.
 bool judge_dealing(const Trio& runs, const Recordings& plain, const Recordings& dealt,
                    const std::function<Recordings()>& rotated, bool is_accepted, Answer& answer);
 

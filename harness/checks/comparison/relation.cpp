@@ -33,12 +33,17 @@ void Answer::add(Finding finding, bool is_certain) {
   is_certain ? findings.note(std::move(finding)) : doubts.push_back(std::move(finding));
 }
 
-Rounding Trio::rounding(Quantity quantity) const {
-  return {compare::differences(expected, nudged, quantity), roundoff_of(expected, observed)};
-}
-
-std::vector<Difference> Trio::differences(Quantity quantity) const {
-  return compare::differences(expected, observed, quantity);
+Trio::Trio(const Recordings& observed, const Recordings& expected, const Recordings& nudged)
+    : observed_(observed), expected_(expected), nudged_(nudged) {
+  const Wholes due = assemble(expected);
+  const Wholes own = assemble(observed);
+  const Wholes moved = assemble(nudged);
+  for (const Quantity each :
+       {Quantity::weights, Quantity::gradient, Quantity::update, Quantity::buffer}) {
+    rounding_.try_emplace(each, compare::differences(due, moved, each),
+                          roundoff_of(expected, observed));
+    differences_[each] = compare::differences(due, own, each);
+  }
 }
 
 Finding finding_for(const Excess& excess, Check check, std::string kind, std::string_view what) {
@@ -100,8 +105,8 @@ std::optional<Excess> clipped_factor(const Trio& runs, std::span<const Differenc
   std::set<int> steps;
   for (const Difference& each : gradients) {
     const std::string step = std::to_string(each.step);
-    const auto& due = runs.expected.front().clipped_norms;
-    const auto& own = runs.observed.front().clipped_norms;
+    const auto& due = runs.expected().front().clipped_norms;
+    const auto& own = runs.observed().front().clipped_norms;
     if (!each.is_aligned || !due.contains(step) || !own.contains(step)) continue;
     const double factor = own.at(step) / due.at(step);
     if (within(factor - 1, tolerance)) return std::nullopt;
@@ -149,6 +154,14 @@ std::optional<Excess> update_excess(const Trio& runs) {
   return runs.rounding(Quantity::update).first_excess(updates);
 }
 
+Alignment::Alignment(std::span<const Difference> all) {
+  std::map<int, bool> steps;
+  for (const Difference& each : all) steps[each.step] = each.is_aligned;
+  for (const auto& [step, is_aligned] : steps) ++(is_aligned ? aligned : left_out);
+}
+
+bool Alignment::suffices() const { return aligned >= std::min(left_out, kFewestStepsForCertainty); }
+
 ErrorMap map_errors(std::span<const Difference> all, const Rounding& rounding) {
   constexpr std::size_t kMostTensors = 48;
   constexpr double kHighestRatio = 1e9;
@@ -174,7 +187,7 @@ ErrorMap map_errors(std::span<const Difference> all, const Rounding& rounding) {
 
 void note_conditions(const Trio& runs, const Rounding& rounding, Answer& answer) {
   std::set<std::string> changes;
-  for (const Recording& rank : runs.observed)
+  for (const Recording& rank : runs.observed())
     changes.insert(rank.changes.begin(), rank.changes.end());
   if (!changes.empty()) {
     answer.notes.push_back(
@@ -183,8 +196,7 @@ void note_conditions(const Trio& runs, const Rounding& rounding, Answer& answer)
   if (!rounding.is_coarse()) return;
   answer.notes.push_back(
       fmt::format("the script computes in 16 bits, so the smallest error that would have shown is "
-                  "about {:.2g}% "
-                  "of a gradient, or {:.2g}% in a factor on all of them",
+                  "about {:.2g}% of a gradient, or {:.2g}% in a factor on all of them",
                   100 * rounding.usual_tolerance(), 100 * rounding.smallest_common_factor()));
 }
 

@@ -1,6 +1,7 @@
 // What every relation between two runs gives, and the findings that they share.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,13 +21,24 @@ struct Answer {
 };
 
 /// A run, the one that it is to agree with, and that one again with its weights nudged.
-struct Trio {
-  const Recordings& observed;
-  const Recordings& expected;
-  const Recordings& nudged;
+class Trio {
+ public:
+  Trio(const Recordings& observed, const Recordings& expected, const Recordings& nudged);
 
-  [[nodiscard]] Rounding rounding(Quantity quantity) const;
-  [[nodiscard]] std::vector<Difference> differences(Quantity quantity) const;
+  [[nodiscard]] const Recordings& observed() const { return observed_; }
+  [[nodiscard]] const Recordings& expected() const { return expected_; }
+  [[nodiscard]] const Recordings& nudged() const { return nudged_; }
+  [[nodiscard]] const Rounding& rounding(Quantity quantity) const { return rounding_.at(quantity); }
+  [[nodiscard]] const std::vector<Difference>& differences(Quantity quantity) const {
+    return differences_.at(quantity);
+  }
+
+ private:
+  const Recordings& observed_;
+  const Recordings& expected_;
+  const Recordings& nudged_;
+  std::map<Quantity, Rounding> rounding_;
+  std::map<Quantity, std::vector<Difference>> differences_;
 };
 
 /// Says `what` of the tensor, as in "'s gradient differs", with the figures. It has no cause yet.
@@ -44,6 +56,16 @@ std::optional<Finding> rate_finding(std::span<const Difference> all, std::string
 
 /// Of the updates that were made with the same learning rate.
 std::optional<Excess> update_excess(const Trio& runs);
+
+/// How many steps had the inputs that they were to be given, and how many did not.
+struct Alignment {
+  explicit Alignment(std::span<const Difference> all);
+
+  [[nodiscard]] bool suffices() const;
+
+  int aligned = 0;
+  int left_out = 0;
+};
 
 /// Each error as a multiple of what is allowed, for the report.
 ErrorMap map_errors(std::span<const Difference> all, const Rounding& rounding);

@@ -43,14 +43,14 @@ void ResumedRank::judge_within_rounding(int identical, std::vector<std::string>&
   const Recordings observed = {runs_.resumed[rank_].sketches};
   const Recordings expected = {runs_.uninterrupted[rank_].sketches};
   const Recordings control = {runs_.nudged()[rank_].sketches};
-  const Trio trio{.observed = observed, .expected = expected, .nudged = control};
+  const Trio trio(observed, expected, control);
   const std::set<std::string> idle = idle_tensors(expected_, observed_[0]);
 
   // Errors compound from one update to the next, so only the first excess tells anything.
   std::optional<std::pair<Excess, Quantity>> first;
   for (const Quantity quantity : kQuantities) {
-    const Rounding rounding = trio.rounding(quantity);
-    const std::vector<Difference> all = trio.differences(quantity);
+    const Rounding& rounding = trio.rounding(quantity);
+    const std::vector<Difference>& all = trio.differences(quantity);
     for (int index = 0; index < (first ? first->first.difference.step : common_); ++index) {
       std::vector<Difference> some;
       std::ranges::copy_if(all, std::back_inserter(some), [&](const Difference& each) {
@@ -62,7 +62,7 @@ void ResumedRank::judge_within_rounding(int identical, std::vector<std::string>&
   if (first) return judge_excess(first->first, first->second, identical);
 
   judge_losses(identical);
-  const Rounding rounding = trio.rounding(Quantity::gradient);
+  const Rounding& rounding = trio.rounding(Quantity::gradient);
   if (rounding.is_erratic()) {
     cannot_tell(
         "the gradients differ after the restart, but they differ as much between two uninterrupted "

@@ -9,8 +9,6 @@
 namespace rankcheck::compare {
 namespace {
 
-constexpr int kFewestStepsForCertainty = 3;
-
 double median(std::vector<double> values) {
   if (values.empty()) return 0;
   std::ranges::sort(values);

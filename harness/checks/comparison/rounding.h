@@ -18,6 +18,8 @@
 
 namespace rankcheck::compare {
 
+inline constexpr int kFewestStepsForCertainty = 3;
+
 struct Excess {
   Difference difference;
   double allowed = 0;

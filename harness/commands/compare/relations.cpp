@@ -59,7 +59,7 @@ Answer against_one_rank(Runs& runs, const watch::ScriptSpec& spec,
     const Recordings fed = record("fed", "on one rank's inputs", spec);
 
     Answer answer;
-    const Trio trio{.observed = fed, .expected = single, .nudged = nudged};
+    const Trio trio(fed, single, nudged);
     const Split& split = fed.front().split;
     bool depends_on_dealing = false;
     if (split.data_size > 1 && !split.splits_sequence) {
@@ -92,7 +92,7 @@ Answer against_commit(Runs& runs, const watch::ScriptSpec& spec,
     const Recordings nudged =
         runs.record(run_name("nudged", attempt), "with its weights nudged", at_commit, settings);
     Answer answer;
-    judge_against_commit({.observed = now, .expected = before, .nudged = nudged}, answer);
+    judge_against_commit(Trio(now, before, nudged), answer);
     return answer;
   });
 }

@@ -44,7 +44,11 @@ Recordings Runs::record(const std::string& name, std::string_view what, watch::S
   const watch::Watched watched = watch(name, spec);
   const watch::Observation& seen = watched.observation;
   if (const std::optional<std::string> trouble = seen.trouble(watched.timed_out)) {
-    throw NoVerdict(fmt::format("the run {} broke off: {}", what, *trouble));
+    const bool is_alone = spec.ranks == 1 && settings.changes_layout;
+    throw NoVerdict(fmt::format(
+        "the run {} broke off: {}{}", what, *trouble,
+        is_alone ? ". If the script needs several ranks, pass --against with a command for one"
+                 : ""));
   }
   if (seen.ranks() != spec.ranks) {
     throw NoVerdict(fmt::format(

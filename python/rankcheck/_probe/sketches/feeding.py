@@ -6,6 +6,7 @@ share a batch, as those of tensor parallelism do, and how the script divides its
 
 import math
 from collections import Counter
+from statistics import mode
 from typing import Any, Protocol
 
 import torch
@@ -73,8 +74,8 @@ class FromReference:
         self._reference, self._plain, self._own = reference, plain, plain[rank]
         data_ranks, self.data_size = _data_ranks(plain)
         self.data_rank = data_ranks[rank]
-        ratio = reference.passes_per_step / max(each.passes_per_step for each in plain)
-        self.takes_turns = self.data_size > 1 and round(ratio) == self.data_size
+        self._pace = mode(reference.windows) / max(mode(each.windows) for each in plain)
+        self.takes_turns = self.data_size > 1 and self._pace == self.data_size
         self._cut_axes: set[int] = set()
         # A script may give its ranks the very samples that one rank has, in a way of its own.
         self._feeds = always or self.takes_turns
@@ -90,6 +91,15 @@ class FromReference:
     @property
     def splits_sequence(self) -> bool:
         return not self._feeds and bool(self._cut_axes - {0})
+
+    def keeps_pace(self, windows: list[int]) -> bool:
+        """Whether the latest step has the reference's micro-batches. Several ranks come to the end
+        of an epoch sooner, which may cut an accumulation short.
+        """
+        due = self._reference.windows[len(windows) - 1 : len(windows)]
+        if not self._feeds or self.data_size == 1 or self._pace < 1 or not due:
+            return True
+        return due == [windows[-1] * (self.data_size if self.takes_turns else 1)]
 
     def _is_shared_out(self, site: str) -> bool:
         wholes = self._reference.sites[site]
@@ -129,7 +139,7 @@ class FromReference:
             return own
         asked, given = len(self._own.sites.get(site, [])), len(self._reference.sites.get(site, []))
         if self.takes_turns and 2 * given > (1 + self.data_size) * asked:
-            per_pass = max(1, asked // self._own.passes)
+            per_pass = max(1, asked // sum(self._own.windows))
             turn, within_turn = divmod(number, per_pass)
             number = (turn * self.data_size + self.data_rank) * per_pass + within_turn
         entry = self._reference.entry(site, number)

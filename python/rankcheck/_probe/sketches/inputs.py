@@ -26,6 +26,8 @@ from rankcheck._probe.tensors import local
 _MOST_EVALUATION_INPUTS = 256  # For each site.
 _MOST_RECOMPUTED = 1024
 _FEWEST_NOISE_ELEMENTS = 8
+_SHARE_OF_DISTINCT_NOISE = 0.9
+_MOST_SORTED = 1024
 _MOST_METRIC_ELEMENTS = 64
 
 
@@ -37,19 +39,26 @@ def line() -> str:
     return "?"
 
 
+def _as_noise(tensor: Tensor) -> frozenset[tuple[str, int]]:
+    if tensor.numel() < _FEWEST_NOISE_ELEMENTS or provenance.is_in_backward():
+        return frozenset()
+    return frozenset([(line(), store.digest_of(tensor))])
+
+
 class Inputs:
     def __init__(self, settings: Settings) -> None:
         self.is_training = False
         self.is_stepping = False
         self.model_depth = 0
         self.misses: list[str] = []  # The inputs in training that could not be replaced.
-        self.noise: dict[str, list[int]] = {}  # Digests of the draws that reach the model.
+        self.loses_pace = False  # Its steps have other inputs than the reference's from now on.
+        # By line, the digests of the draws that reach the model with a row for each sample.
+        self.noise: defaultdict[str, set[int]] = defaultdict(set)
         self.metrics: list[dict[str, object]] = []
         self.plan: Plan | None = None
         self._settings = settings
         self._writer = store.Writer()
         self._counts: Counter[str] = Counter()
-        self._draws: defaultdict[str, list[int]] = defaultdict(list)
         self._recent: OrderedDict[tuple[str, int], Value] = OrderedDict()
         self._batch_size = 0
         self._steps = 0
@@ -92,8 +101,13 @@ class Inputs:
         self._recent.clear()
         self._writer.flush(self._settings.folder, trace.process.rank or 0)
 
-    def close(self, passes: int, passes_per_step: float) -> None:
-        self._writer.close(self._settings.folder, trace.process.rank or 0, passes, passes_per_step)
+    def check_pace(self, windows: list[int]) -> None:
+        """A step is about to be taken. `windows` has the backward passes of each so far."""
+        if isinstance(self.plan, FromReference):
+            self.loses_pace |= not self.plan.keeps_pace(windows)
+
+    def close(self, windows: list[int]) -> None:
+        self._writer.close(self._settings.folder, trace.process.rank or 0, windows)
 
     @staticmethod
     def _is_evaluating() -> bool:
@@ -154,7 +168,8 @@ class Inputs:
 
     def _note_noise(self, tensor: Tensor) -> None:
         if torch.is_grad_enabled() and tensor.dim() > 0 and len(tensor) == self._batch_size:
-            self.noise |= {site: self._draws[site] for site in mark_of(tensor).draws}
+            for where, digest in mark_of(tensor).draws:
+                self.noise[where].add(digest)
 
     def called(self, arguments: list[Tensor]) -> None:
         """The script calls a model."""
@@ -181,12 +196,19 @@ class Inputs:
             limits = [each for each in args if isinstance(each, int | float)]
             self._fill(f"{feeding.COIN} {name}{limits} at {where}", tensor)
             return Mark(Origin.CONSTANT)
-        is_noise = tensor.numel() >= _FEWEST_NOISE_ELEMENTS and torch.is_grad_enabled()
-        if is_noise and not provenance.is_in_backward():
-            self._draws[where].append(store.digest_of(tensor))
+        draws = _as_noise(tensor)
         site = f"{feeding.DRAW} by {name} at {where}"
         is_seen = tensor.is_floating_point() and self._fill(site, tensor)
-        return Mark(Origin.SEEN if is_seen else Origin.FOREIGN, frozenset([where][:is_noise]))
+        return Mark(Origin.SEEN if is_seen else Origin.FOREIGN, draws)
+
+    def converted(self, tensor: Tensor) -> Mark:
+        """Noise from NumPy or `random` is known by its look: hardly a value comes twice."""
+        is_new = self.is_training and not self.is_stepping and not tensor.is_meta
+        if not is_new or not tensor.is_floating_point() or tensor.dim() == 0:
+            return Mark(Origin.FOREIGN)
+        some = tensor.flatten()[:_MOST_SORTED].double()
+        is_noise = len(some.unique()) > _SHARE_OF_DISTINCT_NOISE * len(some)
+        return Mark(Origin.FOREIGN, _as_noise(tensor) if is_noise else frozenset())
 
     def _fill(self, site: str, tensor: Tensor) -> bool:
         """A draw has just overwritten this memory, which may be a view of more."""

@@ -6,6 +6,7 @@ is still `FOREIGN` when it meets the model is an input like any other, to record
 """
 
 import contextlib
+import copy
 import enum
 import functools
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from rankcheck._probe.patching import wrap
 from rankcheck._probe.tensors import local
 
 _MARK = "_rankcheck_origin"
@@ -38,7 +40,8 @@ class Origin(enum.IntEnum):
 @dataclass(frozen=True)
 class Mark:
     origin: Origin
-    draws: frozenset[str] = frozenset()  # The sites of the random numbers that are in it.
+    # The random numbers that are in it: the line and the digest of each draw.
+    draws: frozenset[tuple[str, int]] = frozenset()
 
 
 _UNKNOWN = Mark(Origin.FOREIGN)
@@ -67,6 +70,18 @@ def mark(tensor: Tensor, value: Mark) -> None:
 
 def mark_weight(tensor: Tensor) -> None:
     setattr(_storage(tensor), _MARK, Mark(Origin.WEIGHT))
+
+
+def keep_marks_out_of_pickles() -> None:
+    """torch saves a tensor's attributes with it, and then refuses to load the checkpoint."""
+
+    @wrap(torch._utils, "_get_obj_state")
+    def state_of(original: Callable[[object], Any], tensor: object) -> Any:
+        own = vars(tensor).pop(_MARK, None)
+        state = copy.copy(original(tensor))
+        if own is not None:
+            setattr(tensor, _MARK, own)
+        return state
 
 
 def unobserved() -> contextlib.AbstractContextManager[Any]:
@@ -135,6 +150,7 @@ class Listener(Protocol):
     model_depth: int  # How many modules it is within, from the model inwards.
 
     def drawn(self, name: str, tensor: Tensor, args: tuple[Any, ...]) -> Mark: ...
+    def converted(self, tensor: Tensor) -> Mark: ...
     def meets_model(self, name: str, tensor: Tensor) -> None: ...
     def reduced(self, tensor: Tensor, wait: Callable[[], object]) -> None: ...
 
@@ -204,6 +220,9 @@ class Provenance(TorchDispatchMode):
         self, operator: _Operator, args: Any, operands: list[Tensor], outputs: list[Tensor]
     ) -> None:
         marks = [mark_of(each) for each in operands]
+        if operator.name == "lift_fresh":  # It is made of an array or a list.
+            mark(outputs[0], self._listener.converted(outputs[0]))
+            return
         if operator.is_view and marks:
             is_data = Origin.SEEN <= marks[0].origin <= Origin.FOREIGN
             for output in outputs:

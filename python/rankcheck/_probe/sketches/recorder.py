@@ -57,6 +57,7 @@ class _Recorder:
         self._dropout_states: list[int] = []
         self._norms: defaultdict[int, list[float]] = defaultdict(list)  # By step.
         self._loss_is_sum = False
+        self._losses: list[float] = []
         self._paths: dict[int, str] = {}
         self._calls: list[dict[str, object]] = []
         self._batches: list[dict[str, object]] = []
@@ -72,6 +73,7 @@ class _Recorder:
             conditions.share_coins(self._inputs, self._loaders)
             self._inputs.install()
             self._loaders.install()
+        provenance.keep_marks_out_of_pickles()
         self._provenance.__enter__()  # type: ignore[no-untyped-call]
         StepHooks(self._steps, records="innermost")
         before(torch.autograd, "backward", self._before_backward)
@@ -94,7 +96,12 @@ class _Recorder:
     def _before_backward(self, tensors: Any, *_: object, **__: object) -> None:
         self._begin_training()
         self._loss_is_sum |= isinstance(tensors, Tensor) and _is_sum(tensors.grad_fn)
-        self._steps.passes += not provenance.is_in_backward()
+        if provenance.is_in_backward():
+            return
+        self._steps.passes += 1
+        with provenance.unobserved():
+            losses = (local(each).detach() for each in tensors_in(tensors))
+            self._losses += [float(each.nan_to_num()) for each in losses if each.numel() == 1]
 
     def _call(self, original: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         is_forward = not provenance.is_in_backward() and not self._loaders.is_loading
@@ -150,9 +157,7 @@ class _Recorder:
         steps, plan = self._steps, self._inputs.plan
         with provenance.unobserved():
             epochs = self._loaders.first_epoch()
-        self._inputs.close(
-            max(1, steps.passes), max(1, steps.passes_in_steps) / max(1, steps.count)
-        )
+        self._inputs.close(steps.windows)
         recording = {
             "tensors": steps.records,
             "clipped_norms": {
@@ -160,6 +165,8 @@ class _Recorder:
                 for step, norms in self._norms.items()
                 if len(norms) == 1 and 0 < norms[0] < math.inf
             },
+            "losses": self._losses,
+            "loses_pace": self._inputs.loses_pace,
             "loss_is_sum": self._loss_is_sum,
             "gathers_activations": self._provenance.gathers_activations,
             "communicates_in_step": steps.communicates,
@@ -168,7 +175,7 @@ class _Recorder:
             "unplaced": self._weights.unplaced,
             "guesses": self._weights.guesses,
             "misses": list(dict.fromkeys(self._inputs.misses)),
-            "noise": self._inputs.noise,
+            "noise": {line: sorted(draws) for line, draws in self._inputs.noise.items()},
             "dropout_states": self._dropout_states,
             "metrics": self._inputs.metrics,
             "epochs": epochs,

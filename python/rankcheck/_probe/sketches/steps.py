@@ -68,13 +68,13 @@ class Steps:
     ) -> None:
         self.records: list[dict[str, Any]] = []
         self.count = 0
-        self.passes = 0  # Backward ones, in all and up to the last step.
-        self.passes_in_steps = 0
+        self.passes = 0  # Backward ones.
+        self.windows: list[int] = []  # How many of them each step has had.
         self.communicates = False  # Within a step, so it may reduce the gradients by itself.
         self._settings, self._weights = settings, weights
         self._inputs, self._loaders = inputs, loaders
         self._histories: MutableMapping[Tensor, _History] = WeakIdKeyDictionary()
-        self._buffer_steps = 0
+        self._opens_window = False  # No other optimizer has stepped since the last pass.
         self._collectives = 0
         self._open: list[tuple[Tensor, Tensor, list[dict[str, Any]]]] = []
         self._strays: list[Tensor] = []
@@ -99,6 +99,10 @@ class Steps:
         if self._open:  # It is its parent class's `step`, or its closure once more.
             return
         with provenance.unobserved(), torch.no_grad():
+            self._opens_window = self.passes > sum(self.windows)
+            if self._opens_window:
+                self.windows.append(self.passes - sum(self.windows))
+                self._inputs.check_pace(self.windows)
             self._strays = self._weights.meet_optimizer(step.optimizer)
             scale = 1.0 if step.fused_scale is None else float(step.fused_scale)
             for group, rate in zip(step.optimizer.param_groups, step.rates, strict=True):
@@ -113,7 +117,8 @@ class Steps:
     def _record_gradient(self, parameter: Tensor, piece: Piece, scale: float) -> dict[str, Any]:
         history = self._history(parameter)
         record = _describe(piece, local(parameter), history.steps)
-        record["is_aligned"] = history.misses[-2] == len(self._inputs.misses) and not self._strays
+        has_inputs = history.misses[-2] == len(self._inputs.misses) and not self._inputs.loses_pace
+        record["is_aligned"] = has_inputs and not self._strays
         record["source"] = stacks.source()
         gradient = _own_gradient(parameter)
         if gradient is None:
@@ -132,18 +137,14 @@ class Steps:
             self._inputs.is_stepping = False
             return
         self.communicates |= trace.process.collectives > self._collectives
-        is_first_of_step = self.passes > self.passes_in_steps
         with provenance.unobserved(), torch.no_grad():
             while self._open:
                 self._record_update(*self._open.pop(0))
             self._weights.adopt(self._strays)
-            for buffer, piece in self._weights.buffers() if is_first_of_step else ():
-                record = _describe(piece, buffer, self._buffer_steps)
-                self.records.append(
-                    record | {"is_buffer": True, "is_aligned": not self._inputs.misses}
-                )
-        self._buffer_steps += is_first_of_step
-        self.passes_in_steps = self.passes
+            for buffer, piece in self._weights.buffers() if self._opens_window else ():
+                record = _describe(piece, buffer, len(self.windows) - 1)
+                is_aligned = not self._inputs.misses and not self._inputs.loses_pace
+                self.records.append(record | {"is_buffer": True, "is_aligned": is_aligned})
         self._inputs.is_stepping = False
         self._inputs.after_step(self.count)
         self._loaders.after_step()

@@ -81,10 +81,10 @@ class Writer:
             file.write(self._data.getbuffer())
         self._data = io.BytesIO()
 
-    def close(self, folder: Path, rank: int, passes: int, passes_per_step: float) -> None:
+    def close(self, folder: Path, rank: int, windows: list[int]) -> None:
         self.flush(folder, rank)
         sites = {site: [astuple(each) for each in entries] for site, entries in self._sites.items()}
-        index = {"sites": sites, "passes": passes, "passes_per_step": passes_per_step}
+        index = {"sites": sites, "windows": windows}
         (folder / f"inputs-{rank}.json").write_text(json.dumps(index))
 
 
@@ -93,8 +93,7 @@ class Recorded:
 
     def __init__(self, index: Path) -> None:
         read = json.loads(index.read_text())
-        self.passes: int = read["passes"]  # Backward ones.
-        self.passes_per_step: float = read["passes_per_step"]
+        self.windows: list[int] = read["windows"] or [1]  # The backward passes of each step.
         self.sites = {site: [Entry(*each) for each in all] for site, all in read["sites"].items()}
         self._file = index.with_suffix(".bin")
 

@@ -70,12 +70,15 @@ def key() -> str:
 
 
 def starts_with_torch(script: str) -> bool:
-    """The script does nothing before it imports torch, but import what torch would too."""
+    """The script does nothing before it imports torch, but import what torch would too. Nor does it
+    name one of torch's variables, some of which are read only when the compiler is imported.
+    """
     try:
         if not os.path.isfile(script):  # Reading a pipe would use it up.
             return False
         with open(script, "rb") as file:
-            statements = ast.parse(file.read()).body
+            text = file.read()
+        statements = [] if b"TORCH" in text else ast.parse(text).body
     except (OSError, SyntaxError, ValueError):
         return False
     for each in statements:

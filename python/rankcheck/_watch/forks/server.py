@@ -46,16 +46,13 @@ def _fork_orphan(connection: socket.socket) -> bool:
     return False
 
 
-def _accept(listener: socket.socket) -> socket.socket | None:
-    """Returns a connection in each orphan, and None in the server if the listener does not wait."""
+def _accept(listener: socket.socket) -> socket.socket:
+    """Returns in each orphan."""
     while _can_fork():
-        try:
-            connection, _ = listener.accept()
-        except BlockingIOError:
-            return None
+        connection, _ = listener.accept()
         if _fork_orphan(connection):
             return connection
-    return None
+    os._exit(0)
 
 
 def _wait_for(pid: int, connection: socket.socket) -> NoReturn:
@@ -115,22 +112,15 @@ def _serve(folder: str, key: str) -> None:
     if key != likeness.key():  # The script is started in a way that the command cannot repeat.
         os._exit(0)
     variables = dict(os.environ)
-    with (
-        stand_in.open_socket(folder, f"{key}.{stand_in.UNTOUCHED}", listens=True) as untouched,
-        stand_in.open_socket(folder, f"{key}.{stand_in.RECORDED}", listens=True) as recorded,
-    ):
+    with stand_in.open_socket(folder, key, listens=True) as listener:
         open(f"{folder}/{key}.ready", "w").close()
-        untouched.setblocking(False)
-        for module, listener in (("torch", untouched), ("torch._dynamo", recorded)):
-            gc.disable()
-            importlib.import_module(module)
-            gc.freeze()  # Or each fork's collector would visit, and so copy, all that is imported.
-            gc.enable()
-            if connection := _accept(listener):
-                break
-            listener.close()
-        else:
-            os._exit(0)
+        gc.disable()
+        importlib.import_module(
+            "torch._dynamo"
+        )  # Every optimizer does, and it is as slow as torch.
+        gc.freeze()  # Or each fork's collector would visit, and so copy, all that is imported.
+        gc.enable()
+        connection = _accept(listener)
     with connection:
         size, streams, _, _ = socket.recv_fds(connection, 4, 3)
         if not size:

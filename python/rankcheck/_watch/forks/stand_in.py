@@ -16,8 +16,6 @@ from rankcheck._probe.digests import trace
 from rankcheck._watch.forks import likeness
 
 SERVER_VARIABLE = "_RANKCHECK_FORK_SERVER"  # Has the key that the process is to serve.
-# A server serves the first of these once it has torch, and the second with torch._dynamo too.
-UNTOUCHED, RECORDED = "untouched", "recorded"
 
 _LONGEST_WAIT_S = 20  # For a server to listen, which it does before it imports anything.
 _POLL_PERIOD_S = 0.005
@@ -108,7 +106,6 @@ class StandIn:
             if time.monotonic() > deadline:
                 return
             time.sleep(_POLL_PERIOD_S)
-        name = f"{self._key}.{RECORDED if trace.settings['compare'] else UNTOUCHED}"
         request = {
             "pid": self._pid,
             "argv": sys.argv,
@@ -119,7 +116,10 @@ class StandIn:
         }
         data = json.dumps(request).encode()
         # A server declines by hanging up.
-        with contextlib.suppress(OSError), open_socket(self._folder, name, listens=False) as server:
+        with (
+            contextlib.suppress(OSError),
+            open_socket(self._folder, self._key, listens=False) as server,
+        ):
             receive_number(server)
             socket.send_fds(server, [len(data).to_bytes(4, "little")], [0, 1, 2])
             server.sendall(data)

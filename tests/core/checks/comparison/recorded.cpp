@@ -46,7 +46,7 @@ Recorded::Recorded() : single{sound_rank(0)}, nudged{sound_rank(2e-7)} {
 
 Answer Recorded::against_one_rank(bool accepts_dealing) const {
   Answer answer;
-  const Trio trio{.observed = fed, .expected = single, .nudged = nudged};
+  const Trio trio(fed, single, nudged);
   const bool depends =
       judge_dealing(trio, plain, dealt, [&] { return rotated; }, accepts_dealing, answer);
   judge_against_one_rank(trio, depends, answer);
@@ -56,8 +56,8 @@ Answer Recorded::against_one_rank(bool accepts_dealing) const {
 
 Answer Recorded::against_commit() const {
   Answer answer;
-  judge_against_commit({.observed = fed, .expected = plain, .nudged = {nudged[0], nudged[0]}},
-                       answer);
+  const Recordings moved = {nudged[0], nudged[0]};
+  judge_against_commit(Trio(fed, plain, moved), answer);
   return answer;
 }
 

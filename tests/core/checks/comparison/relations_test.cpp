@@ -86,7 +86,7 @@ TEST_F(AgainstOneRank, AnExcessAtOneStepIsOnlyADoubt) {
   EXPECT_THAT(against_one_rank().doubts, IsEmpty());
 }
 
-TEST_F(AgainstOneRank, LeavesOutStepsWithOtherInputsAndNeedsMostOfThem) {
+TEST_F(AgainstOneRank, LeavesOutStepsWithOtherInputsAndNeedsThree) {
   fed[1].misses = {"samples"};
   const auto miss_from = [&](int step) {
     for (PieceRecord& each : fed[1].tensors) {
@@ -99,7 +99,9 @@ TEST_F(AgainstOneRank, LeavesOutStepsWithOtherInputsAndNeedsMostOfThem) {
   EXPECT_THAT(kinds(), IsEmpty());
   EXPECT_THAT(against_one_rank().notes, Contains(HasSubstr("2 steps were not compared")));
   miss_from(2);
-  EXPECT_THAT(judged().gaps, ElementsAre(HasSubstr("cannot be given one rank's inputs")));
+  EXPECT_THAT(judged().gaps, ElementsAre(HasSubstr("no shape fits the samples")));
+  fed[0].loses_pace = true;
+  EXPECT_THAT(judged().gaps, ElementsAre(HasSubstr("another number of backward passes")));
 }
 
 TEST_F(AgainstOneRank, HasNoVerdictOnAScriptThatDoesNotRepeatItself) {
@@ -173,6 +175,18 @@ TEST_F(DealtAnew, HasAKindOfItsOwnThatDoesNotCoverAWrongScale) {
   EXPECT_THAT(judged().findings[0].likely, HasSubstr("--ignore gradient/depends-on-dealing"));
   for (const char* name : {"weight", "bias"}) scale_gradients(fed, 2, name);
   EXPECT_THAT(kinds(), ElementsAre("gradient/depends-on-dealing", "gradient/scaled"));
+}
+
+TEST_F(DealtAnew, CopiesMustGiveOneRanksGradientsUnlessTheRanksGoByTheirRank) {
+  bend_gradients(dealt);
+  bend_gradients(fed);
+  for (Recording& rank : fed) {
+    rank.split.splits_batch = rank.split.has_same_batch = false;
+    rank.losses = {3, 2};
+  }
+  EXPECT_THAT(kinds(), ElementsAre("gradient/depends-on-dealing", "gradient/wrong"));
+  fed[1].losses = {3, 2.5};
+  EXPECT_THAT(kinds(), ElementsAre("gradient/depends-on-dealing"));
 }
 
 TEST_F(DealtAnew, HasNoVerdictIfARanksOwnRowsCannotBeReordered) {
