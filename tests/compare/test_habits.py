@@ -190,6 +190,43 @@ HABITS = {
             noises = [torch.randn_like(x) for _ in range(world)]
             return F.mse_loss(model(x + noises[rank]), y)
     """,
+    "teacher-like-its-student": """
+        def build():
+            return nn.Sequential(nn.Linear(6, 16), nn.LayerNorm(16), nn.Linear(16, 2))
+
+        teacher = build()
+
+        def loss_of(model, x, y):
+            with torch.no_grad():
+                y = teacher(x)
+            return F.mse_loss(model(x), y)
+    """,
+    "stages-that-start-with-a-norm": """
+        torch.manual_seed(0)
+
+        def build():
+            blocks = [nn.Sequential(nn.LayerNorm(6), nn.Linear(6, 6)) for _ in range(2)]
+            return nn.Sequential(*(blocks if world == 1 else [blocks[rank]]))
+
+        def wrap(model):
+            return model
+
+        def train(model, optimizer):
+            for x in xs.split(8):
+                optimizer.zero_grad()
+                if rank == 1:
+                    dist.recv(x := torch.empty(8, 6), 0)
+                h = model(x.requires_grad_(rank == 1))
+                if rank == world - 1:
+                    (h.square().mean() * (1 + error)).backward()
+                else:
+                    dist.send(h.detach(), 1)
+                    dist.recv(gradient := torch.empty_like(h), 1)
+                    h.backward(gradient)
+                if rank == 1:
+                    dist.send(x.grad, 0)
+                optimizer.step()
+    """,
     "dtensor-parallelism": """
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.tensor import parallel
@@ -209,7 +246,7 @@ SAMPLE = [
     "ragged-with-workers",
     "clipping-wide-shards",
     "loads-what-it-saves",
-    "short-last-window",
+    "teacher-like-its-student",
 ]
 SAMPLE_OF_ERRORS = ["accumulation-and-clipping", "autocast", "flat-shards-by-hand"]
 

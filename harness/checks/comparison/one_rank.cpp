@@ -65,6 +65,17 @@ std::optional<std::string> find_obstacle(const Trio& runs, std::span<const Diffe
   return std::nullopt;
 }
 
+/// A buffer that gathers statistics rightly parts from one rank's if a pass has more samples.
+std::optional<Difference> parted_buffer(const Trio& runs) {
+  const Split& split = runs.observed().front().split;
+  if (split.has_same_batch && !split.takes_turns) return std::nullopt;
+  const std::vector<Difference>& buffers = runs.differences(Quantity::buffer);
+  const auto first = std::ranges::find_if(buffers, [&](const Difference& each) {
+    return !within(each.error, runs.rounding(Quantity::buffer).allowed(each));
+  });
+  return first == buffers.end() ? std::nullopt : std::optional(*first);
+}
+
 /// Why a difference need not be the script's fault, if it need not.
 std::optional<std::string> find_excuse(const Trio& runs, const Finding& finding) {
   const Recording& first = runs.observed().front();
@@ -76,6 +87,14 @@ std::optional<std::string> find_excuse(const Trio& runs, const Finding& finding)
   }
   if (finding.check == Check::gradient && first.communicates_in_step) {
     return "the optimizer communicates within its step, and may reduce the gradients only there";
+  }
+  const bool accumulates = std::ssize(runs.expected().front().losses) >
+                           runs.differences(Quantity::gradient).back().step + 2;
+  if (const auto buffer = parted_buffer(runs); buffer && accumulates && finding.kind == "wrong") {
+    return fmt::format(
+        "so does the buffer {}, as the ranks together have more samples in a pass. Pass --against "
+        "with a command whose one rank has that batch",
+        buffer->name);
   }
   if (first.gathers_activations && (!first.split.has_same_batch || first.split.takes_turns) &&
       finding.kind != "scaled") {
@@ -191,7 +210,16 @@ void judge_against_one_rank(const Trio& runs, bool depends_on_dealing, Answer& a
   const bool only_scale =
       depends_on_dealing && !split.takes_turns && (split.splits_batch || go_by_their_rank(runs));
   note_conditions(runs, runs.rounding(Quantity::gradient), answer);
-  judge_gradients(runs, gradients, only_scale, answer);
+  std::span<const Difference> comparable = gradients;
+  if (const std::optional<Difference> buffer = parted_buffer(runs)) {
+    comparable = {gradients.begin(),
+                  std::ranges::upper_bound(gradients, buffer->step, {}, &Difference::step)};
+    answer.notes.push_back(fmt::format(
+        "gradients were held against one rank's only up to step {}, as the buffer {} depends on "
+        "the number of samples",
+        buffer->step, buffer->name));
+  }
+  judge_gradients(runs, comparable, only_scale, answer);
   if (only_scale) {
     answer.notes.emplace_back(
         "as the result depends on the dealing, only the gradients' scale was "

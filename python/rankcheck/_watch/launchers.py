@@ -62,12 +62,20 @@ def _watch_spawn(module: ModuleType) -> None:
     before(module, "start_processes", spawning)
 
 
+def _is_reference() -> bool:
+    """This is the run on one rank that `compare` holds the ranks against."""
+    changes_layout = (trace.settings["compare"] or {}).get("changes_layout", False)
+    return bool(changes_layout) and trace.variable("WORLD_SIZE", 0) == 1
+
+
 def _watch_lightning(module: ModuleType) -> None:
     connector = getattr(module, _CONNECTORS[module.__name__], None)
     if not hasattr(connector, "_choose_and_init_cluster_environment"):
         return
 
     def choosing(self: Any) -> None:
+        if _is_reference():
+            self._parallel_devices = self._parallel_devices[:1]
         strategy = self._strategy_flag
         method = strategy if isinstance(strategy, str) else getattr(strategy, "_start_method", "")
         spawns = any(word in method for word in ("spawn", "fork", "notebook"))

@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -164,11 +165,11 @@ class Layouts:
         if not anchors or not _is_constant(local(own.tensor)):
             return None
         position = {id(each): index for index, each in enumerate(tensors)}
-        layer, _, leaf = own.path.rpartition(".")
+        *layer, leaf = own.path.split(".")
         anchor, placed = min(
             anchors,
             key=lambda each: (
-                each[0].path.rpartition(".")[0] != layer,
+                -len(commonprefix([layer, each[0].path.split(".")[:-1]])),
                 abs(position[id(each[0])] - position[id(own)]),
             ),
         )

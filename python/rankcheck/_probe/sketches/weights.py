@@ -68,7 +68,14 @@ class Weights:
         self._buffers: dict[str, Piece] = {}
         self._used: Counter[str] = Counter()
         self._saved = 0
+        self._modules: MutableMapping[int, nn.Module] = weakref.WeakValueDictionary()
         after(Optimizer, "__init__", lambda optimizer, *_, **__: self._optimizers.add(optimizer))
+        for name in ("__init__", "__setstate__"):
+            after(
+                nn.Module,
+                name,
+                lambda module, /, *_, **__: self._modules.update({id(module): module}),
+            )
 
     def pieces(self, tensor: Tensor) -> list[Piece]:
         return self._pieces.get(tensor, [])
@@ -80,6 +87,8 @@ class Weights:
             for path, buffer in module.named_buffers() if module is not None else ():
                 name = prefix + models.unwrapped(path)
                 piece = self._buffers.get(name)
+                if self._settings.changes_layout and path.endswith("num_batches_tracked"):
+                    continue  # BatchNorm is frozen, so nothing depends on it.
                 if piece is not None and piece.count == local(buffer).numel():
                     yield local(buffer), piece
 
@@ -105,8 +114,7 @@ class Weights:
             each.name: piece for each in buffers for piece in self.pieces(each.tensor)
         }
         # Master copies are recognised by their values, so before those change.
-        held = [each for optimizer in self._optimizers for each in parameters_of(optimizer)]
-        copies = self._meet_copies([each for each in held if each not in self._pieces])
+        copies = self._meet_copies(self._possible_copies(module))
         self.adopt(flattened + placed + copies)
         return True
 
@@ -172,6 +180,18 @@ class Weights:
                 self._pieces[view] = [replace(piece, offset=0)]
             flats.append(flat)
         return flats
+
+    def _possible_copies(self, model: nn.Module) -> list[Tensor]:
+        """A module's own parameter is another model's, however alike, unless it is more precise."""
+        trained = {each.dtype for each in model.parameters() if each.requires_grad}
+        owned = {
+            id(each)
+            for module in list(self._modules.values())
+            for each in module.parameters(recurse=False)
+            if not trained or each.dtype in trained
+        }
+        held = (each for optimizer in self._optimizers for each in parameters_of(optimizer))
+        return [each for each in held if each not in self._pieces and id(each) not in owned]
 
     def _meet_copies(self, tensors: list[Tensor]) -> list[Tensor]:
         originals = [

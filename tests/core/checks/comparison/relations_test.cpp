@@ -131,6 +131,18 @@ TEST_F(AgainstOneRank, ComparesRatesOnlyForTheSameBatchAndSparesTheScalingRule) 
   EXPECT_THAT(kinds(), IsEmpty());
 }
 
+TEST_F(AgainstOneRank, StopsAtABufferThatGrowsWithTheBatch) {
+  fed[0].split.has_same_batch = false;
+  for_each_record(fed, "usage", [](PieceRecord& each) { scale(each.values, 2); });
+  for_each_record(fed, "weight", [](PieceRecord& each) { each.gradient->at(1) += each.step; });
+  EXPECT_THAT(kinds(), IsEmpty());
+  EXPECT_THAT(against_one_rank().notes, Contains(HasSubstr("only up to step 0")));
+  bend_gradients(fed);
+  EXPECT_EQ(against_one_rank().doubts.at(0).step, 0);
+  single[0].losses.resize(12);  // The buffer has then changed within the step.
+  EXPECT_THAT(judged().gaps, ElementsAre(HasSubstr("so does the buffer usage")));
+}
+
 TEST_F(AgainstOneRank, ASummedLossGrowsWithTheBatch) {
   scale_gradients(fed, 2);
   fed[0].loss_is_sum = true;
