@@ -112,6 +112,33 @@ HABITS = {
                 nn.utils.clip_grad_norm_(model.parameters(), 0.01)
                 optimizer.step()
     """,
+    "clipping-by-a-given-norm": """
+        def train(model, optimizer):
+            for x, y in batches():
+                optimizer.zero_grad()
+                (loss_of(model, x, y) * (1 + error)).backward()
+                norm = nn.utils.get_total_norm([each.grad for each in model.parameters()])
+                nn.utils.clip_grads_with_norm_(model.parameters(), 0.01, norm)
+                optimizer.step()
+    """,
+    "dtensor-loss": """
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.tensor import parallel
+
+        def wrap(model):
+            plan = {"3": parallel.ColwiseParallel(use_local_output=False)}
+            mesh = init_device_mesh("cpu", (world,))
+            return parallel.parallelize_module(model, mesh, plan) if world > 1 else model
+
+        def batches():
+            return DataLoader(TensorDataset(xs, ys.argmax(1)), 8)
+
+        def loss_of(model, x, y):
+            return F.cross_entropy(model(x), y)
+
+        if world > 1:
+            train = parallel.loss_parallel()(train)
+    """,
     "autocast": """
         def loss_of(model, x, y):
             with torch.autocast("cpu", torch.bfloat16):
@@ -247,8 +274,14 @@ SAMPLE = [
     "clipping-wide-shards",
     "loads-what-it-saves",
     "teacher-like-its-student",
+    "dtensor-loss",
 ]
-SAMPLE_OF_ERRORS = ["accumulation-and-clipping", "autocast", "flat-shards-by-hand"]
+SAMPLE_OF_ERRORS = [
+    "accumulation-and-clipping",
+    "clipping-by-a-given-norm",
+    "autocast",
+    "flat-shards-by-hand",
+]
 
 IN_BATCH_NEGATIVES = """
     def loss_of(model, x, y):

@@ -76,11 +76,23 @@ std::optional<Difference> parted_buffer(const Trio& runs) {
   return first == buffers.end() ? std::nullopt : std::optional(*first);
 }
 
+/// One rank alone has all of it, as a pipeline's stage does. Its name then leaves no doubt.
+bool has_one_holder(const Trio& runs, const std::string& name) {
+  std::vector<std::string> regions;
+  for (const Recording& rank : runs.observed()) {
+    const auto piece = std::ranges::find(rank.tensors, name, &PieceRecord::name);
+    if (piece != rank.tensors.end()) regions.push_back(piece->region);
+  }
+  return regions == std::vector<std::string>{"all"};
+}
+
 /// Why a difference need not be the script's fault, if it need not.
 std::optional<std::string> find_excuse(const Trio& runs, const Finding& finding) {
   const Recording& first = runs.observed().front();
   for (const auto names : {&Recording::unplaced, &Recording::guesses}) {
-    if (const std::vector<std::string> some = of_all_ranks(runs.observed(), names); !some.empty()) {
+    std::vector<std::string> some = of_all_ranks(runs.observed(), names);
+    std::erase_if(some, [&](const std::string& name) { return has_one_holder(runs, name); });
+    if (!some.empty()) {
       return fmt::format("it is not known which part of {} each rank holds. {}", name_some(some),
                          kDeclareShards);
     }

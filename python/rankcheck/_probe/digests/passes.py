@@ -20,7 +20,6 @@ from rankcheck._probe.digests.summaries import Summary, finite, summarize, tenso
 from rankcheck._probe.digests.trace import guarded
 from rankcheck._probe.patching import after, before, wrap
 from rankcheck._probe.steps import parameters_of
-from rankcheck._probe.tensors import local
 
 _MEAN = 1  # at::Reduction::Mean
 
@@ -182,7 +181,7 @@ class Passes:
             if self._in_pass:  # Activation checkpoints run a pass within a pass.
                 original(tensors, *args, **kwargs)
                 return
-            losses = [local(each) for each in tensors_in(tensors)]
+            losses = list(tensors_in(tensors))  # A DTensor's local tensor has no graph.
             self._before(losses)
             in_call = self._batches.busy  # Lightning's manual optimization runs inside DDP's.
             self._in_pass = self._batches.busy = True

@@ -11,7 +11,6 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -165,11 +164,12 @@ class Layouts:
         if not anchors or not _is_constant(local(own.tensor)):
             return None
         position = {id(each): index for index, each in enumerate(tensors)}
-        *layer, leaf = own.path.split(".")
+        *parents, leaf = own.path.split(".")
+        layers = list(itertools.accumulate(f"{each}." for each in parents))
         anchor, placed = min(
             anchors,
             key=lambda each: (
-                -len(commonprefix([layer, each[0].path.split(".")[:-1]])),
+                -sum(map(each[0].path.startswith, layers)),
                 abs(position[id(each[0])] - position[id(own)]),
             ),
         )

@@ -55,7 +55,7 @@ class _Recorder:
         self._provenance = Provenance(self._inputs)
         self._changes: set[str] = set()
         self._dropout_states: list[int] = []
-        self._norms: defaultdict[int, list[float]] = defaultdict(list)  # By step.
+        self._norms: defaultdict[int, set[float]] = defaultdict(set)  # By step.
         self._loss_is_sum = False
         self._losses: list[float] = []
         self._paths: dict[int, str] = {}
@@ -78,6 +78,7 @@ class _Recorder:
         StepHooks(self._steps, records="innermost")
         before(torch.autograd, "backward", self._before_backward)
         wrap(nn.utils, "clip_grad_norm_", nn.utils.clip_grad)(self._clipped)
+        before(nn.utils, "clip_grads_with_norm_", self._note_norm)
         original: Callable[..., Any] = nn.Module._call_impl
 
         def _call_impl(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -87,11 +88,21 @@ class _Recorder:
         endings.summaries.append(self._write)
 
     def _clipped(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        """A step that clips several times has no one norm, and nor has a DTensor's partial one."""
         norm = original(*args, **kwargs)
-        is_whole = all(each.is_replicate() for each in getattr(norm, "placements", ()))
-        self._norms[self._steps.count].append(float(local(norm)) if is_whole else math.nan)
+        self._note_norm(total_norm=norm)
         return norm
+
+    def _note_norm(
+        self,
+        _parameters: object = None,
+        _limit: object = None,
+        total_norm: Any = None,
+        *_: object,
+        **__: object,
+    ) -> None:
+        """A step that clips by several norms, or by a DTensor's partial one, has no one norm."""
+        is_whole = all(each.is_replicate() for each in getattr(total_norm, "placements", ()))
+        self._norms[self._steps.count].add(float(local(total_norm)) if is_whole else math.nan)
 
     def _before_backward(self, tensors: Any, *_: object, **__: object) -> None:
         self._begin_training()
@@ -161,9 +172,9 @@ class _Recorder:
         recording = {
             "tensors": steps.records,
             "clipped_norms": {
-                step: norms[0]
+                step: min(norms)
                 for step, norms in self._norms.items()
-                if len(norms) == 1 and 0 < norms[0] < math.inf
+                if len(norms) == 1 and 0 < min(norms) < math.inf
             },
             "losses": self._losses,
             "loses_pace": self._inputs.loses_pace,

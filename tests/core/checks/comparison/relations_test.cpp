@@ -73,6 +73,8 @@ TEST_F(AgainstOneRank, AGuessedLayoutNeitherFailsARunNorExcusesOne) {
   bend_gradients(fed);
   EXPECT_THAT(kinds(), IsEmpty());
   EXPECT_THAT(judged().gaps, ElementsAre(HasSubstr("--sharded")));
+  std::erase_if(fed[0].tensors, [](const PieceRecord& each) { return each.name == "weight"; });
+  EXPECT_THAT(kinds(), ElementsAre("gradient/wrong"));  // It is a stage's, and no shard.
 }
 
 TEST_F(AgainstOneRank, AnExcessAtOneStepIsOnlyADoubt) {
