@@ -1,0 +1,75 @@
+// The other functions that torch imports from NVIDIA's libraries, and that would need a GPU. Each
+// must be here, or the real one would get a stand-in's handles. tests/stand_ins checks the lists.
+#include "harness/backends/stand_ins/cuda.h"
+
+#define RANKCHECK_REFUSE_CUDA(name) \
+  extern "C" int name() { return static_cast<int>(rankcheck::stand_ins::refuse(#name)); }
+
+#define RANKCHECK_REFUSE_NCCL(name)                                      \
+  extern "C" int name() {                                                \
+    rankcheck::stand_ins::Machine::instance().report_unsupported(#name); \
+    return 5; /* ncclInvalidUsage */                                     \
+  }
+
+RANKCHECK_REFUSE_CUDA(cudaDeviceGetDefaultMemPool)
+RANKCHECK_REFUSE_CUDA(cudaDeviceGetGraphMemAttribute)
+RANKCHECK_REFUSE_CUDA(cudaDeviceSetGraphMemAttribute)
+RANKCHECK_REFUSE_CUDA(cudaFreeAsync)
+RANKCHECK_REFUSE_CUDA(cudaGetSymbolAddress)
+RANKCHECK_REFUSE_CUDA(cudaGraphAddNode)
+RANKCHECK_REFUSE_CUDA(cudaGraphConditionalHandleCreate)
+RANKCHECK_REFUSE_CUDA(cudaGraphDebugDotPrint)
+RANKCHECK_REFUSE_CUDA(cudaGraphNodeGetDependencies)
+RANKCHECK_REFUSE_CUDA(cudaIpcCloseMemHandle)
+RANKCHECK_REFUSE_CUDA(cudaIpcGetEventHandle)
+RANKCHECK_REFUSE_CUDA(cudaIpcGetMemHandle)
+RANKCHECK_REFUSE_CUDA(cudaIpcOpenEventHandle)
+RANKCHECK_REFUSE_CUDA(cudaIpcOpenMemHandle)
+RANKCHECK_REFUSE_CUDA(cudaKernelSetAttributeForDevice)
+RANKCHECK_REFUSE_CUDA(cudaLibraryGetGlobal)
+RANKCHECK_REFUSE_CUDA(cudaLibraryGetKernel)
+RANKCHECK_REFUSE_CUDA(cudaLibraryGetKernelCount)
+RANKCHECK_REFUSE_CUDA(cudaLibraryGetManaged)
+RANKCHECK_REFUSE_CUDA(cudaLibraryGetUnifiedFunction)
+RANKCHECK_REFUSE_CUDA(cudaLibraryLoadData)
+RANKCHECK_REFUSE_CUDA(cudaLibraryLoadFromFile)
+RANKCHECK_REFUSE_CUDA(cudaLibraryUnload)
+RANKCHECK_REFUSE_CUDA(cudaMallocAsync)
+RANKCHECK_REFUSE_CUDA(cudaMallocManaged)
+RANKCHECK_REFUSE_CUDA(cudaMemPoolGetAttribute)
+RANKCHECK_REFUSE_CUDA(cudaMemPoolSetAccess)
+RANKCHECK_REFUSE_CUDA(cudaMemPoolSetAttribute)
+RANKCHECK_REFUSE_CUDA(cudaMemPoolTrimTo)
+RANKCHECK_REFUSE_CUDA(cudaMemcpyToSymbol)
+RANKCHECK_REFUSE_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor)
+RANKCHECK_REFUSE_CUDA(cudaStreamBeginCaptureToGraph)
+RANKCHECK_REFUSE_CUDA(cudaStreamUpdateCaptureDependencies)
+
+RANKCHECK_REFUSE_NCCL(ncclAllGatherConfig)
+RANKCHECK_REFUSE_NCCL(ncclAllReduceConfig)
+RANKCHECK_REFUSE_NCCL(ncclAlltoAllConfig)
+RANKCHECK_REFUSE_NCCL(ncclBroadcastConfig)
+RANKCHECK_REFUSE_NCCL(ncclCommGetUniqueId)
+RANKCHECK_REFUSE_NCCL(ncclCommGrow)
+RANKCHECK_REFUSE_NCCL(ncclCommMemStats)
+RANKCHECK_REFUSE_NCCL(ncclCommResume)
+RANKCHECK_REFUSE_NCCL(ncclCommRevoke)
+RANKCHECK_REFUSE_NCCL(ncclCommShrink)
+RANKCHECK_REFUSE_NCCL(ncclCommSuspend)
+RANKCHECK_REFUSE_NCCL(ncclCommWindowDeregister)
+RANKCHECK_REFUSE_NCCL(ncclCommWindowRegister)
+RANKCHECK_REFUSE_NCCL(ncclDevCommCreate)
+RANKCHECK_REFUSE_NCCL(ncclDevCommDestroy)
+RANKCHECK_REFUSE_NCCL(ncclGatherConfig)
+RANKCHECK_REFUSE_NCCL(ncclGetLsaMultimemDevicePointer)
+RANKCHECK_REFUSE_NCCL(ncclGetMultimemDeviceLeInfo)
+RANKCHECK_REFUSE_NCCL(ncclGetPeerDeviceLeInfo)
+RANKCHECK_REFUSE_NCCL(ncclGetPeerDevicePointer)
+RANKCHECK_REFUSE_NCCL(ncclGroupSimulateEnd)
+RANKCHECK_REFUSE_NCCL(ncclPutSignal)
+RANKCHECK_REFUSE_NCCL(ncclReduceConfig)
+RANKCHECK_REFUSE_NCCL(ncclReduceScatterConfig)
+RANKCHECK_REFUSE_NCCL(ncclScatter)
+RANKCHECK_REFUSE_NCCL(ncclSignal)
+RANKCHECK_REFUSE_NCCL(ncclWaitSignal)
+RANKCHECK_REFUSE_NCCL(ncclWinGetUserPtr)

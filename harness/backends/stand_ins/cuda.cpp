@@ -1,0 +1,25 @@
+#include "harness/backends/stand_ins/cuda.h"
+
+#include "harness/backends/stand_ins/reports.h"
+
+namespace rankcheck::stand_ins {
+
+Status& last_status() {
+  thread_local Status status = Status::success;
+  return status;
+}
+
+Status refuse(const std::string& what) {
+  report_unsupported(what);
+  return last_status() = Status::not_supported;
+}
+
+void report_new_peak(Machine& machine, Lock& lock, int device) {
+  const std::size_t bytes = machine.memory.used(device);
+  const bool is_peak = bytes == machine.memory.peak(device);
+  const int number = machine.devices.number_of(device);
+  lock.unlock();
+  if (is_peak) report_peak(number, bytes);
+}
+
+}  // namespace rankcheck::stand_ins
