@@ -139,6 +139,26 @@ HABITS = {
         if world > 1:
             train = parallel.loss_parallel()(train)
     """,
+    "schedules-from-numpy": """
+        torch.manual_seed(rank)
+        tables = [np.linspace(0.1 * n, 1, 100) for n in range(3)]
+
+        def loss_of(model, x, y):
+            t = torch.randint(100, (len(x),)).to("cpu")
+            a, b, c = (torch.from_numpy(each)[t].float()[:, None] for each in tables)
+            return (c * (model(a * x + b * torch.randn_like(x)) - y) ** 2).mean()
+    """,
+    "batch-picked-by-one-number": """
+        random.seed(rank)
+
+        def optimize(model):
+            return torch.optim.SGD(model.parameters(), lr=0.01 * world)
+
+        def batches():
+            for _ in range(12):
+                start = random.randrange(200)
+                yield xs[start : start + 8], ys[start : start + 8]
+    """,
     "autocast": """
         def loss_of(model, x, y):
             with torch.autocast("cpu", torch.bfloat16):
@@ -374,6 +394,26 @@ def test_equal_noise_is_found_whatever_draws_it(compare, noise):
     """
     run = compare(habit)
     assert (run.status, kinds(run)) == (1, ["data/same-noise"]), run.output
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_batches_of_one_sample_are_dealt_anew_too(compare, is_shared):
+    habit = f"""
+        def train(model, optimizer):
+            data = TensorDataset(xs, ys)
+            samples = iter(DataLoader(data, 1, sampler=DistributedSampler(data)))
+            for window in zip(*[samples] * 4):
+                count = sum(x.abs().sum() for x, _ in window)
+                if {is_shared}:
+                    dist.all_reduce(count, dist.ReduceOp.AVG)
+                optimizer.zero_grad()
+                for x, y in window:
+                    (loss_of(model, x, y) / count).backward()
+                optimizer.step()
+    """
+    run = compare(habit)
+    expected = (0, []) if is_shared else (1, ["gradient/depends-on-dealing"])
+    assert (run.status, kinds(run)) == expected, run.output
 
 
 def test_a_guessed_layout_fails_no_run_until_it_is_declared(compare):

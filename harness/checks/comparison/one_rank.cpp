@@ -182,18 +182,8 @@ void judge_gradients(const Trio& runs, std::span<const Difference> gradients, bo
   if (!answer.errors) answer.errors = map_errors(gradients, rounding);
 }
 
-/// These are one rank's only if the step has as many samples.
-void judge_updates(const Trio& runs, std::span<const Difference> gradients, bool with_buffers,
-                   Answer& answer) {
-  const double ranks = runs.observed().front().split.data_size;
+void judge_optimizer(const Trio& runs, Answer& answer) {
   answer.findings.judge(Check::update);
-  const std::array scalings = {ranks, std::sqrt(ranks)};
-  if (std::optional<Finding> finding = rate_finding(gradients, kOneRanks, scalings)) {
-    finding->likely =
-        "the schedule's length or its ticks depend on the number of ranks: count a rank's own "
-        "batches, and step the scheduler once for each update";
-    answer.findings.note(*std::move(finding));
-  }
   if (const std::optional<Excess> excess = update_excess(runs)) {
     Finding finding = finding_for(*excess, Check::update, "wrong",
                                   "'s update differs from one rank's, for the same gradient");
@@ -202,6 +192,29 @@ void judge_updates(const Trio& runs, std::span<const Difference> gradients, bool
         "other settings on several ranks";
     report(runs, std::move(finding), excess->is_certain, answer);
   }
+}
+
+/// A script may well fit these to its larger batch, and its updates then differ by intent.
+bool has_one_ranks_optimizer(const Trio& runs) {
+  return std::ranges::all_of(runs.observed(), [&](const Recording& rank) {
+    return !rank.communicates_in_step &&
+           std::ranges::includes(runs.expected().front().optimizer_settings,
+                                 rank.optimizer_settings);
+  });
+}
+
+/// These are one rank's only if the step has as many samples.
+void judge_updates(const Trio& runs, std::span<const Difference> gradients, bool with_buffers,
+                   Answer& answer) {
+  const double ranks = runs.observed().front().split.data_size;
+  const std::array scalings = {ranks, std::sqrt(ranks)};
+  if (std::optional<Finding> finding = rate_finding(gradients, kOneRanks, scalings)) {
+    finding->likely =
+        "the schedule's length or its ticks depend on the number of ranks: count a rank's own "
+        "batches, and step the scheduler once for each update";
+    answer.findings.note(*std::move(finding));
+  }
+  judge_optimizer(runs, answer);
   if (!with_buffers) return;
   if (const auto excess =
           runs.rounding(Quantity::buffer).first_excess(runs.differences(Quantity::buffer))) {
@@ -223,7 +236,9 @@ void judge_against_one_rank(const Trio& runs, bool depends_on_dealing, Answer& a
       depends_on_dealing && !split.takes_turns && (split.splits_batch || go_by_their_rank(runs));
   note_conditions(runs, runs.rounding(Quantity::gradient), answer);
   std::span<const Difference> comparable = gradients;
-  if (const std::optional<Difference> buffer = parted_buffer(runs)) {
+  const std::optional<Difference> buffer = parted_buffer(runs);
+  const std::optional<Excess> first = runs.rounding(Quantity::gradient).first_excess(gradients);
+  if (buffer && first && first->difference.step > buffer->step && !only_scale) {
     comparable = {gradients.begin(),
                   std::ranges::upper_bound(gradients, buffer->step, {}, &Difference::step)};
     answer.notes.push_back(fmt::format(
@@ -240,8 +255,9 @@ void judge_against_one_rank(const Trio& runs, bool depends_on_dealing, Answer& a
   if (split.has_same_batch) {
     judge_updates(runs, gradients, !depends_on_dealing && !split.takes_turns, answer);
   } else {
+    if (has_one_ranks_optimizer(runs)) judge_optimizer(runs, answer);
     answer.notes.emplace_back(
-        "each rank has as large a batch as one rank alone, so learning rates and updates were not "
+        "each rank has as large a batch as one rank alone, so learning rates and buffers were not "
         "compared. To compare them, pass --against with a command that has the whole batch");
   }
   if (const int left_out = Alignment(gradients).left_out; left_out > 0) {

@@ -44,7 +44,7 @@ Answer against_one_rank(Runs& runs, const watch::ScriptSpec& spec,
     };
     const Recordings single = record("one-rank", "on one rank", reference);
     settings.reference = runs.folder_of(run_name("one-rank", attempt));
-    const Recordings plain = record("plain", "from one rank's weights", spec);
+    Recordings plain = record("plain", "from one rank's weights", spec);
 
     // Another seed shows whether all that is random has been seen, and is replaced.
     SketchSettings moved = settings;
@@ -54,9 +54,20 @@ Answer against_one_rank(Runs& runs, const watch::ScriptSpec& spec,
     const Recordings nudged =
         runs.record(run_name("nudged", attempt), "with its weights nudged", reference, moved);
 
-    settings.plain = runs.folder_of(run_name("plain", attempt));
-    settings.inputs = "reference";
-    const Recordings fed = record("fed", "on one rank's inputs", spec);
+    const auto feed = [&](const char* name, const char* plain_name) {
+      settings.plain = runs.folder_of(run_name(plain_name, attempt));
+      settings.inputs = "reference";
+      return record(name, "on one rank's inputs", spec);
+    };
+    Recordings fed = feed("fed", "plain");
+    // The ranks may have had one batch only because they shared the number that picks it.
+    if (fed.front().split.data_size == 1 &&
+        std::ranges::any_of(plain, &Recording::has_taken_coins)) {
+      settings.inputs = "own";
+      settings.shares_coins = false;
+      plain = record("plain-unshared", "from one rank's weights", spec);
+      fed = feed("fed-unshared", "plain-unshared");
+    }
 
     Answer answer;
     const Trio trio(fed, single, nudged);

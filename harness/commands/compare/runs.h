@@ -25,14 +25,15 @@ struct SketchSettings {
   std::optional<std::string> plain = {};
   std::string inputs = "own";
   bool changes_layout = true;
+  bool shares_coins = true;
   int seed = 0;
   int attempt = 0;
   double nudge = 0;
   std::vector<std::pair<std::string, int>> sharded = {};
 };
 
-RANKCHECK_JSON_FIELDS(SketchSettings, recorder, reference, plain, inputs, changes_layout, seed,
-                      attempt, nudge, sharded)
+RANKCHECK_JSON_FIELDS(SketchSettings, recorder, reference, plain, inputs, changes_layout,
+                      shares_coins, seed, attempt, nudge, sharded)
 
 /// What becomes of the changes that a run makes to the user's files.
 enum class Files : std::uint8_t {

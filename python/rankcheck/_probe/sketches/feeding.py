@@ -200,6 +200,16 @@ class Dealt:
         rows = math.gcd(*(each[0][0] for each in usual if each))
         return next((parts for parts in range(2, rows + 1) if rows % parts == 0), 1)
 
+    def _stays(self, site: str, number: int) -> bool:
+        """Batches of one sample are traded whole. If all were, the ranks would only swap places."""
+        in_training = (each for each in self._differing if not each.endswith(EVALUATING))
+        per_pass = {
+            each: len(self._own.sites[each]) // sum(self._own.windows)
+            for each in in_training
+            if each in self._own.sites
+        }
+        return site in per_pass and all(per_pass.values()) and number // per_pass[site] % 2 == 1
+
     def value(self, site: str, number: int, own: Value) -> Value:
         mine = self._own.entry(site, number)
         if mine is None or mine.shape != shape_of(own):
@@ -217,6 +227,8 @@ class Dealt:
         holders = {i: rank for i, rank in enumerate(self._plain) if site in rank.sites}
         entries = [rank.entry(site, number) for rank in holders.values()]
         giver = next((r for i, r in holders.items() if self._data_ranks[i] == self._next), None)
+        if parts == 1 and self._stays(site, number):
+            return value
         if not divides or giver is None or any(not e or e.shape != mine.shape for e in entries):
             raise CannotFeedError
         if self._within_rank:

@@ -52,13 +52,14 @@ class Inputs:
         self.model_depth = 0
         self.misses: list[str] = []  # The inputs in training that could not be replaced.
         self.loses_pace = False  # Its steps have other inputs than the reference's from now on.
-        # By line, the digests of the draws that reach the model with a row for each sample.
-        self.noise: defaultdict[str, set[int]] = defaultdict(set)
+        self.has_taken_coins = False  # Of the reference's, in the place of other ones.
         self.metrics: list[dict[str, object]] = []
         self.plan: Plan | None = None
         self._settings = settings
         self._writer = store.Writer()
         self._counts: Counter[str] = Counter()
+        # The steps in which each draw has reached the model, with a row for each sample.
+        self._noise: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
         self._recent: OrderedDict[tuple[str, int], Value] = OrderedDict()
         self._batch_size = 0
         self._steps = 0
@@ -141,10 +142,12 @@ class Inputs:
 
     def _own(self, site: str, number: int, own: Value) -> Value:
         """One coin for a whole batch must fall alike on all ranks, or no row could be traded."""
-        if site.startswith(feeding.COIN) and self._settings.reference is not None:
-            (reference,) = store.read_run(self._settings.reference)
-            entry = reference.entry(site, number)
-            own = own if entry is None else reference.load(entry)
+        settings = self._settings
+        if site.startswith(feeding.COIN) and settings.shares_coins and settings.reference:
+            (reference,) = store.read_run(settings.reference)
+            if entry := reference.entry(site, number):
+                self.has_taken_coins |= entry.digest != store.digest_of(own)
+                own = reference.load(entry)
         if not site.endswith(feeding.EVALUATING) or number < _MOST_EVALUATION_INPUTS:
             self._writer.add(site, own)
         return own
@@ -168,8 +171,16 @@ class Inputs:
 
     def _note_noise(self, tensor: Tensor) -> None:
         if torch.is_grad_enabled() and tensor.dim() > 0 and len(tensor) == self._batch_size:
-            for where, digest in mark_of(tensor).draws:
-                self.noise[where].add(digest)
+            for draw in mark_of(tensor).draws:
+                self._noise[draw].add(self._steps)
+
+    def noise(self) -> dict[str, list[int]]:
+        """By line, a digest for each step. What comes in several steps is a table, and no noise."""
+        fresh: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        for (where, digest), (step, *others) in self._noise.items():
+            if not others:
+                fresh[where][step] = fresh[where].get(step, 0) ^ digest
+        return {where: sorted(by_step.values()) for where, by_step in fresh.items()}
 
     def called(self, arguments: list[Tensor]) -> None:
         """The script calls a model."""

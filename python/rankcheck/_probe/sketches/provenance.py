@@ -209,7 +209,7 @@ class Provenance(TorchDispatchMode):
                 mark(operand, Mark(origin))
         if "allgather" in operator.name and origin == Origin.ACTIVATION:
             self.gathers_activations |= operands[-1].dim() > 1
-        if operator.name == "allreduce_" and not is_in_backward():
+        if operator.name in ("allreduce_", "reduce_") and not is_in_backward():
             self._listener.reduced(operands[0], lambda: _wait(result[-1]))
 
     def _picks_samples(self, operator: _Operator, args: Any) -> bool:

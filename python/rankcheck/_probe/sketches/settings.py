@@ -18,6 +18,7 @@ class Settings:
     # False between two commits, which have one layout and one seed. Then dropout stays on, and
     # each module's inputs and outputs are recorded.
     changes_layout: bool
+    shares_coins: bool  # On its own inputs, it still takes the reference's single random numbers.
     seed: int
     attempt: int  # A second one takes other weights, where rounding falls otherwise.
     nudge: float  # By how much of itself each weight is moved, to measure the rounding.

@@ -26,6 +26,7 @@ from rankcheck._probe.sketches.weights import Weights
 from rankcheck._probe.steps import Step, parameters_of
 from rankcheck._probe.tensors import local
 
+_RATES = ("lr", "initial_lr")
 _GRADIENT_SIZE = 0.01
 _GRADIENT_SALT = 1 << 19
 
@@ -71,6 +72,7 @@ class Steps:
         self.passes = 0  # Backward ones.
         self.windows: list[int] = []  # How many of them each step has had.
         self.communicates = False  # Within a step, so it may reduce the gradients by itself.
+        self.optimizer_settings: set[str] = set()  # All but the learning rates.
         self._settings, self._weights = settings, weights
         self._inputs, self._loaders = inputs, loaders
         self._histories: MutableMapping[Tensor, _History] = WeakIdKeyDictionary()
@@ -106,6 +108,12 @@ class Steps:
             self._strays = self._weights.meet_optimizer(step.optimizer)
             scale = 1.0 if step.fused_scale is None else float(step.fused_scale)
             for group, rate in zip(step.optimizer.param_groups, step.rates, strict=True):
+                options = ((k, v) for k, v in group.items() if k not in _RATES)
+                self.optimizer_settings |= {
+                    f"{key}={value}"
+                    for key, value in options
+                    if isinstance(value, int | float | tuple)
+                }
                 for parameter in group["params"]:
                     records = [
                         self._record_gradient(parameter, piece, scale) | {"rate": rate}

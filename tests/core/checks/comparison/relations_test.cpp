@@ -133,6 +133,14 @@ TEST_F(AgainstOneRank, ComparesRatesOnlyForTheSameBatchAndSparesTheScalingRule) 
   EXPECT_THAT(kinds(), IsEmpty());
 }
 
+TEST_F(AgainstOneRank, ComparesUpdatesForALargerBatchUnlessTheOptimizerIsFittedToIt) {
+  fed[0].split.has_same_batch = false;
+  for_each_record(fed, "weight", [](PieceRecord& each) { scale(*each.update, 1.5); });
+  EXPECT_THAT(kinds(), ElementsAre("update/wrong"));
+  fed[0].optimizer_settings = {"weight_decay=0.2"};
+  EXPECT_THAT(kinds(), IsEmpty());
+}
+
 TEST_F(AgainstOneRank, StopsAtABufferThatGrowsWithTheBatch) {
   fed[0].split.has_same_batch = false;
   for_each_record(fed, "usage", [](PieceRecord& each) { scale(each.values, 2); });
@@ -140,7 +148,7 @@ TEST_F(AgainstOneRank, StopsAtABufferThatGrowsWithTheBatch) {
   EXPECT_THAT(kinds(), IsEmpty());
   EXPECT_THAT(against_one_rank().notes, Contains(HasSubstr("only up to step 0")));
   bend_gradients(fed);
-  EXPECT_EQ(against_one_rank().doubts.at(0).step, 0);
+  EXPECT_THAT(kinds(), ElementsAre("gradient/wrong"));
   single[0].losses.resize(12);  // The buffer has then changed within the step.
   EXPECT_THAT(judged().gaps, ElementsAre(HasSubstr("so does the buffer usage")));
 }
