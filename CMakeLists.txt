@@ -57,13 +57,32 @@ target_link_options(rankcheck_shim PRIVATE LINKER:--as-needed)
 set_target_properties(rankcheck_shim PROPERTIES INSTALL_RPATH "")
 place(rankcheck_shim lib/rankcheck)
 
+# The stand-ins for CUDA and NCCL are preloaded too. Under the driver's name, they also answer the
+# libraries that load the driver themselves.
+glob_sources(sources harness/backends/stand_ins EXCEPT harness/backends/stand_ins/nvml/)
+add_library(rankcheck_stand_ins SHARED ${sources})
+target_include_directories(rankcheck_stand_ins PRIVATE "${PROJECT_SOURCE_DIR}")
+target_compile_options(rankcheck_stand_ins PRIVATE -O2)
+target_link_libraries(rankcheck_stand_ins PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_options(rankcheck_stand_ins PRIVATE -static-libstdc++ LINKER:-soname,libcuda.so.1
+  LINKER:-Bsymbolic "LINKER:--version-script,${PROJECT_SOURCE_DIR}/harness/backends/stand_ins/exports.map")
+set_target_properties(rankcheck_stand_ins PROPERTIES NO_SONAME ON INSTALL_RPATH "")
+place(rankcheck_stand_ins lib/rankcheck)
+
+add_library(rankcheck_nvml SHARED harness/backends/stand_ins/nvml/nvml.cpp)
+target_link_options(rankcheck_nvml PRIVATE LINKER:-soname,libnvidia-ml.so.1 LINKER:--as-needed)
+set_target_properties(rankcheck_nvml PROPERTIES NO_SONAME ON INSTALL_RPATH "")
+place(rankcheck_nvml lib/rankcheck)
+add_dependencies(rankcheck_stand_ins rankcheck_nvml)
+
 # With LibTorch: the library that trainers link and Python loads, and the judge.
 
 set(store_client harness/backends/store_client/main.cpp)
+set(elsewhere harness/backends/stand_ins/ ${store_client})
 if(WITH_NCCL)
-  glob_sources(sources harness/backends EXCEPT harness/backends/no_cuda/ ${store_client})
+  glob_sources(sources harness/backends EXCEPT harness/backends/no_cuda/ ${elsewhere})
 else()
-  glob_sources(sources harness/backends EXCEPT harness/backends/cuda/ ${store_client})
+  glob_sources(sources harness/backends EXCEPT harness/backends/cuda/ ${elsewhere})
 endif()
 add_library(rankcheck_backends OBJECT ${sources})
 compile_with_torch(rankcheck_backends)
@@ -77,6 +96,7 @@ compile_with_torch(rankcheck)
 target_link_libraries(rankcheck PUBLIC api_headers torch_libraries
   PRIVATE rankcheck_backends "$<LINK_LIBRARY:WHOLE_ARCHIVE,rankcheck_core>" ${CMAKE_DL_LIBS})
 target_link_options(rankcheck PRIVATE LINKER:--no-undefined)
+add_dependencies(rankcheck rankcheck_stand_ins)
 place(rankcheck lib)
 
 glob_sources(sources harness/oracle EXCEPT harness/oracle/main.cpp)

@@ -1,6 +1,9 @@
 # One CTest test per executable: loading LibTorch anew for each case would take most of the time.
 
+# With the parts of the stand-ins for CUDA that need no process of their own.
 glob_sources(sources core)
+list(APPEND sources ../harness/backends/stand_ins/order.cpp ../harness/backends/stand_ins/regions.cpp
+     ../harness/backends/stand_ins/reductions.cpp)
 add_executable(core_tests ${sources})
 compile_without_torch(core_tests)
 target_link_libraries(core_tests PRIVATE rankcheck_commands GTest::gmock GTest::gtest_main)
@@ -10,6 +13,7 @@ glob_sources(sources backends)
 add_executable(backend_tests ${sources})
 compile_with_torch(backend_tests)
 target_link_libraries(backend_tests PRIVATE rankcheck_backends rankcheck_core GTest::gmock)
+add_dependencies(backend_tests rankcheck_stand_ins)
 add_test(NAME backend_tests COMMAND backend_tests --gtest_brief)
 
 glob_sources(sources torch)

@@ -10,6 +10,9 @@
 
 namespace rankcheck {
 
+/// Whether this build has torch's NCCL process group.
+bool is_built_with_nccl();
+
 /// Initialises CUDA.
 BackendStatus inspect_gpus();
 

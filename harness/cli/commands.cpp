@@ -5,11 +5,13 @@
 #include "harness/cli/options.h"
 #include "harness/commands/catalog.h"
 #include "harness/commands/compare/compare.h"
+#include "harness/commands/exec/exec.h"
 #include "harness/commands/report.h"
 #include "harness/commands/run/run.h"
 #include "harness/commands/validate/validate.h"
 #include "harness/job/limits.h"
 #include "harness/support/text.h"
+#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -29,6 +31,15 @@ constexpr const char* kCompareFooter =
     "  rankcheck compare --ranks 2 --resume -- python train.py\n"
     "  rankcheck compare --resume-with 'python train.py --resume {checkpoint}' -- python "
     "train.py\n\n";
+
+constexpr const char* kExecFooter = R"(Examples:
+  rankcheck exec --gpus 4 -- pytest tests/multi_gpu
+  rankcheck exec --gpus 2 --gpu-memory 24GiB -- torchrun --nproc-per-node 2 train.py
+
+Exit status:
+  1      a race or a deadlock
+  125    something needed a real GPU
+  other  the command's own)";
 
 constexpr const char* kValidateFooter =
     "Examples:\n"
@@ -132,6 +143,21 @@ void declare_compare(Command& command) {
   command.run = [&] { return compare::compare_script(options); };
 }
 
+void declare_exec(Command& command) {
+  auto& options = command.make_options<exec::ExecOptions>();
+  command.summary = "Run any command on virtual GPUs, and report races and deadlocks";
+  const int most = is_built_for_cuda() ? kMaxCudaDevices : kMaxRanks;
+  command.value("--gpus", "N", fmt::format("How many there are (default: {})", options.gpus),
+                [&options, most](const std::string& text) {
+                  options.gpus = static_cast<int>(parse_integer(text, 1, most));
+                });
+  declare_gpu_memory(command, options.gpu_bytes);
+  declare_ignore(command, options.ignored, "streams/reused-too-early");
+  command.rest("COMMAND", "It runs once, and its children have the GPUs too", options.command);
+  command.footer = kExecFooter;
+  command.run = [&] { return exec::run_on_virtual_gpus(options); };
+}
+
 void declare_validate(Command& command) {
   auto& options = command.make_options<validate::ValidateOptions>();
   command.summary = "Accept or reject hardware: name the device, link or host that is bad";
@@ -194,6 +220,7 @@ Commands declare_commands(const std::string& program) {
   declare_reproduce(commands.emplace_back("reproduce", program));
   declare_watch(commands.emplace_back("watch", program));
   declare_compare(commands.emplace_back("compare", program));
+  declare_exec(commands.emplace_back("exec", program));
   declare_bisect(commands.emplace_back("bisect", program));
   declare_validate(commands.emplace_back("validate", program));
   declare_report(commands.emplace_back("report", program));

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <limits>
+#include <regex>
 
 #include "harness/catalog/catalog.h"
 #include "harness/commands/known_options.h"
@@ -12,6 +13,7 @@
 #include "harness/support/has.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"
+#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -56,6 +58,28 @@ std::string parse_ignored(const std::string& text) {
     throw UsageError(unknown_name("kind", text.substr(slash + 1), kinds));
   }
   return text;
+}
+
+/// "24GiB" or "512 MiB". Makers sell 24 GiB as "24GB", so that means the same.
+std::int64_t parse_gpu_memory(const std::string& text) {
+  constexpr double kMostMib = 1 << 22;
+  const std::regex form("([0-9.]+) ?([MGT])(i?B)?", std::regex::icase);
+  std::smatch match;
+  double mib = 0;
+  if (std::regex_match(text, match, form)) {
+    const int unit = std::toupper(match.str(2).front());
+    mib = parse_number<double>(match.str(1)).value_or(0) * (unit == 'M'   ? 1
+                                                            : unit == 'G' ? 1 << 10
+                                                                          : 1 << 20);
+  }
+  if (mib < 1 || mib > kMostMib) {
+    throw UsageError(
+        fmt::format("expected a size from 1MiB to 4TiB, such as 24GiB, found '{}'", text));
+  }
+  if (!is_built_for_cuda()) {
+    throw UsageError("a CPU-only torch has no CUDA allocator to run out; this needs a CUDA build");
+  }
+  return static_cast<std::int64_t>(mib) << 20;
 }
 
 /// --ranks and --backend.
@@ -161,11 +185,21 @@ void declare_gate_options(Command& command, SharedOptions& options) {
   known.heading = write_known.heading = baseline.heading = no_baseline.heading = kGateHeading;
 }
 
+void declare_ignore(Command& command, Ignored& ignored, std::string_view example) {
+  command.list("--ignore", fmt::format("Checks or kinds to leave out, such as {}", example),
+               [&](const std::string& item) { ignored.insert(parse_ignored(item)); });
+}
+
+void declare_gpu_memory(Command& command, std::optional<std::int64_t>& bytes) {
+  command.value("--gpu-memory", "SIZE", "Of each virtual GPU, such as 24GiB (default: 80GiB)",
+                [&](const std::string& text) { bytes = parse_gpu_memory(text); });
+}
+
 void declare_watch_options(Command& command, watch::WatchOptions& options) {
   command.value("--steps", "N", "Stop the script after N optimizer steps",
                 count_into(options.steps, std::numeric_limits<int>::max()));
-  command.list("--ignore", "Checks or kinds to leave out, such as data,update/never-updated",
-               [&](const std::string& item) { options.ignored.insert(parse_ignored(item)); });
+  declare_ignore(command, options.ignored, "data,update/never-updated");
+  declare_gpu_memory(command, options.gpu_bytes);
   Argument& python =
       command.value("--python", "PATH", "Runs the script, in place of the command's `python`",
                     into(options.python));

@@ -25,6 +25,9 @@ void declare_case_options(Command& command, SharedOptions& options, bool with_re
 /// --known, --write-known, --baseline and --no-baseline.
 void declare_gate_options(Command& command, SharedOptions& options);
 
+void declare_ignore(Command& command, Ignored& ignored, std::string_view example);
+void declare_gpu_memory(Command& command, std::optional<std::int64_t>& bytes);
+
 /// All that a command takes which watches a script: those two groups, --steps, --ignore, --python,
 /// --ranks, --backend and the script's COMMAND.
 void declare_watch_options(Command& command, watch::WatchOptions& options);

@@ -6,6 +6,7 @@
 
 #include "harness/findings/compare_kinds.h"
 #include "harness/findings/hardware_kinds.h"
+#include "harness/findings/stream_kinds.h"
 #include "harness/findings/watch_kinds.h"
 
 namespace rankcheck {
@@ -93,8 +94,8 @@ std::span<const Kind> all_kinds() { return kKinds; }
 std::vector<std::string_view> kinds_of(Check check) {
   std::vector<std::string_view> names;
   using Kinds = std::span<const Kind>;
-  for (const Kinds kinds :
-       {all_kinds(), Kinds(kWatchKinds), Kinds(kCompareKinds), Kinds(kHardwareKinds)}) {
+  for (const Kinds kinds : {all_kinds(), Kinds(kWatchKinds), Kinds(kCompareKinds),
+                            Kinds(kHardwareKinds), Kinds(kStreamKinds)}) {
     for (const Kind& kind : kinds) {
       if (kind.check == check) names.push_back(kind.name);
     }

@@ -26,13 +26,14 @@ enum class Check : std::uint8_t {
   checkpoint,
   resume,
   hardware,  ///< Only `validate` has it.
+  streams,   ///< Only the virtual GPUs of a CUDA build of torch have it.
 };
 
 template <>
 struct Names<Check> {
   static constexpr auto names =
       name_list("completion", "loss", "gradient", "update", "replicas", "placement", "collectives",
-                "metrics", "data", "checkpoint", "resume", "hardware");
+                "metrics", "data", "checkpoint", "resume", "hardware", "streams");
 };
 
 /// One way in which a check can fail. Users store these names, so they never change.

@@ -6,6 +6,7 @@
 namespace rankcheck {
 
 inline constexpr int kMaxRanks = 64;
+inline constexpr int kMaxCudaDevices = 16;  ///< A CUDA build of torch takes no more in one process.
 inline constexpr int kMaxSamples = 100'000;  ///< In the training set, and in the validation set.
 inline constexpr int kMaxSteps = 10'000;
 inline constexpr int kMaxBatchSize = 4096;

@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <cerrno>
+
+#include "harness/support/errors.h"
 #include "harness/support/layout.h"
 #include "harness/support/scratch.h"
 
@@ -24,13 +27,12 @@ void prepend_path(Variables& environment, const std::string& name, const std::st
 
 // LD_PRELOAD cannot hold a path with a space, which an installation's may have, so it gets a link.
 // If TMPDIR has one too, it gets a bare name, which works unless a script replaces LD_LIBRARY_PATH.
-std::string preload_shim(Variables& environment) {
-  static const std::string link = [] {
-    const fs::path path = scratch_root() / kShimLibrary;
-    fs::create_symlink(shim_folder() / kShimLibrary, path);
-    return path.string();
-  }();
-  std::string entry = link.find_first_of(" :") == std::string::npos ? link : kShimLibrary;
+std::string preload(Variables& environment, const char* library) {
+  const std::string link = scratch_root() / library;
+  if (::symlink((shim_folder() / library).c_str(), link.c_str()) != 0 && errno != EEXIST) {
+    throw_errno("cannot make " + link);
+  }
+  std::string entry = link.find_first_of(" :") == std::string::npos ? link : library;
   prepend_path(environment, "LD_PRELOAD", entry);
   if (entry != link) prepend_path(environment, "LD_LIBRARY_PATH", shim_folder());
   return entry;

@@ -14,7 +14,7 @@ Variables current_environment(Variables overrides = {});
 /// For a list with colons, such as PYTHONPATH.
 void prepend_path(Variables& environment, const std::string& name, const std::string& entry);
 
-/// Has the process load the libc shim. Returns the entry that this adds to LD_PRELOAD.
-std::string preload_shim(Variables& environment);
+/// Has the process load a library of `shim_folder`. Returns the entry that this adds to LD_PRELOAD.
+std::string preload(Variables& environment, const char* library);
 
 }  // namespace rankcheck

@@ -3,12 +3,19 @@
 #include <fmt/format.h>
 #include <sys/syscall.h>
 
+#include <array>
 #include <fstream>
+
+#include "harness/support/has.h"
+#include "harness/support/layout.h"
+#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
 
 constexpr Seconds kAnswerLimit{60};
+constexpr auto kListeningThreads =
+    std::to_array<std::string_view>({"gloo_tcp_loop", "pt_tcpstore_uv", "rankcheck_gpus"});
 
 Variables server_environment(const TrainerCommand& trainer, Backend backend) {
   Variables variables = current_environment();
@@ -20,14 +27,15 @@ Variables server_environment(const TrainerCommand& trainer, Backend backend) {
   // Otherwise `torch.cuda.is_available()`, which many imports call, starts the driver in the
   // server, and no rank that is forked from it can use CUDA.
   variables["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1";
-  // With a real GPU in sight, even Adam on the CPU makes a context on it. And a list that was meant
-  // for real GPUs would give two virtual ones the same number.
-  if (backend == Backend::gloo || backend == Backend::virtual_gpus) {
-    variables["CUDA_VISIBLE_DEVICES"] = "";
+  // With a real GPU in sight, even Adam on the CPU makes a context on it.
+  if (backend == Backend::gloo) variables["CUDA_VISIBLE_DEVICES"] = "";
+  if (backend == Backend::virtual_gpus) {
+    variables.erase("CUDA_VISIBLE_DEVICES");  // It was meant for real GPUs.
+    if (is_built_for_cuda()) preload(variables, kStandInsLibrary);
   }
   // Each rank would otherwise look up anew every function of LibTorch that it calls.
   variables["LD_BIND_NOW"] = "1";
-  preload_shim(variables);
+  preload(variables, kShimLibrary);
   if (trainer.python_path) prepend_path(variables, "PYTHONPATH", *trainer.python_path);
   return variables;
 }
@@ -42,7 +50,7 @@ bool waits_for_own_threads(pid_t pid) {
     if (!(std::ifstream(thread->path() / "syscall") >> call)) return false;  // It says "running".
     std::string name;
     std::ifstream(thread->path() / "comm") >> name;
-    if (call != SYS_futex && name != "gloo_tcp_loop" && name != "pt_tcpstore_uv") return false;
+    if (call != SYS_futex && !has(kListeningThreads, name)) return false;
   }
   return !gone;
 }

@@ -18,10 +18,6 @@ namespace {
 [[noreturn]] void run_rank(const ForkedRank& rank, const std::function<void(Session&)>& train) {
   const std::vector<at::Device> devices = open_devices(rank.spec.job.backend, seat_of(rank));
   at::manual_seed(private_seed(rank));
-  for (const at::Device device : devices) {  // `manual_seed` passes over PrivateUse1 devices.
-    at::Generator(at::globalContext().defaultGenerator(device))
-        .set_current_seed(private_seed(rank));
-  }
   std::srand(static_cast<unsigned>(private_seed(rank)));
   Probe& probe = Probe::start(rank.folder(), rank.place.rank, devices);
   arm_disruption(rank, probe);

@@ -166,7 +166,7 @@ std::string describe_evidence(const Results& results) {
       return std::ranges::count(each.judged, check) > 0;
     });
     if (count == 0) {
-      without.push_back(name_of(check));
+      if (check != Check::streams) without.push_back(name_of(check));
     } else {
       const std::string share = count < ran ? fmt::format(" ({} of {} cases)", count, ran) : "";
       with.push_back(std::string(name_of(check)) + share);

@@ -15,8 +15,9 @@ inline fs::path judge_executable() { return prefix() / "libexec/rankcheck-judge"
 inline fs::path rendezvous_executable() { return prefix() / "libexec/rankcheck-rendezvous"; }
 inline fs::path validator_executable() { return prefix() / "libexec/rankcheck-validator"; }
 
-/// Holds the libc shim alone, so that it can go on a library path without shadowing anything.
+/// Holds only what is preloaded, so that it can go on a library path without shadowing anything.
 inline fs::path shim_folder() { return prefix() / "lib/rankcheck"; }
 inline constexpr const char* kShimLibrary = "librankcheck_shim.so";
+inline constexpr const char* kStandInsLibrary = "librankcheck_stand_ins.so";
 
 }  // namespace rankcheck

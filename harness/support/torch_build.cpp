@@ -46,6 +46,8 @@ std::string default_python() {
   return launcher != nullptr ? launcher : RANKCHECK_PYTHON;
 }
 
+bool is_built_for_cuda() { return !std::string_view(RANKCHECK_TORCH_CUDA).empty(); }
+
 void require_matching_torch() {
   const fs::path package = torch_package();
   const std::string built_for = describe(RANKCHECK_TORCH_VERSION, RANKCHECK_TORCH_CUDA);

@@ -25,8 +25,7 @@ class Supports:
     gpu_precisions: Sequence[Precision] = ()  # Further ones, which it lacks on the CPU.
     features: Sequence[str] = ()
     gpu_features: Sequence[str] = ()  # Likewise.
-    # On a CUDA build of torch, the virtual GPUs are "vgpu". Elsewhere they pose as "cuda".
-    device_types: Sequence[str] = ("cpu", "cuda", "vgpu")
+    device_types: Sequence[str] = ("cpu", "cuda")  # The virtual GPUs are "cuda" too.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@
 
 #include "harness/backends/nccl_variables.h"
 #include "harness/backends/torch_release.h"
-#include "harness/backends/virtual/install.h"
+#include "harness/backends/virtual/stand_ins.h"
 #include "harness/support/errors.h"
 #include "tests/backends/collectives.h"
 #include "tests/backends/rules.h"
@@ -26,8 +26,7 @@ TEST_P(Rules, Hold) {
   if (rule.needs_two_devices && !has_two_devices()) {
     GTEST_SKIP() << "this rule needs two GPUs, and the machine has one";
   }
-  if (rule.classic_only && backend_under_test() == Backend::nccl &&
-      RANKCHECK_TORCH_RELEASE >= 215) {
+  if (rule.classic_only && virtual_gpus::torch_has_cuda() && RANKCHECK_TORCH_RELEASE >= 215) {
     GTEST_SKIP() << "this rule is the classic process group's, and this torch uses nccl2";
   }
   const Launch launch{

@@ -1,5 +1,13 @@
 // Transfers that hang on NCCL must hang on the virtual GPUs. A real hang cannot be tried in a test,
-// so these are no rules for real GPUs. Here the transport gives up, and that is what is expected.
+// so these are no rules for real GPUs.
+#include <unistd.h>
+
+#include <future>
+#include <iostream>
+#include <thread>
+
+#include "harness/backends/torch_release.h"
+#include "harness/backends/virtual/stand_ins.h"
 #include "tests/backends/collectives.h"
 
 namespace rankcheck::test {
@@ -7,21 +15,38 @@ namespace {
 
 using Body = std::function<void(const Rank&)>;
 
+/// Each rank ends with its thread still stuck. One that left earlier would make its peers fail.
+[[noreturn]] void leave_together(c10d::Store& store, int processes) {
+  if (store.add("waited", 1) == processes) store.add("all waited", 1);
+  store.wait({"all waited"});
+  std::fflush(nullptr);
+  _exit(testing::Test::HasFailure() ? 1 : 0);
+}
+
 /// After `prepare`, which must end, `body` must end on none of the first `stuck` ranks. A slow
 /// machine cannot fail the test: only the calls that never end have little patience.
 void expect_deadlock(int processes, int stuck, const Body& prepare, const Body& body) {
   run_ranks({.processes = processes}, [&](const Rank& r) {
     prepare(r);
     // The store lines the ranks up without using the group.
-    const auto store = r.group->getStore();
+    const auto store = r.group->getStore()->clone();
     if (store->add("prepared", 1) == processes) store->add("all prepared", 1);
     store->wait({"all prepared"});
-    r.group->getDefaultBackend()->setTimeout(std::chrono::milliseconds(300));
-    if (r.index >= stuck) return;
-    // The first rank to give up closes its connections.
-    EXPECT_THAT([&] { body(r); },
-                testing::ThrowsMessage<std::exception>(testing::ContainsRegex(
-                    "Timed out|closed by peer|reset by peer|pair closure|Broken pipe")));
+    const auto ended = std::make_shared<std::promise<void>>();
+    std::thread([&, ended] {
+      const c10::DeviceGuard guard(r.devices[0]);
+      if (r.index >= stuck) return;
+      try {
+        body(r);
+        synchronize_devices(r.devices);
+      } catch (const std::exception& error) {
+        std::cerr << error.what() << '\n';
+      }
+      ended->set_value();
+    }).detach();
+    EXPECT_EQ(ended->get_future().wait_for(std::chrono::milliseconds(500)),
+              std::future_status::timeout);
+    leave_together(*store, processes);
   });
 }
 
@@ -57,13 +82,18 @@ TEST(Deadlocks, BothReceiveFirst) {
   expect_deadlock(2, 2, connect_both_ways, receive_then_send);
 }
 
+/// The later group connects all ranks at once, and has one communicator for all its transfers.
+bool has_nccl2() { return virtual_gpus::torch_has_cuda() && RANKCHECK_TORCH_RELEASE >= 215; }
+
 TEST(Deadlocks, FirstBatchAmongSomeRanks) {
+  if (has_nccl2()) GTEST_SKIP() << "this hangs only in the classic process group";
   expect_deadlock(3, 2, nothing, [](const Rank& r) {
     batch(r, [&] { (r.index == 0 ? isend : irecv)(r, r.tensor({0}), 1 - r.index); })->wait();
   });
 }
 
 TEST(Deadlocks, BatchedSendAndPlainReceive) {
+  if (has_nccl2()) GTEST_SKIP() << "this hangs only in the classic process group";
   const auto reduce = [](const Rank& r) { all_reduce(r, r.tensor({0})); };
   expect_deadlock(2, 2, reduce, [](const Rank& r) {
     if (r.index == 0) batch(r, [&] { isend(r, r.tensor({0}), 1); })->wait();

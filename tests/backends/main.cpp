@@ -9,7 +9,10 @@
 #include <iostream>
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 
+#include "harness/backends/virtual/stand_ins.h"
+#include "harness/launch/process.h"
 #include "harness/support/files.h"
+#include "harness/support/layout.h"
 #include "harness/support/names.h"
 #include "tests/backends/ranks.h"
 
@@ -68,9 +71,9 @@ void run_rank(const Launch& launch, int index, const fs::path& store_path,
                   .devices = open_devices(launch.backend, seat),
                   .group = connect_group(launch.backend, seat, store, 2 * kDeadline)};
   EXPECT_NO_THROW(body(rank));
+  if (testing::Test::HasFailure()) _exit(std::fflush(nullptr) + 1);  // Its stream may never end.
   synchronize_devices(rank.devices);
   // A rank that leaves early would break its peers' connections.
-  if (testing::Test::HasFailure()) return;
   if (store->add("finished", 1) == launch.processes) store->add("all finished", 1);
   store->wait({"all finished"}, kDeadline);
 }
@@ -124,7 +127,6 @@ Values values_of(const at::Tensor& tensor) {
 
 int main(int argc, char** argv) {
   using namespace rankcheck;
-  testing::InitGoogleTest(&argc, argv);
   if (const char* name = std::getenv("RANKCHECK_TEST_BACKEND")) {
     const auto backend = from_name<Backend>(name);
     if (backend != Backend::virtual_gpus && backend != Backend::nccl) {
@@ -133,6 +135,16 @@ int main(int argc, char** argv) {
     }
     test::chosen_backend = *backend;
   }
+  const bool lacks_stand_ins =
+      virtual_gpus::torch_has_cuda() && virtual_gpus::find_stand_ins() == nullptr;
+  if (test::chosen_backend == Backend::virtual_gpus && lacks_stand_ins) {
+    constexpr const char* kHasRestarted = "_RANKCHECK_TESTS_HAVE_RESTARTED";
+    Process again{{argv, argv + argc}, current_environment({{kHasRestarted, "1"}})};
+    prepend_path(again.environment, "LD_PRELOAD", kStandInsLibrary);
+    prepend_path(again.environment, "LD_LIBRARY_PATH", shim_folder());
+    if (std::getenv(kHasRestarted) == nullptr) become(again, "the tests");
+  }
+  testing::InitGoogleTest(&argc, argv);
   test::distinct_devices = test::count_distinct_devices(test::chosen_backend);
   return test::distinct_devices == 0 ? 1 : RUN_ALL_TESTS();
 }

@@ -1,12 +1,14 @@
 // The virtual GPUs against the CPU, whose kernels they run.
 #include <ATen/autocast_mode.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 
 #include "harness/backends/virtual/devices.h"
 #include "harness/backends/virtual/install.h"
-#include "harness/backends/virtual/memory.h"
+#include "harness/backends/virtual/stand_ins.h"
 #include "harness/backends/virtual/unsupported.h"
+#include "harness/job/limits.h"
 #include "tests/backends/collectives.h"
 
 namespace rankcheck::test {
@@ -132,14 +134,6 @@ void expect_cuda_autocast(at::Device gpu) {
 
 TEST(VirtualGpus, AutocastAsCudaDoes) { on_a_gpu(expect_cuda_autocast); }
 
-TEST(VirtualGpus, AutocastUnderTheirOwnName) {
-  run_alone([] {
-    virtual_gpus::install(at::kPrivateUse1);
-    EXPECT_EQ(virtual_gpus::device(0).str(), "vgpu:0");
-    expect_cuda_autocast(virtual_gpus::device(0));
-  });
-}
-
 TEST(VirtualGpus, UnscaleAndFindOverflow) {
   on_a_gpu([](at::Device gpu) {
     const Tensors gradients{at::full({2}, 8.0, gpu), at::full({1}, 4.0, gpu)};
@@ -157,7 +151,7 @@ TEST(VirtualGpus, UnscaleAndFindOverflow) {
 TEST(VirtualGpus, CountLiveBytes) {
   on_a_gpu([](at::Device gpu) {
     const auto bytes_on = [](c10::DeviceIndex index) {
-      return virtual_gpus::device_allocator().getDeviceStats(index).allocated_bytes.front();
+      return at::getDeviceAllocator(at::kCUDA)->getDeviceStats(index).requested_bytes.front();
     };
     Tensor kept = at::ones({100}, gpu).neg();
     EXPECT_EQ(bytes_on(1).current, 400);
@@ -197,28 +191,34 @@ TEST(VirtualGpus, GoOneToARank) {
   });
 }
 
-TEST(VirtualGpus, NumberUpTo64) {
-  run_ranks({.replicas = 64}, [](const Rank& rank) {
-    const Tensor x = at::ones({1}, rank.devices.at(63)).requires_grad_();
+TEST(VirtualGpus, NumberAsManyAsTorchTakes) {
+  const int most = virtual_gpus::torch_has_cuda() ? kMaxCudaDevices : virtual_gpus::kMaxDevices;
+  run_ranks({.replicas = most}, [&](const Rank& rank) {
+    const Tensor x = at::ones({1}, rank.devices.at(most - 1)).requires_grad_();
     (x * 2).backward();
     EXPECT_THAT(values_of(x.grad()), ElementsAre(2));
-    EXPECT_THAT([] { virtual_gpus::set_device_count(65); }, is_refused("1 to 64"));
+    EXPECT_THAT([&] { virtual_gpus::set_device_count(most + 1); },
+                is_refused("1 to " + std::to_string(most)));
   });
 }
 
-TEST(VirtualGpus, PoseAsCudaOnlyOnACpuTorchAndOnlyFirst) {
-  run_ranks({}, [](const Rank& rank) {
-    EXPECT_EQ(rank.devices[0].str(), virtual_gpus::torch_has_cuda() ? "vgpu:0" : "cuda:0");
+TEST(VirtualGpus, ServeMoreRanksThanACudaBuildTakesDevices) {
+  run_ranks({.processes = kMaxCudaDevices + 1}, [](const Rank& rank) {
+    EXPECT_THAT(values_of(all_reduce(rank, rank.tensor({1}))), ElementsAre(kMaxCudaDevices + 1));
   });
+}
+
+TEST(Poser, MustComeFirst) {
+  if (virtual_gpus::torch_has_cuda()) GTEST_SKIP() << "this torch runs on the stand-ins";
   run_alone([] {
     at::detail::getCUDAHooks();
-    EXPECT_THAT([] { virtual_gpus::install(at::kCUDA); },
-                is_refused(virtual_gpus::torch_has_cuda() ? "CUDA build" : "too late"));
+    EXPECT_THAT(virtual_gpus::install, is_refused("too late"));
   });
 }
 
 // On real GPUs this corrupts memory, so it is no rule to try there.
-TEST(VirtualGpus, RefuseToOverrunABuffer) {
+TEST(Poser, RefusesToOverrunABuffer) {
+  if (virtual_gpus::torch_has_cuda()) GTEST_SKIP() << "this torch runs on the stand-ins";
   run_ranks({.processes = 2}, [](const Rank& rank) {
     EXPECT_THAT([&] { all_gather_list(rank, {rank.tensor({0})}, rank.tensor({1})); },
                 is_refused("overrun"));

@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-import torch
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 FRAMEWORKS = ["lightning", "accelerate", "transformers"]
@@ -21,8 +20,7 @@ def test_a_built_in_trainer(rankcheck, trainer):
     if trainer in FRAMEWORKS and not find_spec(trainer):
         pytest.skip(f"{trainer} is not installed; `make frameworks` installs it")
     is_dp = trainer == "torch-dp"
-    # The frameworks know the virtual GPUs only as "cuda", which they cannot be on a CUDA build.
-    backends = ["gloo"] if trainer in FRAMEWORKS and torch.version.cuda else ["gloo", "virtual"]
+    backends = ["gloo", "virtual"]
     run = rankcheck(
         *("run", *(DP_SCENARIOS if is_dp else SCENARIOS), "--trainer", trainer, "--known", trainer),
         *("--strategy", "dp" if is_dp else "ddp", "--precision", "fp32,fp16"),

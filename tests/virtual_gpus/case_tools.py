@@ -1,4 +1,4 @@
-"""What the cases share. A function named `case_*` is a test; `cuda_case_*` needs the pose."""
+"""What the cases share. A function named `case_*` is a test; `poser_case_*` is for the poser."""
 
 import torch
 import torch._dynamo  # Every optimizer imports it, slowly: the server does so once for all.

@@ -149,7 +149,7 @@ def case_data_parallel():
         nn.DataParallel(Calls(lambda x: x + on_first))(batch(0)[0])
 
 
-def case_memory_queries():
+def poser_case_memory_queries():
     module = torch.get_device_module()
     kept = torch.ones(100, device=gpu(1)).neg()
     assert (module.memory_allocated(1), module.max_memory_allocated(gpu(1))) == (400, 800)
@@ -198,7 +198,7 @@ def case_conditional_graph():
     assert x.grad.tolist() == [3, 3]
 
 
-def cuda_case_flex_attention():
+def case_flex_attention():
     def flexible(query, key, value, bias):
         def add_bias(score, _batch, _head, row, column):
             return score + torch.tanh(bias[row, column])
@@ -253,11 +253,11 @@ def case_device_count():
     assert torch.get_device_module().device_count() == torch.accelerator.device_count() == 4
     with pytest.raises(RuntimeError, match="invalid device ordinal"):
         torch.ones(1, device=gpu(4))
-    with pytest.raises(ValueError, match="1 to 64"):
+    with pytest.raises(ValueError, match=r"1 to (16|64)"):
         virtual_gpus.set_device_count(0)
 
 
-def cuda_case_everyday_calls():
+def case_everyday_calls():
     assert torch.cuda.is_available()
     assert torch.cuda.is_bf16_supported()
     assert torch.distributed.is_nccl_available()
@@ -271,7 +271,7 @@ def cuda_case_everyday_calls():
     torch.cuda.empty_cache()
 
 
-def cuda_case_legacy_tensor_types():
+def case_legacy_tensor_types():
     x = torch.cuda.FloatTensor([1, 2])
     assert (x.device, x.tolist()) == (gpu(0), [1, 2])
     assert isinstance(x, torch.cuda.FloatTensor)
@@ -279,7 +279,7 @@ def cuda_case_legacy_tensor_types():
     assert torch.ones(1).type(torch.cuda.LongTensor).type() == "torch.cuda.LongTensor"
 
 
-def cuda_case_unsupported_features_are_named():
+def poser_case_unsupported_features_are_named():
     heard = []
     virtual_gpus.set_unsupported_handler(heard.append)
     for name in ("CUDAGraph", "utilization"):
@@ -293,7 +293,7 @@ def cuda_case_unsupported_features_are_named():
             torch.set_default_tensor_type(kind)
 
 
-def cuda_case_profiler_sees_the_host():
+def poser_case_profiler_sees_the_host():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         torch.ones(2, device=gpu(0)).neg()
     assert "aten::neg" in profile.key_averages().table(sort_by="cuda_time_total")

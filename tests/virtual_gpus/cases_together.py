@@ -27,7 +27,8 @@ def in_group(name):
         if "without_set_device" not in name:
             torch.get_device_module().set_device(rank)
         dist.init_process_group(
-            virtual_gpus.backend_name(),
+            "cpu:gloo,cuda:nccl" if "with_gloo" in name else virtual_gpus.backend_name(),
+            device_id=gpu(rank) if "bound_group" in name else None,
             store=dist.FileStore(str(folder / "store")),
             rank=rank,
             world_size=2,
@@ -92,29 +93,30 @@ def case_one_device_for_both_ranks(rank):
     else:  # Since torch 2.15, every group is bound.
         assert dist.group.WORLD.bound_device_id == gpu(rank)
     store = dist.distributed_c10d._get_default_store()
-    with pytest.raises(dist.DistBackendError, match="Duplicate GPU detected"):
+    with pytest.raises(RuntimeError, match="Duplicate GPU detected"):
         restart(rank, device_id=gpu(0))
     store = dist.PrefixStore("last", store)
     dist.init_process_group(virtual_gpus.backend_name(), store=store, rank=rank, world_size=2)
 
 
 def case_bound_group_refuses_other_devices(rank):
-    restart(rank, device_id=gpu(rank))
     for group in (dist.group.WORLD, dist.new_group(), dist.group.WORLD.split_group([0, 1])):
-        with pytest.raises(dist.DistBackendError, match="constrained to"):
+        with pytest.raises(RuntimeError, match=r"constrained to|Expected tensor on"):
             group.allreduce([torch.ones(1, device=gpu(rank + 2))])
     dist.new_group([1])  # Rank 0 is outside it.
 
 
 def case_bound_group_splits_for_a_mesh(rank):
-    for backend in (virtual_gpus.backend_name(), f"cpu:gloo,{KIND}:{virtual_gpus.backend_name()}"):
-        restart(rank, backend=backend, device_id=gpu(rank))
-        mesh = init_device_mesh(KIND, (2, 1), mesh_dim_names=("dp", "tp"))
-        assert dist.get_process_group_ranks(mesh.get_group("tp")) == [rank]
-        for name, expected in (("dp", 3), ("tp", rank + 1)):
-            total = torch.tensor(rank + 1, device=KIND)
-            dist.all_reduce(total, group=mesh.get_group(name))
-            assert total.item() == expected
+    mesh = init_device_mesh(KIND, (2, 1), mesh_dim_names=("dp", "tp"))
+    assert dist.get_process_group_ranks(mesh.get_group("tp")) == [rank]
+    for name, expected in (("dp", 3), ("tp", rank + 1)):
+        total = torch.tensor(rank + 1, device=KIND)
+        dist.all_reduce(total, group=mesh.get_group(name))
+        assert total.item() == expected
+
+
+def case_bound_group_with_gloo_splits_for_a_mesh(rank):
+    case_bound_group_splits_for_a_mesh(rank)
 
 
 def case_mesh_without_set_device(rank):
@@ -183,7 +185,7 @@ def case_groups_listen_where_they_are_told(_rank):
     dist.new_group(backend="gloo")
     assert listening_addresses() == {"127.0.0.1"}
     virtual_gpus.set_address("127.0.0.5")
-    dist.new_group()
+    dist.barrier(dist.new_group())
     assert listening_addresses() == {"127.0.0.1", "127.0.0.5"}
 
 
@@ -228,7 +230,7 @@ def case_sync_batch_norm(rank):
             assert_close(ours.grad, theirs.grad)
 
 
-def cuda_case_ddp_over_gloo(rank):
+def case_ddp_over_gloo(rank):
     gloo = dist.new_group(backend="gloo")
     model = DistributedDataParallel(mlp().cuda(0), [0], process_group=gloo)  # Gloo lets them share.
     assert_equal(train(model, "cuda:0", [rank]), train(mlp(), "cpu", [0, 1]))
@@ -237,7 +239,7 @@ def cuda_case_ddp_over_gloo(rank):
     assert both.tolist() == [0, 1]
 
 
-def cuda_case_default_backends_and_bound_device(rank):
+def case_default_backends_and_bound_device(rank):
     for backend in ("cpu:gloo,cuda:nccl", None):
         restart(rank, backend=backend, device_id=gpu(rank))
         for device in ("cuda", "cpu") if backend else ("cuda",):

@@ -14,7 +14,7 @@ CASES = [
     node.name
     for file in sorted(HERE.glob("cases_*.py"))
     for node in ast.parse(file.read_text()).body
-    if isinstance(node, ast.FunctionDef) and node.name.startswith(("case_", "cuda_case_"))
+    if isinstance(node, ast.FunctionDef) and node.name.startswith(("case_", "poser_case_"))
 ]
 
 
@@ -63,20 +63,18 @@ def server(build, library, environment, tmp_path_factory):
 
 @pytest.mark.parametrize("name", CASES)
 def test_case(server, poses_as_cuda, name):
-    if name.startswith("cuda_") and not poses_as_cuda:
-        pytest.skip("the virtual GPUs pose as CUDA only on a CPU-only torch")
+    if name.startswith("poser_") and not poses_as_cuda:
+        pytest.skip("this torch runs on the stand-ins")
     print(name, file=server.stdin, flush=True)
     result = json.loads(server.stdout.readline())
     assert set(result["statuses"]) == {0}, result["log"]
 
 
-def test_posing_after_torch_is_imported_is_refused(python, library, poses_as_cuda):
-    if not poses_as_cuda:
-        pytest.skip("under their own name the virtual GPUs may come after torch")
+def test_installing_after_torch_is_imported_is_refused(python, library):
     late = python(
         f"import torch; from rankcheck import virtual_gpus; virtual_gpus.install({str(library)!r})"
     )
-    assert "RuntimeError: too late to pose as CUDA" in late.stderr
+    assert "RuntimeError: too late" in late.stderr
 
 
 def test_settings_need_an_installation(python):
@@ -98,7 +96,7 @@ def test_watch_blames_no_script_for_what_they_lack(
     statement, status, named, rankcheck, build, poses_as_cuda, tmp_path
 ):
     if not poses_as_cuda:
-        pytest.skip("`watch` needs the virtual GPUs to pose as CUDA")
+        pytest.skip("on the stand-ins, torch has all of these itself")
     (tmp_path / "script.py").write_text(
         "import torch, torch.distributed as dist\n"
         "dist.init_process_group('nccl')\n"

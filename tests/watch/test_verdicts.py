@@ -5,6 +5,7 @@ NCCL. Most scripts come in pairs, a sound one and a faulty one that differ in a 
 """
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -28,9 +29,19 @@ FINDINGS = {
 }
 
 
+@pytest.fixture(scope="module")
+def has_nccl2(build):
+    """It connects all of a group's ranks at once. The first lines describe the classic group."""
+    code = "import importlib.metadata as m; print(m.version('torch'))"
+    version = subprocess.check_output([build / "bin/python", "-c", code], text=True)
+    return tuple(map(int, version.split(".")[:2])) >= (2, 15)
+
+
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
-def test_verdict(rankcheck, build, script):
+def test_verdict(rankcheck, build, script, has_nccl2):
     ranks, status = map(int, re.match(r"# ranks (\d+), exit (\d+):", script.read_text()).groups())
+    if has_nccl2 and script.stem == "first_batch_without_all_ranks":
+        status = 0
     options = ["--backend", "virtual", "--ranks", ranks, "--timeout", 300]
     run = rankcheck("watch", *options, "--", build / "bin/python", script)
     kinds = [f"{each['check']}/{each['kind']}" for each in run.cases[0]["findings"]]

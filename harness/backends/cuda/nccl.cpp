@@ -5,6 +5,8 @@
 
 namespace rankcheck {
 
+bool is_built_with_nccl() { return true; }
+
 GroupPtr connect_nccl(const Rendezvous& rendezvous) {
   const auto options = NcclGroup::Options::create();
   options->timeout = rendezvous.timeout;

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "harness/backends/virtual/install.h"
+#include "harness/backends/virtual/stand_ins.h"
 #include "harness/support/errors.h"
 
 namespace rankcheck {
@@ -18,6 +18,8 @@ std::string why_absent() {
 }
 
 }  // namespace
+
+bool is_built_with_nccl() { return false; }
 
 BackendStatus inspect_gpus() { return {.absent = why_absent(), .gpus = 0, .facts = {}}; }
 

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "harness/backends/virtual/forks.h"
+#include "harness/backends/virtual/stand_ins.h"
+#include "harness/job/limits.h"
 
 namespace rankcheck::virtual_gpus {
 namespace {
@@ -20,7 +22,6 @@ using c10::Stream;
 using Time = std::chrono::steady_clock::time_point;
 
 struct Machine {
-  c10::DeviceType type = c10::kPrivateUse1;
   DeviceIndex count = 1;
   std::mutex mutex;  ///< Guards `collectives`.
   std::vector<c10::intrusive_ptr<c10::ivalue::Future>> collectives;
@@ -39,7 +40,7 @@ DeviceIndex& current_index() {
 
 /// Kernels finish before they return, so one stream is enough and every event has happened.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
-  [[nodiscard]] c10::DeviceType type() const override { return device_type(); }
+  [[nodiscard]] c10::DeviceType type() const override { return c10::kCUDA; }
   [[nodiscard]] DeviceIndex deviceCount() const noexcept override { return device_count(); }
   [[nodiscard]] Device getDevice() const override { return device(kCurrent); }
   void setDevice(Device next) const override { current_index() = device(next.index()).index(); }
@@ -85,27 +86,33 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
 }  // namespace
 
-void register_devices(c10::DeviceType type) {
-  machine().type = type;
-  c10::impl::registerDeviceGuard(type, std::make_unique<Guard>().release());
+void register_devices() {
+  c10::impl::registerDeviceGuard(c10::kCUDA, std::make_unique<Guard>().release());
 }
 
-void set_device_count(int count) {
-  TORCH_CHECK_VALUE(count >= 1 && count <= kMaxDevices, "there can be 1 to ", kMaxDevices,
-                    " virtual GPUs, not ", count);
+void set_device_count(int count, int first) {
+  const int most = torch_has_cuda() ? kMaxCudaDevices : kMaxDevices;
+  TORCH_CHECK_VALUE(count >= 1 && count <= most, "there can be 1 to ", most, " virtual GPUs, not ",
+                    count);
+  TORCH_CHECK(!torch_has_cuda() || gpus().set_devices(count, first),
+              "the number of virtual GPUs cannot change once this process, or the one that it was "
+              "forked from, has used CUDA");
   machine().count = static_cast<DeviceIndex>(count);
   forget_fork();
 }
 
-c10::DeviceType device_type() { return machine().type; }
-
-DeviceIndex device_count() { return machine().count; }
+DeviceIndex device_count() {
+  return torch_has_cuda() ? c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount()
+                          : machine().count;
+}
 
 Device device(int index) {
   check_not_forked();
   TORCH_CHECK(index < device_count(), "invalid device ordinal: ", index,
               ", and the number of virtual GPUs is ", +device_count());
-  return {device_type(), index < 0 ? current_index() : static_cast<DeviceIndex>(index)};
+  if (index >= 0) return {c10::kCUDA, static_cast<DeviceIndex>(index)};
+  return torch_has_cuda() ? c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice()
+                          : Device(c10::kCUDA, current_index());
 }
 
 c10::DispatchKey dispatch_key(Device device, c10::Layout layout) {

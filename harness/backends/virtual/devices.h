@@ -13,14 +13,14 @@ inline constexpr int kMaxDevices = 64;
 /// In place of an index: this thread's current device. As on CUDA, a new thread starts on device 0.
 inline constexpr int kCurrent = -1;
 
-/// A step of `install`.
-void register_devices(c10::DeviceType type);
+/// A step of `install`, for the poser.
+void register_devices();
 
-/// Call it before the process's first backward pass, when autograd starts a thread for each device.
-/// A forked process that calls it has devices of its own, whatever its parent did.
-void set_device_count(int count);
+/// On the stand-ins, call it before the process's first use of CUDA. `first` then tells its devices
+/// from those of other processes. On the poser, call it before the first backward pass, and a
+/// forked process that calls it has devices of its own, whatever its parent did.
+void set_device_count(int count, int first = 0);
 
-c10::DeviceType device_type();
 c10::DeviceIndex device_count();
 
 /// Throws if there is no such device, or if this process may not use any.

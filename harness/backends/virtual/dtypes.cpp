@@ -6,8 +6,6 @@
 #include <array>
 #include <string_view>
 
-#include "harness/backends/virtual/twins.h"
-
 namespace rankcheck::virtual_gpus {
 namespace {
 
@@ -57,13 +55,11 @@ void check_dtypes(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> argu
 
 at::Tensor histogram(const at::Tensor& input, std::int64_t bins, const at::Scalar& min,
                      const at::Scalar& max) {
-  Twins twins(input.device());
-  const at::Tensor host = twins.of(input);
-  if (!c10::isIntegralType(host.scalar_type(), /*includeBool=*/false)) {
-    return twins.of(host.histc(bins, min, max));
+  if (!c10::isIntegralType(input.scalar_type(), /*includeBool=*/false)) {
+    return input.histc(bins, min, max);
   }
-  return twins.of(integer_histogram(host.to(at::kLong), bins, min.toLong(), max.toLong())
-                      .to(host.scalar_type()));
+  return integer_histogram(input.to(at::kLong), bins, min.toLong(), max.toLong())
+      .to(input.scalar_type());
 }
 
 }  // namespace rankcheck::virtual_gpus

@@ -12,7 +12,8 @@ namespace rankcheck::virtual_gpus {
 /// Refuses integers to the operators that take them only on the CPU, such as matrix products.
 void check_dtypes(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
-/// `histc`, which takes integers only on CUDA. A mixture of experts counts its tokens with it.
+/// `histc` on the host, which takes integers only on CUDA. A mixture of experts counts its tokens
+/// with it.
 at::Tensor histogram(const at::Tensor& input, std::int64_t bins, const at::Scalar& min,
                      const at::Scalar& max);
 

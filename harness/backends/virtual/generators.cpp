@@ -23,19 +23,6 @@ class DeviceGenerator final : public c10::GeneratorImpl {
   explicit DeviceGenerator(c10::Device device)
       : GeneratorImpl(device, c10::DispatchKeySet(dispatch_key(device))) {}
 
-  at::Generator next_host_generator() {
-    const std::scoped_lock lock(mutex_);
-    std::seed_seq words{seed_, seed_ >> 32U, offset_, offset_ >> 32U};  // It keeps 32 bits of each.
-    offset_ += kOffsetPerKernel;
-    at::mt19937 engine;
-    at::mt19937_data_pod data = engine.data();
-    words.generate(data.state_.begin(), data.state_.end());
-    engine.set_data(data);
-    at::Generator host = at::detail::createCPUGenerator();
-    host.get<at::CPUGeneratorImpl>()->set_engine(engine);
-    return host;
-  }
-
   void set_current_seed(std::uint64_t seed) override {
     seed_ = seed;
     offset_ = 0;
@@ -103,9 +90,22 @@ const at::Generator& default_generator(c10::Device device) {
 }
 
 at::Generator next_host_generator(const at::Generator& generator) {
-  TORCH_CHECK(generator.device().type() == device_type(), "Expected a '", device_type(),
-              "' device type for generator but found '", generator.device().type(), "'");
-  return generator.get<DeviceGenerator>()->next_host_generator();
+  TORCH_CHECK(generator.device().is_cuda(),
+              "Expected a 'cuda' device type for generator but found '", generator.device().type(),
+              "'");
+  at::Generator own = generator;
+  const std::scoped_lock lock(own.mutex());
+  const std::uint64_t seed = own.current_seed();
+  const std::uint64_t offset = own.get_offset();
+  own.set_offset(offset + kOffsetPerKernel);
+  std::seed_seq words{seed, seed >> 32U, offset, offset >> 32U};  // It keeps 32 bits of each.
+  at::mt19937 engine;
+  at::mt19937_data_pod data = engine.data();
+  words.generate(data.state_.begin(), data.state_.end());
+  engine.set_data(data);
+  at::Generator host = at::detail::createCPUGenerator();
+  host.get<at::CPUGeneratorImpl>()->set_engine(engine);
+  return host;
 }
 
 }  // namespace rankcheck::virtual_gpus

@@ -7,6 +7,8 @@
 
 namespace rankcheck::virtual_gpus {
 
+// These two are the poser's.
+
 at::Generator new_generator(c10::Device device);
 
 /// As on CUDA, it has an arbitrary seed at first. It is made on first use, so forked ranks differ.

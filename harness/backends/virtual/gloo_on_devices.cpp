@@ -130,10 +130,10 @@ class GlooOnDevices final : public c10d::Backend {
 
 void adapt_gloo(c10d::ProcessGroup& group) {
   const auto devices = group.getDeviceTypes();
-  if (std::ranges::find(devices, c10::Device(device_type())) == devices.end()) return;
-  const auto backend = group.getBackend(device_type());
+  if (std::ranges::find(devices, c10::Device(c10::kCUDA)) == devices.end()) return;
+  const auto backend = group.getBackend(c10::kCUDA);
   if (backend->getBackendName() != "gloo") return;
-  group.setBackend(device_type(), c10d::ProcessGroup::CUSTOM,
+  group.setBackend(c10::kCUDA, c10d::ProcessGroup::CUSTOM,
                    c10::make_intrusive<GlooOnDevices>(backend));
 }
 

@@ -5,7 +5,6 @@
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "harness/backends/virtual/devices.h"
-#include "harness/backends/virtual/kernels.h"
 #include "harness/backends/virtual/nccl_backend.h"
 
 namespace rankcheck::virtual_gpus {
@@ -30,24 +29,17 @@ struct NoTimer final : c10d::Timer {
   }
 };
 
-void refuse_sparse(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /*stack*/) {
-  TORCH_CHECK(false, kNoSparse);
-}
-
 }  // namespace
 
 void register_group_support() {
   c10d::TimerRegistry()->Register(
-      device_type(), [](c10::Device /*device*/) { return std::make_unique<NoTimer>(); });
-  // c10d routes sparse CUDA tensors to `allreduce_sparse`, but not sparse PrivateUse1 tensors.
-  permanent_library("c10d", c10::DispatchKey::SparsePrivateUse1)
-      .impl("allreduce_", torch::CppFunction::makeFromBoxedFunction<&refuse_sparse>());
+      c10::kCUDA, [](c10::Device /*device*/) { return std::make_unique<NoTimer>(); });
 }
 
 GroupPtr connect(const Rendezvous& rendezvous) {
   GroupPtr group =
       c10::make_intrusive<VirtualGroup>(rendezvous.store, rendezvous.rank, rendezvous.size);
-  group->setBackend(device_type(), c10d::ProcessGroup::CUSTOM, connect_nccl_backend(rendezvous));
+  group->setBackend(c10::kCUDA, c10d::ProcessGroup::CUSTOM, connect_nccl_backend(rendezvous));
   group->setDefaultBackend(c10d::ProcessGroup::CUSTOM);
   return group;
 }

@@ -1,6 +1,6 @@
 #include "harness/backends/virtual/host_call.h"
 
-#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <ATen/Context.h>
 
 #include "harness/backends/virtual/defects.h"
 #include "harness/backends/virtual/dtypes.h"
@@ -16,17 +16,6 @@ namespace {
 using c10::DispatchKey;
 using c10::IValue;
 
-/// A copy of a Tensor, Tensor[] or Tensor?[] value, with `replace` applied to each defined tensor.
-IValue map_tensors(const IValue& value, const auto& replace) {
-  const auto map_one = [&](const IValue& item) {
-    return item.isTensor() && item.toTensor().defined() ? IValue(replace(item.toTensor())) : item;
-  };
-  if (!value.isTensorList() && !value.isOptionalTensorList()) return map_one(value);
-  c10::impl::GenericList mapped(value.toList().elementType());
-  for (const IValue& item : value.toListRef()) mapped.push_back(map_one(item));
-  return mapped;
-}
-
 }  // namespace
 
 void run_cpu_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
@@ -38,13 +27,18 @@ void run_cpu_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   op.redispatchBoxed(c10::DispatchKeySet(key), stack);
 }
 
-void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                 torch::jit::Stack* stack) {
+c10::Device check_call(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
+  const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
+  const c10::Device device = place_call(op, arguments);
+  check_not_forked();
+  check_dtypes(op, arguments);
+  return device;
+}
+
+void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack,
+                 c10::Device device, HostKernel kernel) {
   const auto& formals = op.schema().arguments();
   const std::size_t first = stack->size() - formals.size();
-  const c10::Device device = place_call(op, torch::jit::last(*stack, formals.size()));
-  check_not_forked();
-  check_dtypes(op, torch::jit::last(*stack, formals.size()));
   const KernelDefects defects(op, device);
   Twins twins(device);
   c10::SmallVector<at::Tensor, 4> written;
@@ -55,7 +49,7 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     if (argument.isGenerator()) {
       argument = next_host_generator(argument.toGenerator());
     } else if (formals[i].name() == "generator") {
-      argument = next_host_generator(default_generator(device));
+      argument = next_host_generator(at::globalContext().defaultGenerator(device));
     } else if (argument.isDevice()) {
       argument = c10::Device(c10::kCPU);
     } else if (argument.isStorage()) {
@@ -71,10 +65,8 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
 
   try {
-    // Autocast and autograd have already seen this call.
-    const c10::impl::ExcludeDispatchKeyGuard plain(
-        c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
-    run_cpu_kernel(op, keys, stack);
+    const InHostKernel in_host_kernel;
+    kernel(op, keys, stack);
   } catch (const Unsupported&) {
     throw;
   } catch (const c10::NotImplementedError& error) {
@@ -89,6 +81,13 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   for (std::size_t i = first; i < stack->size(); ++i) {
     (*stack)[i] = map_tensors((*stack)[i], [&](const at::Tensor& host) { return twins.of(host); });
   }
+}
+
+void copy_on_host(const at::Tensor& to, const at::Tensor& from) {
+  const InHostKernel in_host_kernel;
+  Twins twins(c10::kCPU);
+  const auto host = [&](const at::Tensor& each) { return each.is_cuda() ? twins.of(each) : each; };
+  host(to).copy_(host(from));
 }
 
 }  // namespace rankcheck::virtual_gpus

@@ -1,23 +1,20 @@
 #include "harness/backends/virtual/kernels.h"
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/ops/_log_softmax_backward_data_ops.h>
-#include <ATen/ops/_log_softmax_ops.h>
-#include <ATen/ops/_softmax_backward_data_ops.h>
-#include <ATen/ops/_softmax_ops.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <memory>
 #include <optional>
-#include <string>
+#include <set>
+#include <string_view>
 
 #include "harness/backends/virtual/devices.h"
-#include "harness/backends/virtual/dtypes.h"
 #include "harness/backends/virtual/forks.h"
-#include "harness/backends/virtual/host_call.h"
+#include "harness/backends/virtual/host_kernels.h"
 #include "harness/backends/virtual/memory.h"
+#include "harness/backends/virtual/on_stand_ins/in_order.h"
 #include "harness/backends/virtual/placement.h"
-#include "harness/backends/virtual/twins.h"
+#include "harness/backends/virtual/stand_ins.h"
 #include "harness/backends/virtual/unsupported.h"
 
 namespace rankcheck::virtual_gpus {
@@ -26,6 +23,32 @@ namespace {
 using at::Tensor;
 using c10::DispatchKey;
 using torch::CppFunction;
+
+/// It stays until the process ends.
+torch::Library& permanent_library(const char* space, DispatchKey key) {
+  return *std::make_unique<torch::Library>(torch::Library::IMPL, space, key, __FILE__, __LINE__)
+              .release();
+}
+
+class Launcher final : public c10::OperatorKernel {
+ public:
+  explicit Launcher(HostKernel kernel) : kernel_(kernel) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) {
+    const c10::Device device = check_call(op, *stack);
+    (torch_has_cuda() ? run_in_order : run_on_host)(op, keys, stack, device, kernel_);
+  }
+
+ private:
+  HostKernel kernel_;
+};
+
+CppFunction launching(HostKernel kernel) {
+  return CppFunction::makeFromBoxedFunctor(std::make_unique<Launcher>(kernel));
+}
+
+CppFunction staying_on_device() { return CppFunction::makeFromBoxedFunction<&run_cpu_kernel>(); }
 
 c10::Device allocation_device(std::optional<c10::Device> asked, std::optional<bool> pinned) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
@@ -37,7 +60,7 @@ Tensor empty(c10::IntArrayRef size, std::optional<at::ScalarType> dtype,
              std::optional<bool> pinned, std::optional<at::MemoryFormat> format) {
   const c10::DeviceGuard guard(allocation_device(asked, pinned));
   return at::detail::empty_generic(size, &device_allocator(),
-                                   c10::DispatchKeySet(dispatch_key(device_type())),
+                                   c10::DispatchKeySet(DispatchKey::CUDA),
                                    c10::dtype_or_default(dtype), format);
 }
 
@@ -46,45 +69,16 @@ Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride,
                      std::optional<c10::Device> asked, std::optional<bool> pinned) {
   const c10::DeviceGuard guard(allocation_device(asked, pinned));
   return at::detail::empty_strided_generic(size, stride, &device_allocator(),
-                                           c10::DispatchKeySet(dispatch_key(device_type())),
+                                           c10::DispatchKeySet(DispatchKey::CUDA),
                                            c10::dtype_or_default(dtype));
 }
 
 /// The one operator that may span devices.
-Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
+Tensor& copy(Tensor& to, const Tensor& from, bool non_blocking) {
   if (to.is_meta()) return to;
   check_not_forked();
-  Twins twins(c10::kCPU);
-  const auto host = [&](const Tensor& tensor) {
-    return tensor.device().type() == device_type() ? twins.of(tensor) : tensor;
-  };
-  host(to).copy_(host(from));
+  torch_has_cuda() ? copy_in_order(to, from, non_blocking) : copy_on_host(to, from);
   return to;
-}
-
-/// On CUDA, `softmax(half, dtype=float)` asks the kernel to widen, which the CPU's cannot.
-template <class Op>
-Tensor softmax(const Tensor& input, std::int64_t dim, bool half_to_float) {
-  Twins twins(input.device());
-  const Tensor host = twins.of(input);
-  return twins.of(Op::call(half_to_float ? host.to(at::kFloat) : host, dim, false));
-}
-
-template <class Op>
-Tensor softmax_backward(const Tensor& grad, const Tensor& output, std::int64_t dim,
-                        at::ScalarType input_type) {
-  Twins twins(grad.device());
-  return twins.of(
-      Op::call(twins.of(grad), twins.of(output), dim, grad.scalar_type()).to(input_type));
-}
-
-/// Allows `parameter.data = parameter.to(device)`, as CUDA does. Otherwise `Module.to` replaces
-/// each parameter, and an optimizer that was made earlier silently keeps the old ones.
-bool can_swap_data(const Tensor& self, const Tensor& from) {
-  const auto is_plain = [](const Tensor& tensor) {
-    return tensor.is_cpu() || tensor.device().type() == device_type();
-  };
-  return is_plain(self) && is_plain(from) && self.layout() == from.layout();
 }
 
 /// Answers "should this call go to cuDNN?".
@@ -102,23 +96,14 @@ void register_special_kernels(torch::Library& aten) {
   aten.impl("empty.memory_format", TORCH_FN(empty));
   aten.impl("empty_strided", TORCH_FN(empty_strided));
   aten.impl("copy_", TORCH_FN(copy));
-  aten.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
-  aten.impl("histc", TORCH_FN(histogram));
-  aten.impl("record_stream", [](Tensor& /*tensor*/, c10::Stream /*stream*/) {});
-  aten.impl("_softmax", &softmax<at::_ops::_softmax>);
-  aten.impl("_log_softmax", &softmax<at::_ops::_log_softmax>);
-  aten.impl("_softmax_backward_data", &softmax_backward<at::_ops::_softmax_backward_data>);
-  aten.impl("_log_softmax_backward_data", &softmax_backward<at::_ops::_log_softmax_backward_data>);
   // It has no generator argument. Left on the device, its inner `bernoulli_` finds the right one.
-  aten.impl("native_dropout", CppFunction::makeFromBoxedFunction<&run_cpu_kernel>());
-  // These composites choose an implementation by device type, so they must see host tensors.
-  for (const char* name : {"convolution", "_convolution", "convolution_backward"}) {
-    aten.impl(name, CppFunction::makeFromBoxedFunction<&run_on_host>());
-  }
+  aten.impl("native_dropout", staying_on_device());
   for (const char* name : {"_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor",
                            "_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"}) {
     aten.impl(name, CppFunction::makeFromBoxedFunction<&decline>());
   }
+  for (const auto& [name, kernel] : host_kernels()) aten.impl(name, launching(kernel));
+  register_layers(aten);
 }
 
 bool is_view(const c10::FunctionSchema& schema) {
@@ -126,44 +111,71 @@ bool is_view(const c10::FunctionSchema& schema) {
   return results.size() == 1 && results[0].alias_info() != nullptr && !is_written(results[0]);
 }
 
-/// Gives `key` a kernel for each ATen operator that has one for `cpu_key`. A fallback alone is not
-/// enough: it loses to composite kernels, whose arithmetic can differ from the CPU's own.
-void mirror_kernels(DispatchKey cpu_key, DispatchKey key) {
-  torch::Library& aten = permanent_library("aten", key);
+std::vector<c10::OperatorHandle> aten_operators_with(DispatchKey key) {
+  std::vector<c10::OperatorHandle> all;
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = dispatcher.findSchema(name);
-    if (!op || name.getNamespace() != "aten") continue;
-    if (!op->hasKernelForDispatchKey(cpu_key) || op->hasKernelForDispatchKey(key)) continue;
-    aten.impl(c10::toString(name).c_str(),
-              is_view(op->schema()) ? CppFunction::makeFromBoxedFunction<&run_cpu_kernel>()
-                                    : CppFunction::makeFromBoxedFunction<&run_on_host>());
+    if (op && name.getNamespace() == "aten" && op->hasKernelForDispatchKey(key)) all.push_back(*op);
+  }
+  return all;
+}
+
+/// For the poser: gives `key` a kernel for each ATen operator that has one for `cpu_key`. A
+/// fallback alone is not enough: it loses to composite kernels, whose arithmetic can differ from
+/// the CPU's.
+void mirror_kernels(DispatchKey cpu_key, DispatchKey key) {
+  torch::Library& aten = permanent_library("aten", key);
+  for (const c10::OperatorHandle& op : aten_operators_with(cpu_key)) {
+    if (op.hasKernelForDispatchKey(key)) continue;
+    aten.impl(c10::toString(op.operator_name()).c_str(),
+              is_view(op.schema()) ? staying_on_device() : launching(run_cpu_kernel));
   }
   // For extensions' operators, and to name those that have no CPU kernel.
-  permanent_library("_", key).fallback(CppFunction::makeFromBoxedFunction<&run_on_host>());
+  permanent_library("_", key).fallback(launching(run_cpu_kernel));
 }
+
+/// For the stand-ins: replaces each of ATen's kernels for `key` that would launch GPU code.
+void replace_kernels(DispatchKey cpu_key, DispatchKey key, const std::set<std::string_view>& kept) {
+  torch::Library& aten = permanent_library("aten", key);
+  for (const c10::OperatorHandle& op : aten_operators_with(key)) {
+    const std::string_view name = std::string_view(op.schema().name()).substr(sizeof "aten:");
+    if (is_view(op.schema()) || kept.contains(name)) continue;
+    aten.impl(c10::toString(op.operator_name()).c_str(), op.hasKernelForDispatchKey(cpu_key)
+                                                             ? launching(run_cpu_kernel)
+                                                             : staying_on_device());
+  }
+}
+
+struct Unheard final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
 
 }  // namespace
 
 void register_kernels() {
-  const DispatchKey dense = dispatch_key(device_type());
-  torch::Library& aten = permanent_library("aten", dense);
+  torch::Library& aten = permanent_library("aten", DispatchKey::CUDA);
+  if (torch_has_cuda()) {
+    Unheard unheard;  // That a kernel is replaced.
+    const c10::WarningUtils::WarningHandlerGuard guard(&unheard);
+    replace_kernels(DispatchKey::CPU, DispatchKey::CUDA,
+                    {"resize_", "set_", "is_set_to", "record_stream", "_efficientzerotensor"});
+    replace_kernels(DispatchKey::SparseCPU, DispatchKey::SparseCUDA,
+                    {"empty", "empty_like", "clone", "copy_", "copy_sparse_to_sparse_", "zero_",
+                     "_sparse_coo_tensor_with_dims", "_sparse_coo_tensor_with_dims_and_tensors",
+                     "resize_as_sparse_", "sparse_resize_", "sparse_resize_and_clear_", "_nnz",
+                     "sparse_dim", "dense_dim", "_dimI", "_dimV", "is_coalesced", "_coalesced_"});
+    register_special_kernels(aten);
+    return;
+  }
   register_special_kernels(aten);
-  register_layers(aten);
-  mirror_kernels(DispatchKey::CPU, dense);
-  mirror_kernels(DispatchKey::SparseCPU, dispatch_key(device_type(), at::kSparse));
-
-  for (const DispatchKey kind :
-       {DispatchKey::SparseCsr, DispatchKey::Quantized, DispatchKey::NestedTensor}) {
-    const DispatchKey key =
-        c10::toRuntimePerBackendFunctionalityKey(kind, toBackendComponent(dense));
+  aten.impl("record_stream", [](Tensor& /*tensor*/, c10::Stream /*stream*/) {});
+  mirror_kernels(DispatchKey::CPU, DispatchKey::CUDA);
+  mirror_kernels(DispatchKey::SparseCPU, DispatchKey::SparseCUDA);
+  for (const DispatchKey key :
+       {DispatchKey::SparseCsrCUDA, DispatchKey::QuantizedCUDA, DispatchKey::NestedTensorCUDA}) {
     permanent_library("_", key).fallback(CppFunction::makeFromBoxedFunction<&refuse_layout>());
   }
-}
-
-torch::Library& permanent_library(const char* space, DispatchKey key) {
-  return *std::make_unique<torch::Library>(torch::Library::IMPL, space, key, __FILE__, __LINE__)
-              .release();
 }
 
 }  // namespace rankcheck::virtual_gpus

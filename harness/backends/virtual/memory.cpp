@@ -1,6 +1,8 @@
 #include "harness/backends/virtual/memory.h"
 
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/alloc_cpu.h>
 
 #include <algorithm>
@@ -15,6 +17,7 @@
 
 #include "harness/backends/virtual/devices.h"
 #include "harness/backends/virtual/forks.h"
+#include "harness/backends/virtual/stand_ins.h"
 
 namespace rankcheck::virtual_gpus {
 namespace {
@@ -119,12 +122,19 @@ class PinnedMemory final : public c10::Allocator {
 
 }  // namespace
 
-c10::DeviceAllocator& device_allocator() {
+c10::Allocator& device_allocator() {
+  if (torch_has_cuda()) return observed_allocator();
   static DeviceMemory& memory = *std::make_unique<DeviceMemory>().release();
   return memory;
 }
 
 c10::DataPtr move_to_device(c10::DataPtr host, std::size_t bytes, c10::Device device) {
+  if (torch_has_cuda()) {
+    const c10::DeviceGuard guard(device);
+    c10::DataPtr own = device_allocator().allocate(bytes);
+    if (bytes != 0) std::memcpy(own.get(), host.get(), bytes);
+    return own;
+  }
   start_driver();
   void* data = host.get();
   auto block = std::make_unique<Block>(std::move(host), bytes, usage(device.index()));

@@ -27,9 +27,7 @@ class VirtualNccl final : public c10d::Backend {
         address_(rendezvous.address),
         communicator_(connect_gloo_backend(rendezvous)) {}
 
-  const std::string getBackendName() const override {
-    return device_type() == c10::kCUDA ? "nccl" : "vnccl";
-  }
+  const std::string getBackendName() const override { return "nccl"; }
   c10::intrusive_ptr<Options> getBackendOptions() override { return gloo().getBackendOptions(); }
   void setTimeout(std::chrono::milliseconds timeout) override { gloo().setTimeout(timeout); }
   void setSequenceNumberForGroup() override {}

@@ -80,8 +80,7 @@ const Tensor& only_tensor(const Tensors& tensors) {
 }
 
 void check_on_device(const Tensor& tensor) {
-  TORCH_CHECK_VALUE(tensor.device().type() == device_type() && !tensor.is_sparse(),
-                    "Tensors must be CUDA and dense");
+  TORCH_CHECK_VALUE(tensor.is_cuda() && !tensor.is_sparse(), "Tensors must be CUDA and dense");
 }
 
 void check_contiguous(const Tensor& tensor) {

@@ -13,6 +13,8 @@
 #include "harness/backends/virtual/group.h"
 #include "harness/backends/virtual/install.h"
 #include "harness/backends/virtual/memory.h"
+#include "harness/backends/virtual/stand_ins.h"
+#include "harness/backends/virtual/twins.h"
 #include "harness/backends/virtual/unsupported.h"
 
 namespace rankcheck::virtual_gpus {
@@ -29,7 +31,7 @@ void connect_through(const GroupPtr& carrier, const std::string& address, std::i
                                   .timeout = std::chrono::milliseconds(timeout_ms)});
   group->getDefaultBackend()->getBackendOptions()->global_ranks_in_group.assign(members.begin(),
                                                                                 members.end());
-  carrier->setBackend(device_type(), c10d::ProcessGroup::CUSTOM, group->getDefaultBackend());
+  carrier->setBackend(c10::kCUDA, c10d::ProcessGroup::CUSTOM, group->getDefaultBackend());
 }
 
 torch::Library define_operators() {
@@ -46,6 +48,8 @@ torch::Library define_operators() {
   library.def("resize_storage", [](const c10::Storage& storage, std::int64_t bytes) {
     resize_storage(storage, c10::checked_convert<std::size_t>(bytes, "size_t"));
   });
+  library.def("set_address", [](const std::string& address) { gpus().set_address(address); });
+  library.def("on_host", TORCH_FN(on_host));
   library.def("unsupported", [](const std::string& what) { unsupported(what); });
   return library;
 }
@@ -55,7 +59,7 @@ torch::Library define_operators() {
 /// Returns null, or why the devices could not be installed.
 extern "C" [[gnu::visibility("default")]] const char* rankcheck_install_virtual_gpus() {
   try {
-    install(best_device_type());
+    install();
     static const torch::Library operators = define_operators();
     return nullptr;
   } catch (const c10::Error& error) {

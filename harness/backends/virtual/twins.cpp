@@ -125,7 +125,7 @@ void Twins::follow_twin(const at::Tensor& tensor) {
 }
 
 at::Tensor on_host(const at::Tensor& tensor) {
-  return tensor.device().type() == device_type() ? Twins(tensor.device()).of(tensor) : tensor;
+  return tensor.is_cuda() ? Twins(tensor.device()).of(tensor) : tensor;
 }
 
 }  // namespace rankcheck::virtual_gpus

@@ -125,7 +125,7 @@ Judgement compare_case(const watch::ScriptCase& each, const CompareOptions& opti
   try {
     const Answer answer = resumed ? resumed->answer : relate(runs, spec, options, commit);
     add_answer(judgement, answer, options.ignored);
-    each.result.notes = answer.notes;
+    std::ranges::copy(answer.notes, std::back_inserter(each.result.notes));
   } catch (const NoVerdict& reason) {
     judgement.gaps.emplace_back(reason.what());
   }

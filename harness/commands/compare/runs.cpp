@@ -41,6 +41,7 @@ void Runs::put_files_back() {
 Recordings Runs::record(const std::string& name, std::string_view what, watch::ScriptSpec spec,
                         const SketchSettings& settings) {
   spec.compare = settings;
+  spec.gpu_bytes.reset();  // In fp32, or on one rank, the script needs more.
   const watch::Watched watched = watch(name, spec);
   const watch::Observation& seen = watched.observation;
   if (const std::optional<std::string> trouble = seen.trouble(watched.timed_out)) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "harness/checks/streams/streams.h"
 #include "harness/commands/machine.h"
 #include "harness/launch/cluster/agent.h"
 #include "harness/launch/cluster/cluster.h"
@@ -26,6 +27,21 @@ void fit_to_launcher(SharedOptions& options, const Launcher& launcher) {
     throw UsageError(fmt::format("--jobs: under {}, one case runs at a time", launcher.name));
   }
   options.jobs = 1;
+}
+
+/// Adds what the stand-ins for CUDA have seen in the case's launches.
+Judgement with_gpu_reports(const TaskResult& ran) {
+  GpuReports reports;
+  std::error_code absent;
+  for (const fs::path& launch : fs::directory_iterator(ran.folder, absent)) {
+    reports.read_more(launch / kGpuReportsFile);
+  }
+  if (std::optional<std::string> why = find_unsupported(reports)) {
+    return {.findings = {}, .judged = {}, .gaps = {*std::move(why)}};
+  }
+  Judgement judgement = ran.judgement;
+  judge_streams(reports, {}, judgement);
+  return judgement;
 }
 
 }  // namespace
@@ -93,12 +109,13 @@ void Execution::record_verdict(std::size_t index, const TaskResult& ran) {
   const Case& one = *plan_.cases[index];
   CaseResult result = plan_.results[index];
   result.seconds = ran.seconds;
+  const Judgement judgement = with_gpu_reports(ran);
   if (one.expected) {
-    decide_fault_verdict(result, ran.judgement, *one.expected);
+    decide_fault_verdict(result, judgement, *one.expected);
     // `run --fault` would show the findings, but not what the scenario makes of them.
     if (result.verdict == Verdict::fail) result.rerun = reproduce_point(one, options_);
   } else {
-    decide_verdict(result, ran.judgement);
+    decide_verdict(result, judgement);
   }
   collector_.record(first_index_ + index, std::move(result), ran.folder);
 }

@@ -26,10 +26,14 @@ Variables environment_for(const ScriptSpec& spec, int copy, int port, const fs::
   const bool own_hash_seed =
       spec.ranks && variables.try_emplace("PYTHONHASHSEED", std::to_string(copy + 1)).second;
   if (spec.backend == Backend::gloo) variables["CUDA_VISIBLE_DEVICES"] = "";
-  if (spec.backend == Backend::virtual_gpus) variables.erase("CUDA_VISIBLE_DEVICES");
+  if (spec.backend == Backend::virtual_gpus) {
+    variables.erase("CUDA_VISIBLE_DEVICES");
+    variables[kGpuReportsVariable] = folder / kGpuReportsFile;
+    if (spec.gpu_bytes) variables[kGpuBytesVariable] = std::to_string(*spec.gpu_bytes);
+  }
 
   prepend_path(variables, "PYTHONPATH", prefix() / "share/rankcheck/python/rankcheck/_watch/site");
-  const std::string shim = preload_shim(variables);
+  const std::string shim = preload(variables, kShimLibrary);
   variables["_RANKCHECK_WATCH"] = to_text({{"folder", folder.string()},
                                            {"sockets", scratch_root().string()},
                                            {"library", (prefix() / "lib/librankcheck.so").string()},

@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "harness/checks/streams/streams.h"
 #include "harness/commands/watch/trace_reader.h"
 #include "harness/launch/memory.h"
 #include "harness/launch/sockets.h"
@@ -119,6 +120,10 @@ Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& origin
     }
     tick();
     if (!progress.is_behind) wait_for_input({}, kPollPeriod);
+  }
+  watched.gpus.read_more(folder / kGpuReportsFile);
+  if (const std::optional<std::string> why = find_unsupported(watched.gpus)) {
+    observation.abandon(*why);
   }
   if (std::optional<std::string> why = originals.take_refusal())
     observation.abandon(*std::move(why));

@@ -12,6 +12,7 @@
 #include "harness/commands/watch/originals.h"
 #include "harness/launch/channel.h"
 #include "harness/launch/process.h"
+#include "harness/trace/gpu_reports.h"
 
 namespace rankcheck::watch {
 
@@ -27,8 +28,9 @@ struct ScriptSpec {
   bool is_on_trial = false;
   Json compare = {};     ///< The settings of one of `compare`'s recorders, which then takes over.
   fs::path folder = {};  ///< Where the command runs, if not in the working folder.
-  Variables variables = {};               ///< These replace inherited ones.
-  std::optional<std::string> forks = {};  ///< The folder of `compare`'s fork servers.
+  Variables variables = {};                    ///< These replace inherited ones.
+  std::optional<std::string> forks = {};       ///< The folder of `compare`'s fork servers.
+  std::optional<std::int64_t> gpu_bytes = {};  ///< Of each virtual GPU.
 };
 
 /// The whole environment of one copy. `port` is a free one, for the ranks' store.
@@ -38,6 +40,7 @@ Variables environment_for(const ScriptSpec& spec, int copy, int port, const fs::
 struct Watched {
   Observation observation;
   std::optional<std::string> timed_out = {};
+  GpuReports gpus = {};
 };
 
 /// `folder` gets the logs and the traces. No process is left when this returns or throws.

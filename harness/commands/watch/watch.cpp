@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "harness/checks/streams/streams.h"
 #include "harness/commands/collector.h"
 #include "harness/commands/rerun.h"
 #include "harness/commands/watch/choice_of_ranks.h"
@@ -36,6 +37,8 @@ std::string rerun_of(const ScriptCommand& command, const ScriptSpec& spec,
   if (spec.backend) add_option(words, "--backend", *spec.backend);
   if (spec.ranks) add_option(words, "--ranks", *spec.ranks);
   if (spec.steps) add_option(words, "--steps", *spec.steps);
+  if (spec.gpu_bytes)
+    add_option(words, "--gpu-memory", fmt::format("{}MiB", *spec.gpu_bytes >> 20));
   for (const std::string& name : options.ignored) add_option(words, "--ignore", name);
   words.insert(words.end(), command.own_options.begin(), command.own_options.end());
   return rerun_command(std::move(words), options, spec.command);
@@ -73,6 +76,7 @@ std::vector<ScriptSpec> cross(const WatchOptions& options) {
   for (const std::optional<Backend> backend : or_unset(options.axes.backends)) {
     for (const std::optional<int> ranks : or_unset(options.axes.ranks)) {
       specs.push_back({with_interpreter(options.command, options), ranks, backend, options.steps});
+      specs.back().gpu_bytes = options.gpu_bytes;
       if (options.timeout != options.default_timeout) specs.back().timeout = options.timeout;
     }
   }
@@ -131,6 +135,7 @@ Judgement judge_watched(const Watched& watched, const ScriptSpec& spec, const Ig
                        : spec.backend == Backend::virtual_gpus ? "virtual"
                                                                : "cuda";
   Judgement judgement = seen.judge(watched.timed_out, ignored);
+  result.notes = judge_streams(watched.gpus, ignored, judgement);
   if (spec.ranks > 1 && spec.ranks != result.ranks && judgement.gaps.empty()) {
     judgement.gaps.push_back(fmt::format("--ranks asks for {}, but the script starts {} itself",
                                          *spec.ranks, count_of(result.ranks, "rank")));
@@ -144,6 +149,9 @@ Conclusion run_script_cases(const ScriptCommand& command, WatchOptions& options)
         "{0} was started by {1}, but it starts the script's ranks itself. Run it once, on one "
         "machine: rankcheck {0} --ranks {2} -- COMMAND",
         command.name, launcher->name, launcher->size));
+  }
+  if (options.gpu_bytes && options.axes.backends != std::set{Backend::virtual_gpus}) {
+    throw UsageError("--gpu-memory is for virtual GPUs: add --backend virtual");
   }
   for (const std::string& word : options.command) {
     if (word.ends_with(".py")) refuse_utf16(word);

@@ -17,6 +17,7 @@ struct WatchOptions : SharedOptions {
   std::optional<std::string> python;
   std::optional<int> steps;
   Ignored ignored;
+  std::optional<std::int64_t> gpu_bytes;
 };
 
 /// Returns the exit status.

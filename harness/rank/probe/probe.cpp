@@ -6,9 +6,11 @@
 
 #include <cstdio>
 
+#include "harness/backends/virtual/stand_ins.h"
 #include "harness/backends/virtual/unsupported.h"
 #include "harness/rank/probe/collectives.h"
 #include "harness/rank/shim/shim.h"
+#include "harness/trace/gpu_variables.h"
 #include "harness/trace/trace.h"
 
 namespace rankcheck {
@@ -25,6 +27,7 @@ at::Tensor on_host(const at::Tensor& tensor) {
   const bool is_plain = tensor.is_cpu() && tensor.layout() == at::kStrided &&
                         !tensor.unsafeGetTensorImpl()->is_python_dispatch();
   if (is_plain && tensor.is_contiguous()) return tensor;
+  const virtual_gpus::Unobserved unobserved;
   const at::Tensor plain = tensor.detach();
   return (plain.is_sparse() ? plain.to_dense() : plain).cpu().contiguous();
 }
@@ -77,6 +80,9 @@ Probe& Probe::start(const fs::path& launch_folder, int rank,
       "start", {{"format", kTraceFormat}, {"devices", names}, {"watches_files", watch_writes()}});
   watch_collectives(
       [](std::string_view event, const Json& fields) { running_probe->record(event, fields); });
+  if (stand_ins::Gpus* const gpus = virtual_gpus::find_stand_ins()) {
+    gpus->set_report_file(launch_folder / kGpuReportsFile);
+  }
   virtual_gpus::set_unsupported_handler(
       [](const std::string& what) { running_probe->record("unsupported", {{"what", what}}); });
   return *running_probe;

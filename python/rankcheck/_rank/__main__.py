@@ -20,10 +20,11 @@ from rankcheck._rank import server
 
 def preload(path: str, backend: str) -> str:
     """Loads the library, and returns the type of the backend's devices."""
+    if backend == "virtual":
+        virtual_gpus.preload(Path(path))
     library.load(path)
     if backend == "virtual":
         virtual_gpus.install(Path(path))
-        return virtual_gpus.device_type()
     return "cpu" if backend == "gloo" else "cuda"
 
 
@@ -42,7 +43,7 @@ def main(library_path: str, *trainer: str) -> None:
     from rankcheck._rank import adapter, launch  # These import torch.
 
     loaded = adapter.load(trainer[-1], built_in=trainer[0] == "--built-in")
-    if os.environ["RANKCHECK_BACKEND"] in ("nccl", "gloo-cuda"):
+    if os.environ["RANKCHECK_BACKEND"] != "gloo" and virtual_gpus.torch_has_cuda():
         adapter.refuse_started_cuda(loaded)
     gc.freeze()  # A rank's collector would otherwise copy every page of the server's objects.
     if rank := server.serve(loaded.greeting(device_type)):

@@ -64,6 +64,8 @@ def load(trainer: str, *, built_in: bool) -> Adapter:
     for field in fields(supports):
         if isinstance(value := getattr(supports, field.name), str):
             raise HarnessError(f'{file}: SUPPORTS needs a list, as in {field.name}=["{value}"]')
+    if "vgpu" in supports.device_types:
+        raise HarnessError(f'{file}: the virtual GPUs are "cuda", so take "vgpu" out of SUPPORTS')
     return Adapter(trainer if built_in else file.stem, train, supports)
 
 

@@ -3,6 +3,7 @@
 import os
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, TCPStore
 
@@ -17,7 +18,7 @@ _LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI_", "PMIX_", "TORCHELASTIC_")
 def _torchrun_variables(rank: Rank, job: Job) -> dict[str, object]:
     # Virtual GPUs are numbered across the whole launch, as if it had one machine.
     is_virtual = job.backend == "virtual"
-    local_rank = rank.rank if is_virtual else rank.local_rank
+    local_rank = torch.device(rank.devices[0]).index if is_virtual else rank.local_rank
     local_processes = job.processes if is_virtual else rank.local_processes
     return {
         "RANK": rank.rank,
@@ -48,9 +49,8 @@ def _set_up_transport(rank: Rank, job: Job) -> str:
         os.environ["GLOO_SOCKET_IFNAME"] = rank.interface
     if job.backend == "virtual":
         virtual_gpus.set_address(rank.address)
-        return virtual_gpus.backend_name()
     # The library has set NCCL's variables: see harness/backends/nccl_variables.cpp.
-    return "nccl" if job.backend == "nccl" else "gloo"
+    return "nccl" if job.backend in ("nccl", "virtual") else "gloo"
 
 
 def connect(rank: Rank, job: Job) -> None:

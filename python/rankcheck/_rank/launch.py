@@ -10,7 +10,6 @@ from typing import NoReturn
 
 import torch
 
-from rankcheck import virtual_gpus
 from rankcheck._probe import library
 from rankcheck._probe.values import steps, trace
 from rankcheck._rank import server
@@ -33,8 +32,6 @@ def _reseed(seed: int) -> None:
 
 def _start(rank: server.Rank) -> Session:
     job = read_job(rank.job)
-    if job.backend == "virtual":
-        virtual_gpus.set_device_count(job.processes * len(rank.devices))
     _reseed(rank.private_seed)
     inputs = Inputs(Path(rank.inputs_file))
     weights = inputs.weights()

@@ -9,6 +9,7 @@ from types import ModuleType
 from rankcheck import virtual_gpus
 from rankcheck._probe import library
 from rankcheck._probe.digests import endings, trace
+from rankcheck.virtual_gpus import _stand_ins
 
 _USE_VIRTUAL = "the script needs a GPU, and has none: add --backend virtual"
 # The last part is how c10d refuses a method that a backend lacks. NCCL lacks three of them too.
@@ -21,15 +22,11 @@ _COMPILED_OUT = re.compile(
 
 def prepare() -> None:
     """Throws if this interpreter's torch will not do."""
+    if trace.settings["backend"] == "virtual" and virtual_gpus.torch_has_cuda():
+        virtual_gpus.preload(Path(trace.settings["library"]))  # The library brings torch with it.
     library.load(trace.settings["library"])
-    if trace.settings["backend"] != "virtual":
-        return
-    if virtual_gpus.torch_has_cuda():
-        raise RuntimeError(
-            "virtual GPUs pose as CUDA only on a CPU-only torch; build rankcheck with "
-            "`make TORCH=cpu`, and run the script with build/bin/python"
-        )
-    virtual_gpus.preload(Path(trace.settings["library"]))
+    if trace.settings["backend"] == "virtual":
+        virtual_gpus.preload(Path(trace.settings["library"]))
 
 
 def count_devices() -> None:
@@ -70,7 +67,7 @@ def _beyond_virtual_gpus(error: BaseException, refusals: set[str]) -> str | None
     for each in _chain(error):
         if refusal := next((text for text in refusals if text in str(each)), None):
             return refusal
-        if lacking := _lacking_binding(each):
+        if lacking := not _stand_ins.are_loaded() and _lacking_binding(each):
             return f"the virtual GPUs do not support {lacking}"
     return None
 

@@ -16,6 +16,7 @@ from torch.distributed import distributed_c10d
 from rankcheck._probe.digests import collectives, lineage, stacks, trace
 from rankcheck._probe.patching import wrap
 from rankcheck._watch import launchers, trials
+from rankcheck.virtual_gpus import _stand_ins
 
 _POLL_PERIOD_S = 0.1
 _QUIET_POLLS = 3
@@ -76,7 +77,8 @@ def _report_stalls() -> None:
         if quiet_polls >= _QUIET_POLLS:
             stack = stacks.describe(stacks.outwards(stacks.main_frame()))
             # NCCL's calls return at once. The host then spins wherever it next needs a result.
-            is_blocked = process.on_real_gpu or (is_idle and stack["communicating"])
+            waits = stack["communicating"] or _stand_ins.blocking_calls() is not None
+            is_blocked = process.on_real_gpu or (is_idle and waits)
             report = {
                 "waiting": bool(position == previous and is_blocked),
                 "may_be_busy": process.on_real_gpu,

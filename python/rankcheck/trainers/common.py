@@ -42,7 +42,6 @@ def framework_supports(features: Iterable[str] = (), gpu_features: Iterable[str]
         gpu_precisions=["fp16"],
         features=[*FEATURES, *features],
         gpu_features=["batch-norm", *gpu_features],  # SyncBatchNorm refuses the CPU.
-        device_types=["cpu", "cuda"],
     )
 
 

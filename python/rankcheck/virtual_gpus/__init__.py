@@ -1,16 +1,19 @@
 """Virtual GPUs for Python: host memory and CPU kernels, under CUDA's and NCCL's rules.
 
-On a CPU-only torch they pose as "cuda" and "nccl", so code that was written for GPUs runs as it
-is. On a CUDA build they are "vgpu" and "vnccl". Importing this package does not import torch.
+They are "cuda" and "nccl" on any torch, so code that was written for GPUs runs as it is. Importing
+this package does not import torch.
 """
 
+from __future__ import annotations
+
 import ctypes
-import functools
-import importlib
 import importlib.util
 import runpy
+import sys
 from collections.abc import Callable
 from pathlib import Path
+
+from . import _stand_ins
 
 __all__ = [
     "backend_name",
@@ -25,19 +28,11 @@ __all__ = [
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
 
-class _Installation:
-    def __init__(self, library: ctypes.CDLL, *, poses_as_cuda: bool) -> None:
-        self.library = library
-        self.poses_as_cuda = poses_as_cuda
-        self.handlers: list[object] = []  # C++ holds bare pointers to these.
+_installations: list[ctypes.CDLL] = []  # One, after `install`.
+_handlers: list[object] = []  # C++ holds bare pointers to these.
 
 
-_installations: list[_Installation] = []  # One, after `install`.
-
-
-@functools.cache
-def preload(library: Path) -> ctypes.CDLL:
-    """The part of `install` that must come before torch's own code runs, for an import hook."""
+def _register(library: Path) -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(library))
     loaded.rankcheck_install_virtual_gpus.restype = ctypes.c_char_p
     if error := loaded.rankcheck_install_virtual_gpus():
@@ -45,43 +40,58 @@ def preload(library: Path) -> ctypes.CDLL:
     return loaded
 
 
+def preload(library: Path) -> None:
+    """The part of `install` that must come before torch's own code runs, for an import hook."""
+    if not torch_has_cuda():
+        _register(library)
+    elif not _stand_ins.are_loaded():
+        if "torch._C" in sys.modules:
+            raise RuntimeError("too late: install the virtual GPUs before torch is imported")
+        _stand_ins.load(Path(library).parent / "rankcheck")
+
+
 def install(library: Path) -> None:
     """Loads `library`, which is librankcheck.so, and imports torch with one virtual GPU.
 
-    On a CPU-only torch this must come before `import torch`. The process can still fork
-    afterwards, as a rank server does: see `set_device_count`. A second call does nothing.
+    This must come before `import torch`. The process can still fork afterwards, as a rank server
+    does: see `set_device_count`. A second call does nothing.
     """
     if _installations:
         return
-    poses_as_cuda = not torch_has_cuda()
-    if not poses_as_cuda:
-        importlib.import_module("torch")  # It knows where CUDA's libraries are.
-    loaded = preload(library)
+    preload(library)
+    import torch  # On a CUDA build, it knows where NVIDIA's libraries are.
 
-    from . import _compiler, _cuda, _data_parallel, _driver, _groups, _vgpu
+    loaded = _register(library)
+    from . import _compiler, _cuda, _cuda_build, _data_parallel, _driver, _groups, _runtime
 
-    _installations.append(_Installation(loaded, poses_as_cuda=poses_as_cuda))
-    (_cuda if poses_as_cuda else _vgpu).install(_driver.Driver(loaded))
+    _installations.append(loaded)
+    if torch.version.cuda is None:
+        _cuda.install(_driver.Driver(loaded))
+        _data_parallel.install()
+    else:
+        _cuda_build.install()
     _compiler.install()
-    _groups.install(backend_name(), device_type())
-    _data_parallel.install(device_type())
+    _runtime.avoid_gpu_only_paths()
+    _groups.install()
 
 
 def device_type() -> str:
-    """Either "cuda" or "vgpu"."""
-    return "cuda" if _installed().poses_as_cuda else "vgpu"
+    """It is "cuda"."""
+    _installed()
+    return "cuda"
 
 
 def backend_name() -> str:
-    """For `init_process_group`: either "nccl" or "vnccl"."""
-    return "nccl" if _installed().poses_as_cuda else "vnccl"
+    """For `init_process_group`. It is "nccl"."""
+    _installed()
+    return "nccl"
 
 
 def set_device_count(count: int) -> None:
-    """Makes it 1 to 64 devices. Call it before the process's first backward pass.
+    """Call it before the process first uses a device. There can be 16, or 64 on a CPU-only torch.
 
-    As with CUDA, a process that was forked after its parent used the devices cannot use them. This
-    call lifts that rule: the process then counts as freshly started.
+    As with CUDA, a process that was forked after its parent used the devices cannot use them. On a
+    CPU-only torch this call lifts that rule.
     """
     _installed()
     from . import _runtime
@@ -92,9 +102,11 @@ def set_device_count(count: int) -> None:
 def set_address(address: str) -> None:
     """Process groups that are made from now on listen on `address`, and not on loopback."""
     _installed()
-    from . import _groups
+    from . import _groups, _runtime
 
     _groups.settings.address = address
+    if _stand_ins.are_loaded():
+        _runtime.operators.set_address(address)
 
 
 def set_unsupported_handler(handler: Callable[[str], None]) -> None:
@@ -103,13 +115,12 @@ def set_unsupported_handler(handler: Callable[[str], None]) -> None:
     It gets the message, on the thread that then raises NotImplementedError with it. That error is
     no fault of the script's, and the script may catch it or turn it into another.
     """
-    installation = _installed()
     pointer = _Handler(lambda message: handler(message.decode(errors="replace")))
-    installation.handlers.append(pointer)
-    installation.library.rankcheck_set_unsupported_handler(pointer)
+    _handlers.append(pointer)
+    _installed().rankcheck_set_unsupported_handler(pointer)
 
 
-def _installed() -> _Installation:
+def _installed() -> ctypes.CDLL:
     if not _installations:
         raise RuntimeError("the virtual GPUs are not installed: call install() first")
     return _installations[0]

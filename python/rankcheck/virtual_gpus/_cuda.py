@@ -196,5 +196,4 @@ def install(driver: Driver) -> None:
     _supply_storages()
     _supply_legacy_tensor_types()
     _profile_only_the_host()
-    _runtime.avoid_gpu_only_paths()
     torch.backends.cudnn.enabled = False  # Or every LSTM warns that there is none.

@@ -8,9 +8,9 @@ from torch import Tensor
 from ._runtime import index_of
 
 
-def install(device_type: str) -> None:
+def install() -> None:
     def place(index: int | None) -> torch.device:
-        return torch.device("cpu") if index == -1 else torch.device(device_type, index_of(index))
+        return torch.device("cpu") if index == -1 else torch.device("cuda", index_of(index))
 
     def scatter(
         tensor: Tensor,

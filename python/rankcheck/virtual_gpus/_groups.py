@@ -1,12 +1,9 @@
-"""`torch.distributed` on the virtual GPUs."""
+"""`torch.distributed` on the virtual GPUs. A CPU-only torch has no NCCL group, and gets one."""
 
-import contextlib
 import dataclasses
-import functools
-import inspect
 import os
 import types
-from collections.abc import Iterator
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +11,8 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Backend
 from torch.distributed import distributed_c10d
+
+from rankcheck._probe.patching import before, wrap
 
 from ._runtime import device_count, operators
 
@@ -39,37 +38,27 @@ class ProcessGroupNCCL:
             self.config = types.SimpleNamespace()
 
 
-@contextlib.contextmanager
-def _gloo_on_loopback() -> Iterator[None]:
+def _keep_gloo_on_loopback() -> None:
     """A Gloo group that the script makes itself would listen on the host's name."""
-    if settings.address != _LOOPBACK or "GLOO_SOCKET_IFNAME" in os.environ:
-        yield
-        return
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    try:
-        yield
-    finally:
-        del os.environ["GLOO_SOCKET_IFNAME"]
+
+    @wrap(distributed_c10d, "_new_process_group_helper")
+    def make_group(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        if settings.address != _LOOPBACK or "GLOO_SOCKET_IFNAME" in os.environ:
+            return original(*args, **options)
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        try:
+            return original(*args, **options)
+        finally:
+            del os.environ["GLOO_SOCKET_IFNAME"]
 
 
 def _adapt_gloo_groups() -> None:
-    make_group = distributed_c10d._new_process_group_helper
-
-    @functools.wraps(make_group)
-    def make_adapted_group(*args: Any, **options: Any) -> Any:
-        call = inspect.signature(make_group).bind(*args, **options)
-        # A new group inherits the default group's device, but Gloo does not know of "vgpu".
-        if (device := call.arguments.get("device_id")) and device.type == "vgpu":
-            config = distributed_c10d.BackendConfig(call.arguments["backend"])
-            if device.type not in config.get_device_backend_map():
-                call.arguments["device_id"] = None
-        with _gloo_on_loopback():
-            group, store = make_group(*call.args, **call.kwargs)
+    @wrap(distributed_c10d, "_new_process_group_helper")
+    def make_group(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        group, store = original(*args, **options)
         if isinstance(group, dist.ProcessGroup):  # A rank outside the group gets a marker.
             operators.adapt_gloo(group.boxed())
         return group, store
-
-    vars(distributed_c10d).update(_new_process_group_helper=make_adapted_group)
 
 
 def _binds_every_group() -> bool:
@@ -78,37 +67,51 @@ def _binds_every_group() -> bool:
     return has_nccl2 and os.environ.get("TORCH_DIST_USE_NCCL2") != "0"
 
 
-def _bind(group: Any, backend: Any, device_type: str) -> None:
+def _bind(group: Any, backend: Any) -> None:
     """Without a `device_id`, `nccl2` picks a device by the rank, and connects on it at once."""
     if group.process_group.bound_device_id is not None:
         return
     members = group.global_ranks_in_group
     rank = members[group.group_rank] if members else group.group_rank
-    device = torch.device(device_type, int(os.environ.get("LOCAL_RANK", rank)) % device_count())
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", rank)) % device_count())
     group.process_group.bound_device_id = device
     backend.eager_connect_single_device(device)
 
 
-def install(name: str, device_type: str) -> None:
+def _pose_as_nccl() -> None:
     def connect(group: Any, _nccl_options: object) -> Any:
         carrier = dist.ProcessGroup(group.store, group.group_rank, group.group_size)
         timeout_ms = group.timeout // timedelta(milliseconds=1)
         members = group.global_ranks_in_group
         operators.connect(carrier.boxed(), settings.address, timeout_ms, members)
-        backend = carrier._get_backend(torch.device(device_type))
+        backend = carrier._get_backend(torch.device("cuda"))
         if _binds_every_group():
-            _bind(group, backend, device_type)
+            _bind(group, backend)
         return backend
 
-    dist.Backend.register_backend(name, connect, extended_api=True, devices=[device_type])
+    dist.Backend.register_backend("nccl", connect, extended_api=True, devices=["cuda"])
     _adapt_gloo_groups()
     # `new_group` would split a bound group's communicator, with methods that only NCCL has.
     vars(distributed_c10d).update(_get_split_source=lambda *_args: None)
-    if name == dist.Backend.NCCL:
-        dist.Backend.backend_type_map[name] = dist.ProcessGroup.BackendType.NCCL
-        vars(distributed_c10d).update(
-            _NCCL_AVAILABLE=True,
-            ProcessGroupNCCL=ProcessGroupNCCL,
-            default_pg_nccl_timeout=_NCCL_TIMEOUT,
-        )
-        vars(dist).update(ProcessGroupNCCL=ProcessGroupNCCL)
+    dist.Backend.backend_type_map["nccl"] = dist.ProcessGroup.BackendType.NCCL
+    vars(distributed_c10d).update(
+        _NCCL_AVAILABLE=True,
+        ProcessGroupNCCL=ProcessGroupNCCL,
+        default_pg_nccl_timeout=_NCCL_TIMEOUT,
+    )
+    vars(dist).update(ProcessGroupNCCL=ProcessGroupNCCL)
+
+
+def _refuse_old_names() -> None:
+    def check(_config: object, backend: object) -> None:
+        if "vnccl" in str(backend) or "vgpu" in str(backend):
+            raise ValueError('the virtual GPUs are "cuda" and "nccl", not "vgpu" and "vnccl"')
+
+    before(distributed_c10d.BackendConfig, "__init__", check)
+
+
+def install() -> None:
+    if torch.version.cuda is None:
+        _pose_as_nccl()
+    _keep_gloo_on_loopback()
+    _refuse_old_names()

@@ -1,4 +1,4 @@
-"""What `torch.cuda` and `torch.vgpu` have in common."""
+"""The library's operators, and the functions of `torch.cuda` that the poser builds on them."""
 
 import contextlib
 import types
@@ -103,18 +103,6 @@ FUNCTIONS: dict[str, object] = {
     "default_stream": _by_index(Stream),
     "set_stream": lambda stream: None,
     "stream": _use_stream,
-}
-
-MEMORY_FUNCTIONS: dict[str, object] = {
-    name: _by_index(getattr(torch.accelerator, name))
-    for name in (
-        "memory_stats",
-        "memory_allocated",
-        "memory_reserved",
-        "max_memory_allocated",
-        "max_memory_reserved",
-        "reset_peak_memory_stats",
-    )
 }
 
 

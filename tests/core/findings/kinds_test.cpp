@@ -8,6 +8,7 @@
 #include <map>
 
 #include "harness/checks/reference/shards.h"
+#include "harness/checks/streams/streams.h"
 #include "harness/commands/validate/like.h"
 #include "harness/trace/excess.h"
 #include "tests/core/checks/comparison/recorded.h"
@@ -498,12 +499,28 @@ Examples comparison_examples() {
   };
 }
 
+Examples stream_examples() {
+  const auto race = [](const GpuCall& earlier, const GpuCall& later) {
+    return [=](bool is_changed) {
+      GpuReports reports{.peak_bytes = {{0, {{1, 1 << 21}}}}};
+      if (is_changed) reports.races = {{earlier, later}};
+      Judgement judgement;
+      judge_streams(reports, {}, judgement);
+      return judgement.findings;
+    };
+  };
+  return {{"streams/missing-wait", race({"add"}, {"sum"})},
+          {"streams/not-awaited", race({.name = "ncclSend", .is_nccl = true}, {"sum"})},
+          {"streams/reused-too-early", race({.name = "add", .is_freed = true}, {"sum"})},
+          {"streams/pinned-too-early", race({"copy_"}, {.name = "sum", .is_on_host = true})}};
+}
+
 Examples all_examples() {
   Examples all;
   for (const auto part :
        {ending_examples, loss_and_gradient_examples, update_and_replica_examples,
         placement_examples, metric_examples, data_examples, checkpoint_examples, resume_examples,
-        script_examples, comparison_examples, hardware_examples}) {
+        script_examples, comparison_examples, hardware_examples, stream_examples}) {
     all.merge(part());
   }
   return all;

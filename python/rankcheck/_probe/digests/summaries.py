@@ -11,12 +11,14 @@ from torch import Tensor
 from rankcheck._probe import library
 from rankcheck._probe.digests import trace
 from rankcheck._probe.tensors import local
+from rankcheck.virtual_gpus._stand_ins import unobserved
 
 # A larger tensor is sampled, unless the caller asks for all of it.
 _SAMPLE_BYTES = 16 * 1024
 # As `Element` in harness/rank/probe/summary.h. Any other dtype is bytes.
 _ELEMENTS = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4}
-_VIRTUAL = trace.settings["backend"] == "virtual"
+# The poser's kernels have ended when they return, so its memory can be read as it is.
+_ON_POSER = trace.settings["backend"] == "virtual" and torch.version.cuda is None
 
 
 class Summary(ctypes.Structure):
@@ -55,6 +57,7 @@ def _summarize(address: int, size: int, element: int, most_bytes: int) -> Summar
     return summary
 
 
+@unobserved()
 def _readable(tensor: Tensor, most_bytes: int | None) -> Tensor | None:
     """A contiguous tensor in host memory. None for one with no values, as under `vmap`."""
     tensor = local(tensor)
@@ -63,7 +66,7 @@ def _readable(tensor: Tensor, most_bytes: int | None) -> Tensor | None:
             tensor = tensor.detach().coalesce().values()
         if tensor.is_meta or tensor.data_ptr() == 0 or tensor.untyped_storage().nbytes() == 0:
             return None
-        if tensor.is_cpu or _VIRTUAL:
+        if tensor.is_cpu or _ON_POSER:
             return tensor if tensor.is_contiguous() else tensor.detach().contiguous()
         tensor = tensor.detach()
         if most_bytes is not None:

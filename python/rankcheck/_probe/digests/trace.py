@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from rankcheck.virtual_gpus._stand_ins import unobserved
+
 FORMAT = 1
 _SETTINGS = "_RANKCHECK_WATCH"
 
@@ -88,7 +90,8 @@ def guarded(observer: Callable[..., object]) -> Callable[..., None]:
         if process.closed:
             return
         try:
-            observer(*args, **kwargs)
+            with unobserved():
+                observer(*args, **kwargs)
         except Exception as error:
             traceback.print_exc()
             record_last("unwatchable", why=f"the probe failed: {error!r}")

@@ -1,4 +1,4 @@
-"""`rankcheck watch` puts this folder first on PYTHONPATH, so every Python process starts here."""
+"""`watch` and `exec` put this folder first on PYTHONPATH, so every Python process starts here."""
 
 import importlib
 import os
@@ -11,7 +11,8 @@ def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
     sys.path.insert(0, os.path.normpath(os.path.join(folder, "../../..")))
     try:
-        startup = importlib.import_module("rankcheck._watch.startup")
+        is_exec = "_RANKCHECK_EXEC" in os.environ and "_RANKCHECK_WATCH" not in os.environ
+        startup = importlib.import_module(f"rankcheck._{'exec' if is_exec else 'watch'}.startup")
     finally:
         del sys.path[0]
     startup.start()
@@ -24,7 +25,8 @@ def _start() -> None:
             raise
     finally:
         sys.modules.setdefault(__name__, ours)
-        startup.fork_if_possible()
+        if not is_exec:
+            startup.fork_if_possible()
 
 
 _start()

@@ -280,6 +280,7 @@ TEST(Judge, PassesASoundRunOnAllElevenChecks) {
   EXPECT_THAT(judgement.gaps, IsEmpty());
   std::vector<Check> checks = all_values<Check>();
   std::erase(checks, Check::hardware);
+  std::erase(checks, Check::streams);
   EXPECT_EQ(judgement.judged, checks);
 }
 

@@ -1,0 +1,50 @@
+"""What every Python process under `exec` does before its script."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from rankcheck._exec.reports import report_unsupported
+from rankcheck._probe.patching import when_imported
+
+_LIBRARY = Path(os.environ["_RANKCHECK_EXEC"])
+_REFUSAL = "the virtual GPUs do not support "
+
+
+def _or_give_up(step: Callable[[], None]) -> None:
+    try:
+        step()
+    except Exception as error:
+        report_unsupported(f"the torch of {sys.executable}: {error}")
+        os._exit(125)
+
+
+def _before_torch() -> None:
+    from rankcheck import virtual_gpus
+    from rankcheck._probe import library
+
+    virtual_gpus.preload(_LIBRARY)
+    library.load(str(_LIBRARY))
+
+
+def _after_torch() -> None:
+    from rankcheck import virtual_gpus
+
+    virtual_gpus.install(_LIBRARY)
+    count = int(os.environ["_RANKCHECK_GPUS"])
+    virtual_gpus.set_device_count(count)
+    virtual_gpus.set_unsupported_handler(
+        lambda text: report_unsupported(text.removeprefix(_REFUSAL))
+    )
+    from rankcheck._exec import stalls
+
+    stalls.install()
+
+
+def start() -> None:
+    when_imported(
+        "torch", lambda _: _or_give_up(_after_torch), prepare=lambda: _or_give_up(_before_torch)
+    )

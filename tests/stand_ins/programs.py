@@ -1,0 +1,208 @@
+"""Sound programs that take the paths which only a GPU has. Each checks its own results."""
+
+import copy
+import os
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F  # noqa: N812
+from forking import case, main
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.nn.attention.flex_attention import flex_attention
+from torch.testing import assert_close
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(8, 16), nn.RMSNorm(16), nn.GELU(), nn.Linear(16, 2))
+
+
+def train(model, batches):
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    for batch in batches:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+
+def assert_trains_as_on_the_host(wrap):
+    host, model = network(), wrap(network().cuda())
+    batches = torch.randn(4, 6, 8)
+    train(host, batches)
+    own = (
+        batches.chunk(dist.get_world_size(), 1)[dist.get_rank()]
+        if dist.is_initialized()
+        else batches
+    )
+    train(model, own.pin_memory().cuda(non_blocking=True))
+    assert_close(model(batches[0].cuda()).cpu(), host(batches[0]), atol=1e-4, rtol=1e-4)
+
+
+@case(ranks=2)
+def ddp():
+    assert_trains_as_on_the_host(nn.parallel.DistributedDataParallel)
+
+
+@case(ranks=2)
+def fsdp():
+    assert_trains_as_on_the_host(lambda model: fully_shard(fully_shard(model[0]) and model))
+
+
+@case()
+def data_parallel():
+    assert_trains_as_on_the_host(lambda model: nn.DataParallel(model, device_ids=[0, 1]))
+
+
+@case()
+def compiled():
+    assert_trains_as_on_the_host(lambda model: torch.compile(model, fullgraph=True))
+
+
+@case()
+def expandable_segments():
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    assert_trains_as_on_the_host(lambda model: model)
+    assert all(each["is_expandable"] for each in torch.cuda.memory_snapshot())
+    torch.cuda.empty_cache()
+
+
+@case(ranks=2)
+def host_goes_on_while_its_stream_waits():
+    """Rank 1 joins the collective only after rank 0 has launched the kernels that follow it."""
+    tensor, store = torch.ones(4).cuda(), dist.distributed_c10d._get_default_store()
+    dist.all_reduce(tensor)
+    if dist.get_rank() == 1:
+        store.wait(["launched"])
+    dist.all_reduce(tensor)
+    values, indices = (
+        (tensor * torch.arange(4, device="cuda")).clone().add_(1).sort(descending=True)
+    )
+    store.set("launched", "")
+    assert (values.tolist(), indices.tolist()) == ([13, 9, 5, 1], [3, 2, 1, 0])
+
+
+@case(ranks=2)
+def graph():
+    tensor = torch.ones(4).cuda()
+    dist.all_reduce(tensor)
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        result, noise = tensor + 1, torch.rand(4, device="cuda")
+        dist.all_reduce(result)
+        tensor.mul_(2)
+    assert tensor.tolist() == [2] * 4  # Capturing runs nothing.
+    captured.replay()
+    first = noise.clone()
+    captured.replay()
+    assert (result.tolist(), tensor.tolist()) == ([10] * 4, [8] * 4)
+    assert not torch.equal(first, noise)
+
+
+@case()
+def graph_refuses_a_wait():
+    tensor = torch.ones(4).cuda()
+    with pytest.raises(RuntimeError, match="captur"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        tensor.sum().item()
+
+
+@case()
+def sparse_gradients():
+    host = nn.Embedding(10, 4, sparse=True)
+    for each, device in ((model := copy.deepcopy(host).cuda(), "cuda"), (host, "cpu")):
+        each(torch.tensor([1, 1, 7], device=device)).sum().backward()
+        torch.optim.SparseAdam(each.parameters()).step()
+    assert_close(model.weight.cpu(), host.weight)
+
+
+@case()
+def profiler():
+    with torch.profiler.profile() as profile:
+        torch.ones(4, 4).cuda().mm(torch.ones(4, 4).cuda())
+    assert "aten::mm" in [each.key for each in profile.key_averages()]
+
+
+@case()
+def layers_that_cudnn_would_run():
+    torch.backends.cudnn.enabled = True
+    for host in (nn.LSTM(4, 4), nn.GRU(4, 4), nn.Sequential(nn.Conv1d(3, 2, 2), nn.BatchNorm1d(2))):
+        model, batch = copy.deepcopy(host).cuda(), torch.randn(2, 3, 4)
+        host(batch)[0].square().sum().backward()
+        model(batch.cuda())[0].square().sum().backward()
+        assert_close(
+            next(model.parameters()).grad.cpu(), next(host.parameters()).grad, atol=1e-4, rtol=1e-4
+        )
+
+
+@case()
+def attention():
+    host = torch.randn(1, 2, 8, 16, requires_grad=True)
+    F.scaled_dot_product_attention(host, host, host).square().sum().backward()
+    for attend, dtype in (
+        (F.scaled_dot_product_attention, torch.half),
+        (flex_attention, torch.float),
+    ):
+        own = host.detach().to("cuda", dtype).requires_grad_()
+        attend(own, own, own).square().sum().backward()
+        assert_close(own.grad.float().cpu(), host.grad, atol=0.02, rtol=0.02)
+
+
+@case()
+def product_with_a_wider_result():
+    half = torch.full((1, 2), 300, dtype=torch.half).cuda()
+    assert torch.mm(half, half.T, out_dtype=torch.float).item() == 180_000
+
+
+@case()
+def triton_kernel():
+    import triton
+
+    global tl  # noqa: PLW0603 (the interpreter looks for it among the kernel's globals)
+    import triton.language as tl
+
+    @triton.autotune([triton.Config({"SIZE": 4}), triton.Config({"SIZE": 4}, num_warps=8)], key=[])
+    @triton.jit
+    def double(pointer, SIZE: tl.constexpr):  # noqa: N803
+        tl.store(pointer + tl.arange(0, SIZE), 2 * tl.load(pointer + tl.arange(0, SIZE)))
+
+    double[(1,)](tensor := torch.ones(4).cuda())
+    assert tensor.tolist() == [2] * 4
+
+
+@case()
+def memory_runs_out():
+    assert torch.cuda.mem_get_info()[1] == 1 << 30
+    kept = torch.empty(600 << 20, dtype=torch.uint8, device="cuda:1")
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.empty_like(kept)
+    torch.empty_like(kept, device="cuda:0")
+
+
+@case(CUDA_VISIBLE_DEVICES="1")
+def visible_devices():
+    assert torch.cuda.device_count() == 1
+    assert torch.cuda.get_device_properties(0).pci_bus_id == 1
+    assert torch.cuda.get_device_capability() == (8, 0)
+    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+        torch.ones(1, device="cuda:1")
+
+
+@case()
+def forks_cannot_use_them():
+    torch.cuda.is_available()
+    if os.fork() == 0:
+        with pytest.raises(RuntimeError, match="forked subprocess"):
+            torch.ones(1).cuda()
+        os._exit(7)
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+
+
+@case(ranks=2)
+def a_slow_rank_is_no_deadlock():
+    if dist.get_rank() == 0:
+        time.sleep(7.5)
+    dist.barrier()
+
+
+main()
