@@ -125,6 +125,8 @@ HABITS = {
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.tensor import parallel
 
+        torch.manual_seed(0)
+
         def wrap(model):
             plan = {"3": parallel.ColwiseParallel(use_local_output=False)}
             mesh = init_device_mesh("cpu", (world,))
@@ -156,8 +158,9 @@ HABITS = {
 
         def batches():
             for _ in range(12):
-                start = random.randrange(200)
-                yield xs[start : start + 8], ys[start : start + 8]
+                start = random.randrange(10_000)
+                x = torch.arange(start, start + 48).sin().view(8, 6)
+                yield x, x[:, :2].tanh()
     """,
     "autocast": """
         def loss_of(model, x, y):
@@ -229,13 +232,6 @@ HABITS = {
                     if number % 3 == 0 or number == len(loader):
                         optimizer.step()
                         optimizer.zero_grad()
-    """,
-    "draws-for-all-ranks": """
-        torch.manual_seed(0)
-
-        def loss_of(model, x, y):
-            noises = [torch.randn_like(x) for _ in range(world)]
-            return F.mse_loss(model(x + noises[rank]), y)
     """,
     "teacher-like-its-student": """
         def build():
@@ -414,6 +410,18 @@ def test_batches_of_one_sample_are_dealt_anew_too(compare, is_shared):
     run = compare(habit)
     expected = (0, []) if is_shared else (1, ["gradient/depends-on-dealing"])
     assert (run.status, kinds(run)) == expected, run.output
+
+
+def test_noise_that_is_drawn_for_every_rank_has_no_verdict(compare):
+    habit = """
+        torch.manual_seed(0)
+
+        def loss_of(model, x, y):
+            noises = [torch.randn_like(x) for _ in range(world)]
+            return F.mse_loss(model(x + noises[rank]), y)
+    """
+    run = compare(habit)
+    assert (run.status, kinds(run)) == (125, []), run.output
 
 
 def test_a_guessed_layout_fails_no_run_until_it_is_declared(compare):

@@ -103,7 +103,8 @@ class FromReference:
 
     def _is_shared_out(self, site: str) -> bool:
         wholes = self._reference.sites[site]
-        if site.startswith(COIN) or site.endswith(EVALUATING) or math.prod(wholes[0].shape) <= 1:
+        is_number = math.prod(wholes[0].shape) <= 1 and not site.startswith(SAMPLES)
+        if site.startswith(COIN) or site.endswith(EVALUATING) or is_number:
             return True
         holders = [rank for rank in self._plain if site in rank.sites]
         if site.startswith(OPERAND):
@@ -138,6 +139,8 @@ class FromReference:
         if not self._feeds and not site.startswith(COIN):
             return own
         asked, given = len(self._own.sites.get(site, [])), len(self._reference.sites.get(site, []))
+        if site.startswith(DRAW) and self.data_size > 1 and asked == given * self.data_size:
+            raise CannotFeedError  # It draws for every rank, and keeps its own.
         if self.takes_turns and 2 * given > (1 + self.data_size) * asked:
             per_pass = max(1, asked // sum(self._own.windows))
             turn, within_turn = divmod(number, per_pass)
@@ -221,6 +224,9 @@ class Dealt:
         divides = bool(mine.shape) and mine.shape[0] % parts == 0
         count = mine.shape[0] // parts if divides else 0
         if site not in self._differing:  # Noise that is equal on all ranks still goes with a row.
+            per_pass = len(self._own.sites[site]) // sum(self._own.windows)
+            if site.startswith(DRAW) and per_pass == len(self._plain):
+                raise CannotFeedError  # It may draw for every rank, and keep its own.
             moves = self._within_rank and site.startswith(DRAW)
             return _join(value[count:], value[:count]) if moves and divides else value
 

@@ -149,9 +149,13 @@ class Weights:
             found = self._layouts.place(
                 tensors, are_replicas=are_replicas or trace.process.size == 1
             )
+        held = {id(each) for one in self._optimizers for each in parameters_of(one)}
+        is_trained = not held or any(id(e.tensor) in held for e in tensors)
         for each, piece in zip(tensors, found, strict=True):
             self._pieces[each.tensor] = [piece] if piece else []
-            if piece is None or piece.is_guess:
+            # A teacher, say. With the reference's values it is the reference's, whatever it was.
+            is_settled = piece and piece.region == "all" and not is_trained
+            if piece is None or (piece.is_guess and not is_settled):
                 (self.guesses if piece else self.unplaced).append(each.name)
         return [each.tensor for each in tensors]
 
