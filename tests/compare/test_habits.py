@@ -158,9 +158,18 @@ HABITS = {
 
         def batches():
             for _ in range(12):
-                start = random.randrange(10_000)
-                x = torch.arange(start, start + 48).sin().view(8, 6)
-                yield x, x[:, :2].tanh()
+                start = random.randrange(len(rows) - 8)
+                yield rows[start : start + 8], rows[start : start + 8, :2]
+
+        rows = torch.randn(50_000, 6)
+    """,
+    "batches-drawn-at-random": """
+        def optimize(model):
+            return torch.optim.SGD(model.parameters(), lr=0.01 * world)
+
+        def batches():
+            for _ in range(12):
+                yield torch.randn(8 // world, 6), torch.randn(8 // world, 2)
     """,
     "autocast": """
         def loss_of(model, x, y):
@@ -291,6 +300,7 @@ SAMPLE = [
     "loads-what-it-saves",
     "teacher-like-its-student",
     "dtensor-loss",
+    "batches-drawn-at-random",
 ]
 SAMPLE_OF_ERRORS = [
     "accumulation-and-clipping",
@@ -412,14 +422,23 @@ def test_batches_of_one_sample_are_dealt_anew_too(compare, is_shared):
     assert (run.status, kinds(run)) == expected, run.output
 
 
-def test_noise_that_is_drawn_for_every_rank_has_no_verdict(compare):
-    habit = """
-        torch.manual_seed(0)
+NOISE_FOR_EVERY_RANK = """
+    torch.manual_seed(0)
 
-        def loss_of(model, x, y):
-            noises = [torch.randn_like(x) for _ in range(world)]
-            return F.mse_loss(model(x + noises[rank]), y)
-    """
+    def loss_of(model, x, y):
+        noises = [torch.randn_like(x) for _ in range(world)]
+        return F.mse_loss(model(x + noises[rank]), y)
+"""
+COMPUTED_BATCHES = """
+    def batches():
+        for step in range(12):
+            x = (torch.arange(48) + 48 * (step * world + rank)).sin().view(8, 6)
+            yield x, x[:, :2].tanh()
+"""
+
+
+@pytest.mark.parametrize("habit", [NOISE_FOR_EVERY_RANK, COMPUTED_BATCHES], ids=["noise", "arange"])
+def test_inputs_that_cannot_be_replaced_have_no_verdict(compare, habit):
     run = compare(habit)
     assert (run.status, kinds(run)) == (125, []), run.output
 

@@ -32,8 +32,11 @@ def _data_ranks(plain: list[Recorded]) -> tuple[list[int], int]:
     """For each rank, which of the distinct batches it has, and how many of those there are."""
     found: dict[int, int] = {}
     size = 1
-    for kind in (SAMPLES, MOVE, ARGUMENT, OPERAND):
-        for site in dict.fromkeys(site for rank in plain for site in rank.sites):
+    sites = dict.fromkeys(site for rank in plain for site in rank.sites)
+    # With no other data, the first draw is the batch. Later ones may be a rank's own noise.
+    draws = [] if any(map(_has_data, plain)) else [s for s in sites if s.startswith(DRAW)][:1]
+    for kind in (SAMPLES, MOVE, ARGUMENT, OPERAND, *draws):
+        for site in sites:
             holders = [i for i, rank in enumerate(plain) if site in rank.sites]
             if not site.startswith(kind) or site.endswith(EVALUATING) or found.keys() >= {*holders}:
                 continue

@@ -24,6 +24,7 @@ from rankcheck._probe.sketches.store import Value
 from rankcheck._probe.tensors import local
 
 _MOST_EVALUATION_INPUTS = 256  # For each site.
+_COMPUTED = f"{feeding.ARGUMENT} of a model on data that is computed from plain numbers"
 _MOST_RECOMPUTED = 1024
 _FEWEST_NOISE_ELEMENTS = 8
 _SHARE_OF_DISTINCT_NOISE = 0.9
@@ -192,6 +193,16 @@ class Inputs:
         for position, tensor in enumerate(batched):
             self._note_noise(tensor)
             self._take_tensor(f"{feeding.ARGUMENT} of a model, argument {position}", tensor)
+        has_data = any(not each.startswith((feeding.COIN, _COMPUTED)) for each in self._counts)
+        if batched and not has_data and mark_of(batched[0]).origin == Origin.CONSTANT:
+            self._check_computed(local(batched[0]))
+
+    def _check_computed(self, batch: Tensor) -> None:
+        """It is made of plain numbers, as by `arange`. So may its labels be, and go unseen."""
+        with provenance.unobserved():
+            value, is_seen = self.take(_COMPUTED, batch.detach())
+            if is_seen and store.digest_of(value) != store.digest_of(batch.detach()):
+                self.misses.append(_COMPUTED)
 
     def meets_model(self, name: str, tensor: Tensor) -> None:
         self._note_noise(tensor)
