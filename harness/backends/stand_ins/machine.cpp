@@ -133,7 +133,8 @@ void Machine::block_until(Lock& lock, const std::function<bool()>& is_over,
 }
 
 void Machine::synchronize(Lock& lock, const Event& event) {
-  const Event position = event;  // Another thread may record it anew meanwhile.
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may record it anew.
+  const Event position = event;
   block_until(lock, [&] { return position.has_happened(); });
   if (this_thread().unobserved == 0) streams.order.wait(Use::kHost, position.clock);
 }

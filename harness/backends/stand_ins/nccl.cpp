@@ -106,9 +106,11 @@ Result as_transfers(const Call& like, const auto& sends_to, const auto& receives
   for (int peer = 0; peer < like.communicator->size; ++peer) {
     Call call = like;
     call.peer = peer;
-    if ((call.input = sends_to(peer)) != nullptr) add_to_group(call);
+    call.input = sends_to(peer);
+    if (call.input != nullptr) add_to_group(call);
     call.kind = Call::Kind::receive;
-    if ((call.output = receives_from(peer)) != nullptr) add_to_group(call);
+    call.output = receives_from(peer);
+    if (call.output != nullptr) add_to_group(call);
   }
   --group().depth;
   return end_group();

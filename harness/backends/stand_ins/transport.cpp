@@ -105,6 +105,7 @@ void Transport::pump() {
 
 std::vector<pollfd> Transport::descriptors() const {
   std::vector<pollfd> all;
+  all.reserve(listeners_.size() + incoming_.size());
   for (const auto& [host, listener] : listeners_) all.push_back({listener.first, POLLIN, 0});
   for (const Incoming& in : incoming_) all.push_back({in.socket, POLLIN, 0});
   for (const auto& [token, out] : outgoing_) {
@@ -122,7 +123,10 @@ void Transport::write_some(Outgoing& out) {
     if (count < 0) {
       ::close(out.socket);
       out = {};
-    } else if ((out.sent += count) == piece.size()) {
+      return;
+    }
+    out.sent += count;
+    if (out.sent == piece.size()) {
       out.pieces.pop_front();
       out.sent = 0;
     }

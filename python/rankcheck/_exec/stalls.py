@@ -44,7 +44,8 @@ def _stall() -> dict[str, object] | None:
 
 
 def _report_stalls() -> None:
-    seen = reported = None
+    seen: object = None
+    reported: object = None
     while True:
         started, cpu_s = time.monotonic(), time.process_time()
         time.sleep(_POLL_PERIOD_S)

@@ -12,7 +12,8 @@ using enum ElementType;
 using enum Reduction::Kind;
 
 /// Of one element from each rank, which is given by its bits.
-std::uint32_t reduced(ElementType type, Reduction::Kind kind, std::vector<std::uint32_t> codes) {
+std::uint32_t reduced(ElementType type, Reduction::Kind kind,
+                      const std::vector<std::uint32_t>& codes) {
   std::vector<std::string> parts;
   for (const std::uint32_t& code : codes) {
     parts.emplace_back(reinterpret_cast<const char*>(&code), width_of(type));

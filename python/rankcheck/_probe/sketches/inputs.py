@@ -28,7 +28,7 @@ _COMPUTED = f"{feeding.ARGUMENT} of a model on data that is computed from plain 
 _MOST_RECOMPUTED = 1024
 _FEWEST_NOISE_ELEMENTS = 8
 _SHARE_OF_DISTINCT_NOISE = 0.9
-_MOST_SORTED = 1024
+_MOST_COUNTED = 1024
 _MOST_METRIC_ELEMENTS = 64
 
 
@@ -228,8 +228,8 @@ class Inputs:
         is_new = self.is_training and not self.is_stepping and not tensor.is_meta
         if not is_new or not tensor.is_floating_point() or tensor.dim() == 0:
             return Mark(Origin.FOREIGN)
-        some = tensor.flatten()[:_MOST_SORTED].double()
-        is_noise = len(some.unique()) > _SHARE_OF_DISTINCT_NOISE * len(some)
+        some = tensor.flatten()[:_MOST_COUNTED]
+        is_noise = len(set(some.tolist())) > _SHARE_OF_DISTINCT_NOISE * len(some)
         return Mark(Origin.FOREIGN, _as_noise(tensor) if is_noise else frozenset())
 
     def _fill(self, site: str, tensor: Tensor) -> bool:
