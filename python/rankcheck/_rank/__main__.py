@@ -16,6 +16,7 @@ from pathlib import Path
 from rankcheck import virtual_gpus
 from rankcheck._probe import library
 from rankcheck._rank import server
+from rankcheck.virtual_gpus import _stand_ins
 
 
 def preload(path: str, backend: str) -> str:
@@ -43,7 +44,7 @@ def main(library_path: str, *trainer: str) -> None:
     from rankcheck._rank import adapter, launch  # These import torch.
 
     loaded = adapter.load(trainer[-1], built_in=trainer[0] == "--built-in")
-    if os.environ["RANKCHECK_BACKEND"] != "gloo" and virtual_gpus.torch_has_cuda():
+    if os.environ["RANKCHECK_BACKEND"] in ("nccl", "gloo-cuda") or _stand_ins.are_loaded():
         adapter.refuse_started_cuda(loaded)
     gc.freeze()  # A rank's collector would otherwise copy every page of the server's objects.
     if rank := server.serve(loaded.greeting(device_type)):
