@@ -147,13 +147,15 @@ def output_is_changed_before_it_is_sent():  # NVIDIA/Megatron-LM#4047
 
 @case(ranks=2)
 def a_race_spoils_no_numbers():
-    tensor = ones(8)
-    dist.all_reduce(tensor)
+    dist.all_reduce(ones(8))
     time.sleep(dist.get_rank())
-    work = dist.all_reduce(tensor, async_op=True)  # earlier
+    tensor, result, side = ones(8), ones(8), Stream()
+    with stream(side):
+        dist.all_reduce(tensor)
+        result.add_(tensor)  # earlier
     if MENDED:
-        work.wait()
-    assert tensor.sum().item() == 32  # not-awaited
+        current_stream().wait_stream(side)
+    assert result.sum().item() == 24  # missing-wait
 
 
 @case()

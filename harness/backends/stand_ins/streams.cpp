@@ -48,8 +48,11 @@ std::vector<Race> Streams::submit(Stream& stream, Task task, bool is_observed) {
   if (chain != nullptr) wait(stream, *chain);
   const int number = number_of(stream);
   std::vector<Race> races = is_observed ? order.add(number, task.work) : std::vector<Race>();
-  // The missing wait is really made too, so that a race which is accepted spoils no numbers.
-  for (const Race& race : races) wait(stream, record(*in_use_.at(race.earlier.stream)));
+  // A kernel is really waited for, so that a framework's known race spoils no numbers. A collective
+  // is not, since it may depend on what this rank has yet to send.
+  for (const Race& race : races) {
+    if (!race.earlier.work->is_nccl) wait(stream, record(*in_use_.at(race.earlier.stream)));
+  }
   if (task.advance) stream.queue.push_back(std::move(task));
   if (chain != nullptr) *chain = record(stream);
   return races;
