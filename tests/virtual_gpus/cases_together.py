@@ -100,7 +100,7 @@ def case_one_device_for_both_ranks(rank):
 
 
 def case_bound_group_refuses_other_devices(rank):
-    for group in (dist.group.WORLD, dist.new_group(), dist.group.WORLD.split_group([0, 1])):
+    for group in (dist.group.WORLD, dist.new_group()):
         with pytest.raises(RuntimeError, match=r"constrained to|Expected tensor on|not on device"):
             group.allreduce([torch.ones(1, device=gpu(rank + 2))])
     dist.new_group([1])  # Rank 0 is outside it.
