@@ -8,6 +8,7 @@ later one takes only what no earlier one has seen.
 import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -38,6 +39,11 @@ def line() -> str:
         if not stacks.is_rankcheck_or_standard(frame) and "/torch/" not in frame.f_code.co_filename:
             return stacks.location(frame).rpartition("-packages/")[2]
     return "?"
+
+
+def _is_optimizers(place: tuple[FrameType, int]) -> bool:
+    """One that needs no gradients evaluates the model within its step."""
+    return place[0].f_code.co_filename.endswith("/torch/optim/optimizer.py")
 
 
 def _as_noise(tensor: Tensor) -> frozenset[tuple[str, int]]:
@@ -240,7 +246,9 @@ class Inputs:
 
     def reduced(self, tensor: Tensor, wait: Callable[[], object]) -> None:
         """A small all-reduce that follows an evaluation is taken for a metric."""
-        if self._has_evaluated and 0 < tensor.numel() <= _MOST_METRIC_ELEMENTS:
+        frames = stacks.outwards(sys._getframe())
+        is_small = 0 < tensor.numel() <= _MOST_METRIC_ELEMENTS
+        if self._has_evaluated and is_small and not any(map(_is_optimizers, frames)):
             wait()
             self.metrics.append(
                 {
