@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import sys
 import time
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
@@ -105,6 +106,9 @@ def misbehave_first():
             pour(1, 6 * 1024)
             time.sleep(600)
         case "flood-trace" | "flood-trace-line":
+            if MISDEED == "flood-trace-line" and "rankcheck._probe.digests.trace" in sys.modules:
+                # Or on a busy machine, a report of a stall would end the line.
+                sys.modules["rankcheck._probe.digests.trace"].process.closed = True
             event = b'{"event": "connected"}\n' if MISDEED == "flood-trace" else b"x"
             pour(os.open(own_trace(), os.O_WRONLY | os.O_APPEND), 2048, event * (MIB // len(event)))
             time.sleep(600)
