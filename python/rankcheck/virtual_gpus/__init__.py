@@ -7,6 +7,7 @@ this package does not import torch.
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib.util
 import runpy
 import sys
@@ -126,6 +127,7 @@ def _installed() -> ctypes.CDLL:
     return _installations[0]
 
 
+@functools.cache
 def torch_has_cuda() -> bool:
     """Without importing torch."""
     package = importlib.util.find_spec("torch")

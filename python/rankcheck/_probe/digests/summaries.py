@@ -57,21 +57,25 @@ def _summarize(address: int, size: int, element: int, most_bytes: int) -> Summar
     return summary
 
 
-@unobserved()
 def _readable(tensor: Tensor, most_bytes: int | None) -> Tensor | None:
     """A contiguous tensor in host memory. None for one with no values, as under `vmap`."""
     tensor = local(tensor)
     try:
         if tensor.is_sparse:
-            tensor = tensor.detach().coalesce().values()
+            with unobserved():
+                tensor = tensor.detach().coalesce().values()
         if tensor.is_meta or tensor.data_ptr() == 0 or tensor.untyped_storage().nbytes() == 0:
             return None
-        if tensor.is_cpu or _ON_POSER:
-            return tensor if tensor.is_contiguous() else tensor.detach().contiguous()
-        tensor = tensor.detach()
-        if most_bytes is not None:
-            tensor = tensor.reshape(-1)[:: math.ceil(tensor.nbytes / most_bytes)]
-        return tensor.cpu().contiguous()
+        is_on_host = tensor.is_cpu or _ON_POSER
+        if is_on_host and tensor.is_contiguous():
+            return tensor
+        with unobserved():
+            tensor = tensor.detach()
+            if is_on_host:
+                return tensor.contiguous()
+            if most_bytes is not None:
+                tensor = tensor.reshape(-1)[:: math.ceil(tensor.nbytes / most_bytes)]
+            return tensor.cpu().contiguous()
     except (RuntimeError, ValueError):  # The latter for a lazy module's parameters.
         return None
 

@@ -188,6 +188,12 @@ class Dealt:
         self._differing = {site for each in plain for site in each.sites if self._differs(site)}
         # The same share of every input, or a flattened one would part from its samples.
         self._parts = {flag: self._share(evaluating=flag) for flag in (False, True)}
+        self._per_pass = {
+            site: len(entries) // sum(self._own.windows)
+            for site, entries in self._own.sites.items()
+            if not site.endswith(EVALUATING)
+        }
+        self._alternates = all(self._per_pass.get(site, 1) for site in self._differing)
 
     def _differs(self, site: str) -> bool:
         """Between the ranks. Their own parts of a table of constants do not count."""
@@ -208,13 +214,8 @@ class Dealt:
 
     def _stays(self, site: str, number: int) -> bool:
         """Batches of one sample are traded whole. If all were, the ranks would only swap places."""
-        in_training = (each for each in self._differing if not each.endswith(EVALUATING))
-        per_pass = {
-            each: len(self._own.sites[each]) // sum(self._own.windows)
-            for each in in_training
-            if each in self._own.sites
-        }
-        return site in per_pass and all(per_pass.values()) and number // per_pass[site] % 2 == 1
+        is_training = site in self._per_pass
+        return is_training and self._alternates and number // self._per_pass[site] % 2 == 1
 
     def value(self, site: str, number: int, own: Value) -> Value:
         mine = self._own.entry(site, number)
@@ -227,8 +228,7 @@ class Dealt:
         divides = bool(mine.shape) and mine.shape[0] % parts == 0
         count = mine.shape[0] // parts if divides else 0
         if site not in self._differing:  # Noise that is equal on all ranks still goes with a row.
-            per_pass = len(self._own.sites[site]) // sum(self._own.windows)
-            if site.startswith(DRAW) and per_pass == len(self._plain):
+            if site.startswith(DRAW) and self._per_pass.get(site) == len(self._plain):
                 raise CannotFeedError  # It may draw for every rank, and keep its own.
             moves = self._within_rank and site.startswith(DRAW)
             return _join(value[count:], value[:count]) if moves and divides else value

@@ -46,10 +46,10 @@ def _is_optimizers(place: tuple[FrameType, int]) -> bool:
     return place[0].f_code.co_filename.endswith("/torch/optim/optimizer.py")
 
 
-def _as_noise(tensor: Tensor) -> frozenset[tuple[str, int]]:
+def _as_noise(tensor: Tensor, where: str) -> frozenset[tuple[str, int]]:
     if tensor.numel() < _FEWEST_NOISE_ELEMENTS or provenance.is_in_backward():
         return frozenset()
-    return frozenset([(line(), store.digest_of(tensor))])
+    return frozenset([(where, store.digest_of(tensor))])
 
 
 class Inputs:
@@ -224,7 +224,7 @@ class Inputs:
             limits = [each for each in args if isinstance(each, int | float)]
             self._fill(f"{feeding.COIN} {name}{limits} at {where}", tensor)
             return Mark(Origin.CONSTANT)
-        draws = _as_noise(tensor)
+        draws = _as_noise(tensor, where)
         site = f"{feeding.DRAW} by {name} at {where}"
         is_seen = tensor.is_floating_point() and self._fill(site, tensor)
         return Mark(Origin.SEEN if is_seen else Origin.FOREIGN, draws)
@@ -236,7 +236,7 @@ class Inputs:
             return Mark(Origin.FOREIGN)
         some = tensor.flatten()[:_MOST_COUNTED]
         is_noise = len(set(some.tolist())) > _SHARE_OF_DISTINCT_NOISE * len(some)
-        return Mark(Origin.FOREIGN, _as_noise(tensor) if is_noise else frozenset())
+        return Mark(Origin.FOREIGN, _as_noise(tensor, line()) if is_noise else frozenset())
 
     def _fill(self, site: str, tensor: Tensor) -> bool:
         """A draw has just overwritten this memory, which may be a view of more."""
