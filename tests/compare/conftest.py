@@ -1,6 +1,7 @@
 import textwrap
 
 import pytest
+from habits import SCRIPT
 
 
 @pytest.fixture
@@ -13,5 +14,14 @@ def compare(rankcheck, python, tmp_path):
     def run(script, *options, arguments=(), **settings):
         (tmp_path / "train.py").write_text(textwrap.dedent(script))
         return rankcheck("compare", *options, "--", python, "train.py", *arguments, **settings)
+
+    return run
+
+
+@pytest.fixture
+def compare_habit(compare):
+    def run(habit, *options, error=0):
+        script = SCRIPT.format(habit=textwrap.dedent(habit))
+        return compare(script, *options, env={"ERROR": error})
 
     return run

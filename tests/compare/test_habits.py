@@ -5,55 +5,11 @@ Each way passes, and fails once its gradient is a tenth of a percent too large o
 """
 
 import os
-import textwrap
 
 import pytest
+from habits import kinds
 
 IN_FULL = os.environ.get("RANKCHECK_CORPUS") == "all"
-
-SCRIPT = """
-import os, random
-import numpy as np
-import torch
-import torch.distributed as dist
-import torch.nn.functional as F
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
-
-dist.init_process_group("gloo")
-rank, world = dist.get_rank(), dist.get_world_size()
-xs = torch.randn(256, 6, generator=torch.Generator().manual_seed(0))
-ys = xs[:, :2].tanh()
-error = float(os.environ.get("ERROR", 0)) if world > 1 else 0
-
-def build():
-    return nn.Sequential(nn.Linear(6, 16), nn.Dropout(0.2), nn.Tanh(), nn.Linear(16, 2))
-
-def wrap(model):
-    return DistributedDataParallel(model)
-
-def optimize(model):
-    return torch.optim.Adam(model.parameters(), lr=0.01)
-
-def batches():
-    data = TensorDataset(xs, ys)
-    return DataLoader(data, 8, sampler=DistributedSampler(data))
-
-def loss_of(model, x, y):
-    return F.mse_loss(model(x), y)
-
-def train(model, optimizer):
-    for x, y in batches():
-        optimizer.zero_grad()
-        (loss_of(model, x, y) * (1 + error)).backward()
-        optimizer.step()
-
-{habit}
-
-model = wrap(build())
-train(model, optimize(model))
-"""
 
 HABITS = {
     "no-seed": "",
@@ -309,143 +265,15 @@ SAMPLE_OF_ERRORS = [
     "flat-shards-by-hand",
 ]
 
-IN_BATCH_NEGATIVES = """
-    def loss_of(model, x, y):
-        return F.cross_entropy(model(x) @ y.T, torch.arange(len(y)))
-"""
-
-SHARDS_WITH_OWN_SEEDS = """
-    torch.manual_seed(rank + 1 if world > 1 else 0)
-
-    class Sum(torch.autograd.Function):
-        forward = staticmethod(lambda _, x: (dist.all_reduce(x := x.clone()), x)[1])
-        backward = staticmethod(lambda _, gradient: gradient)
-
-    def build():
-        up, down = nn.Linear(6, 16 // world), nn.Linear(16 // world, 2, bias=False)
-        return nn.Sequential(up, nn.Tanh(), down)
-
-    def wrap(model):
-        return model
-
-    def batches():
-        return DataLoader(TensorDataset(xs, ys), 8)
-
-    def loss_of(model, x, y):
-        return F.mse_loss(Sum.apply(model(x)), y)
-"""
-
-
-@pytest.fixture
-def compare(rankcheck, build, tmp_path):
-    def run(habit, *options, error=0):
-        (tmp_path / "train.py").write_text(SCRIPT.format(habit=textwrap.dedent(habit)))
-        command = [build / "bin/python", "train.py"]
-        return rankcheck("compare", *options, "--", *command, env={"ERROR": error})
-
-    return run
-
-
-def kinds(run):
-    return [f"{each['check']}/{each['kind']}" for each in run.cases[0]["findings"]]
-
 
 @pytest.mark.parametrize("habit", HABITS if IN_FULL else SAMPLE)
-def test_is_left_alone(compare, habit):
-    run = compare(HABITS[habit])
+def test_is_left_alone(compare_habit, habit):
+    run = compare_habit(HABITS[habit])
     assert run.status == 0, run.output
 
 
 @pytest.mark.parametrize("habit", HABITS if IN_FULL else SAMPLE_OF_ERRORS)
-def test_a_tenth_of_a_percent_shows(compare, habit):
-    run = compare(HABITS[habit], error=0.001)
+def test_a_tenth_of_a_percent_shows(compare_habit, habit):
+    run = compare_habit(HABITS[habit], error=0.001)
     assert (run.status, kinds(run)) == (1, ["gradient/scaled"]), run.output
     assert run.cases[0]["findings"][0]["observed"] == pytest.approx(1.001, abs=1e-5)
-
-
-def test_with_bf16_weights_the_smallest_error_that_would_show_is_stated(compare):
-    habit = """
-        xs, ys = xs.bfloat16(), ys.bfloat16()
-
-        def wrap(model):
-            return DistributedDataParallel(model.bfloat16())
-    """
-    run = compare(habit)
-    assert run.status == 0, run.output
-    assert "the smallest error that would have shown is about" in run.stdout
-
-
-def test_accepting_in_batch_negatives_does_not_accept_a_wrong_scale(compare):
-    run = compare(IN_BATCH_NEGATIVES)
-    assert kinds(run) == ["gradient/depends-on-dealing"], run.output
-    run = compare(IN_BATCH_NEGATIVES, "--ignore=gradient/depends-on-dealing", error=1)
-    assert kinds(run) == ["gradient/scaled"], run.output
-
-
-@pytest.mark.parametrize(
-    "noise",
-    [
-        "torch.from_numpy(0.1 * np.random.standard_normal(x.shape)).float()",
-        "torch.tensor([[random.gauss(0, 1)] for _ in x])",
-    ],
-    ids=["numpy", "random"],
-)
-def test_equal_noise_is_found_whatever_draws_it(compare, noise):
-    habit = f"""
-        np.random.seed(0)
-        random.seed(0)
-
-        def loss_of(model, x, y):
-            return F.mse_loss(model(x + {noise}), y)
-    """
-    run = compare(habit)
-    assert (run.status, kinds(run)) == (1, ["data/same-noise"]), run.output
-
-
-@pytest.mark.parametrize("is_shared", [True, False])
-def test_batches_of_one_sample_are_dealt_anew_too(compare, is_shared):
-    habit = f"""
-        def train(model, optimizer):
-            data = TensorDataset(xs, ys)
-            samples = iter(DataLoader(data, 1, sampler=DistributedSampler(data)))
-            for window in zip(*[samples] * 4):
-                count = sum(x.abs().sum() for x, _ in window)
-                if {is_shared}:
-                    dist.all_reduce(count, dist.ReduceOp.AVG)
-                optimizer.zero_grad()
-                for x, y in window:
-                    (loss_of(model, x, y) / count).backward()
-                optimizer.step()
-    """
-    run = compare(habit)
-    expected = (0, []) if is_shared else (1, ["gradient/depends-on-dealing"])
-    assert (run.status, kinds(run)) == expected, run.output
-
-
-NOISE_FOR_EVERY_RANK = """
-    torch.manual_seed(0)
-
-    def loss_of(model, x, y):
-        noises = [torch.randn_like(x) for _ in range(world)]
-        return F.mse_loss(model(x + noises[rank]), y)
-"""
-COMPUTED_BATCHES = """
-    def batches():
-        for step in range(12):
-            x = (torch.arange(48) + 48 * (step * world + rank)).sin().view(8, 6)
-            yield x, x[:, :2].tanh()
-"""
-
-
-@pytest.mark.parametrize("habit", [NOISE_FOR_EVERY_RANK, COMPUTED_BATCHES], ids=["noise", "arange"])
-def test_inputs_that_cannot_be_replaced_have_no_verdict(compare, habit):
-    run = compare(habit)
-    assert (run.status, kinds(run)) == (125, []), run.output
-
-
-def test_a_guessed_layout_fails_no_run_until_it_is_declared(compare):
-    run = compare(SHARDS_WITH_OWN_SEEDS, error=1)
-    assert run.status == 125, run.output
-    assert "--sharded" in run.cases[0]["reason"]
-    run = compare(SHARDS_WITH_OWN_SEEDS, "--sharded=0.*:0", "--sharded=2.weight:1", error=1)
-    assert kinds(run) == ["gradient/scaled"], run.output
