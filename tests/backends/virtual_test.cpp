@@ -192,7 +192,7 @@ TEST(VirtualGpus, GoOneToARank) {
 }
 
 TEST(VirtualGpus, NumberAsManyAsTorchTakes) {
-  const int most = virtual_gpus::torch_has_cuda() ? kMaxCudaDevices : virtual_gpus::kMaxDevices;
+  const int most = virtual_gpus::torch_has_cuda() ? kMaxCudaDevices : kMaxRanks;
   run_ranks({.replicas = most}, [&](const Rank& rank) {
     const Tensor x = at::ones({1}, rank.devices.at(most - 1)).requires_grad_();
     (x * 2).backward();

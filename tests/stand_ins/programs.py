@@ -3,15 +3,18 @@
 import copy
 import os
 import time
+from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F  # noqa: N812
 from forking import case, main
+from kernels_in_triton import double
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.nn.attention.flex_attention import flex_attention
+from torch.nn.attention.varlen import varlen_attn
 from torch.testing import assert_close
 
 
@@ -149,6 +152,20 @@ def attention():
 
 
 @case()
+def attention_on_packed_sequences():
+    host = torch.randn(3, 8, 2, 16, requires_grad=True)
+    mask = torch.block_diag(torch.ones(3, 3), torch.ones(5, 5)).tril().triu(-2).bool()
+    expected = F.scaled_dot_product_attention(*host.transpose(1, 2), mask).transpose(0, 1)
+    expected.square().sum().backward()
+    own = host.detach().to("cuda", torch.half).requires_grad_()
+    starts = torch.tensor([0, 3, 3, 8], dtype=torch.int32).cuda()
+    output = varlen_attn(*own, starts, starts, 5, 5, window_size=(2, 0))
+    output.square().sum().backward()
+    assert_close(output.float().cpu(), expected, atol=0.01, rtol=0.01)
+    assert_close(own.grad.float().cpu(), host.grad, atol=0.02, rtol=0.02)
+
+
+@case()
 def product_with_a_wider_result():
     half = torch.full((1, 2), 300, dtype=torch.half).cuda()
     assert torch.mm(half, half.T, out_dtype=torch.float).item() == 180_000
@@ -156,17 +173,7 @@ def product_with_a_wider_result():
 
 @case()
 def triton_kernel():
-    import triton
-
-    global tl  # noqa: PLW0603 (the interpreter looks for it among the kernel's globals)
-    import triton.language as tl
-
-    @triton.autotune([triton.Config({"SIZE": 4}), triton.Config({"SIZE": 4}, num_warps=8)], key=[])
-    @triton.jit
-    def double(pointer, SIZE: tl.constexpr):  # noqa: N803
-        tl.store(pointer + tl.arange(0, SIZE), 2 * tl.load(pointer + tl.arange(0, SIZE)))
-
-    double[(1,)](tensor := torch.ones(4).cuda())
+    double[(1,)](torch.ones(4).cuda(), tensor := torch.ones(4).cuda())
     assert tensor.tolist() == [2] * 4
 
 
@@ -196,6 +203,24 @@ def forks_cannot_use_them():
             torch.ones(1).cuda()
         os._exit(7)
     assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+
+
+@case(ranks=2)
+def a_short_timeout_spares_a_finished_collective():
+    dist.barrier()
+    group = dist.new_group(timeout=timedelta(seconds=4))
+    dist.all_reduce(tensor := torch.ones(4).cuda(), group=group)
+    time.sleep(6)
+    dist.all_reduce(tensor, group=group)
+    assert tensor.tolist() == [4] * 4
+
+
+@case()
+def an_idle_programs_poll_is_answered():
+    torch.ones(4, device="cuda")
+    done = torch.cuda.current_stream().record_event()
+    time.sleep(1)
+    assert done.query()
 
 
 @case(ranks=2)

@@ -10,6 +10,7 @@ import time
 import torch
 import torch.distributed as dist
 from forking import case, main
+from kernels_in_triton import double
 from torch.cuda import Event, Stream, current_stream, stream
 
 MENDED = os.environ.get("MENDED") == "1"
@@ -217,6 +218,41 @@ def watchdogs_polls_hide_nothing():
     if MENDED:
         work.wait()
     tensor.sum()  # not-awaited
+
+
+@case(ranks=2)
+def a_long_wait_on_one_stream_orders_no_other():
+    """The classic watchdog polls over 100 times meanwhile, and `nccl2` polls within `wait`."""
+    tensor, side = ones(8), Stream()
+    work = dist.all_reduce(tensor, async_op=True)  # earlier
+    time.sleep(0 if MENDED else 11)
+    with stream(current_stream() if MENDED else side):
+        work.wait()
+    tensor.sum()  # not-awaited
+
+
+@case()
+def pinned_allocators_polls_hide_nothing():
+    tensor, side = ones(8), Stream()
+    with stream(side):
+        tensor.add_(1)  # earlier
+        tensor.to("cpu", non_blocking=True)
+    time.sleep(1)
+    torch.empty(8, pin_memory=True)
+    if MENDED:
+        side.synchronize()
+    tensor.sum()  # missing-wait
+
+
+@case()
+def triton_kernel_is_not_awaited():
+    source, target, side = ones(4), ones(4), Stream()
+    with stream(side):
+        double[(1,)](source, target)  # earlier
+    source.sum()
+    if MENDED:
+        current_stream().wait_stream(side)
+    target.sum()  # missing-wait
 
 
 @case()

@@ -17,11 +17,15 @@ def test_children_have_the_gpus(rankcheck, build):
     assert (run.status, run.stdout) == (0, "3 tensor(2., device='cuda:2')\n"), run.stderr
 
 
-def test_the_old_name_gets_the_new_one(rankcheck, build):
-    code = (
-        "import torch.distributed as dist\n"
-        "dist.init_process_group('vnccl', store=dist.HashStore(), rank=0, world_size=1)"
-    )
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "dist.init_process_group('vnccl', store=dist.HashStore(), rank=0, world_size=1)",
+        "torch.ones(1).to('vgpu:0')",
+    ],
+)
+def test_the_old_name_gets_the_new_one(rankcheck, build, statement):
+    code = f"import torch, torch.distributed as dist\n{statement}"
     run = rankcheck("exec", "--", build / "bin/python", "-c", code)
     assert 'the virtual GPUs are "cuda" and "nccl"' in run.stderr
 

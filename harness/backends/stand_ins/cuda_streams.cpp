@@ -1,5 +1,6 @@
 // The CUDA runtime's functions for streams, events and graphs.
 #include "harness/backends/stand_ins/cuda.h"
+#include "harness/backends/stand_ins/polls.h"
 
 namespace rankcheck::stand_ins {
 namespace {
@@ -126,7 +127,14 @@ Status cudaEventElapsedTime_v2(float* milliseconds, const Event* start, const Ev
 
 // Graphs. An executable one is a copy.
 
-Status cudaThreadExchangeStreamCaptureMode(int* /*mode*/) { return Status::success; }
+/// torch's NCCL watchdogs poll in the thread-local mode, so that they disturb no capture.
+Status cudaThreadExchangeStreamCaptureMode(int* mode) {
+  constexpr int kThreadLocal = 1;
+  thread_local int own = 0;
+  std::swap(own, *mode);
+  Poller::of_this_thread().is_watchdog = own == kThreadLocal;
+  return Status::success;
+}
 
 Status cudaStreamBeginCapture(StreamHandle handle, int /*mode*/) {
   return call([&](Machine& machine, Lock& /*lock*/) {

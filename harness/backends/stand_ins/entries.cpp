@@ -1,5 +1,6 @@
 // What rankcheck's own code calls: its kernels, and python/rankcheck/virtual_gpus/_stand_ins.py.
 #include "harness/backends/stand_ins/machine.h"
+#include "harness/backends/stand_ins/polls.h"
 #include "harness/backends/stand_ins/reports.h"
 
 using rankcheck::stand_ins::Machine;
@@ -13,6 +14,10 @@ int rankcheck_count_visible_gpus() { return Machine::instance().count_visible();
 
 void rankcheck_set_unobserved(bool is_unobserved) {
   Machine::instance().set_unobserved(is_unobserved);
+}
+
+void rankcheck_note_group_timeout(std::int64_t timeout_ms) {
+  rankcheck::stand_ins::note_group_timeout(std::chrono::milliseconds(timeout_ms));
 }
 
 void rankcheck_drain_gpus(int limit_ms) {

@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "harness/backends/stand_ins/polls.h"
 #include "harness/backends/stand_ins/reports.h"
 
 namespace rankcheck::stand_ins {
@@ -17,20 +18,10 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kPatienceForTurn(400);
-// See `Machine::poll`.
-constexpr int kPollsBeforeYes = 100;
-constexpr int kAllocationsBeforeYes = 5000;
-constexpr milliseconds kIdleBeforeYes(500);
 
-struct Thread {
-  int unobserved = 0;
-  bool is_allocating = false;
-  std::optional<Time> last_work;
-};
-
-Thread& this_thread() {
-  thread_local Thread state;
-  return state;
+int& unobserved_depth() {
+  thread_local int depth = 0;
+  return depth;
 }
 
 /// While any other thread waits, these may yet issue what it waits for.
@@ -68,7 +59,7 @@ Stream& Machine::stream_of(StreamHandle handle, int device) {
 }
 
 void Machine::enqueue(Lock lock, Stream& stream, std::vector<Task> tasks) {
-  const bool is_observed = this_thread().unobserved == 0;
+  const bool is_observed = unobserved_depth() == 0;
   const auto is_pinned = [&](const Access& each) {
     return memory.device_of(each.region.start) == Memory::kPinned;
   };
@@ -84,7 +75,7 @@ void Machine::enqueue(Lock lock, Stream& stream, std::vector<Task> tasks) {
     }
   }
   if (!stream.queue.empty()) advance();
-  this_thread().last_work = Time::clock::now();
+  Poller::of_this_thread().last_work = Time::clock::now();
   lock.unlock();
   for (const Race& race : races) report_race(race);
 }
@@ -136,7 +127,7 @@ void Machine::synchronize(Lock& lock, const Event& event) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may record it anew.
   const Event position = event;
   block_until(lock, [&] { return position.has_happened(); });
-  if (this_thread().unobserved == 0) streams.order.wait(Use::kHost, position.clock);
+  if (unobserved_depth() == 0) streams.order.wait(Use::kHost, position.clock);
 }
 
 void Machine::synchronize_device(Lock& lock, int device) {
@@ -147,19 +138,10 @@ void Machine::synchronize_device(Lock& lock, int device) {
   for (const Event& end : ends) synchronize(lock, end);
 }
 
-// A yes orders the host as a wait does, and would hide the races that a slower GPU shows. So it
-// goes only to a program that depends on it: one that asks again and again, or that has nothing
-// else to do. The allocator gets one only after thousands of allocations, so that memory does not
-// grow.
 bool Machine::poll(Event& event) {
   if (!event.has_happened()) return false;
   if (streams.order.host_has_waited_for(event.clock)) return true;
-  const Thread& thread = this_thread();
-  const bool is_idle = thread.last_work && Time::clock::now() - *thread.last_work > kIdleBeforeYes;
-  ++event.polls;
-  const bool is_due = thread.is_allocating ? event.polls >= kAllocationsBeforeYes
-                                           : event.polls >= kPollsBeforeYes || is_idle;
-  if (!is_due) return false;
+  if (!Poller::of_this_thread().needs_yes(event)) return false;
   streams.order.wait(Use::kHost, event.clock);
   return true;
 }
@@ -204,7 +186,7 @@ void Machine::set_address(const std::string& address) {
 void Machine::set_report_file(const std::string& path) { stand_ins::set_report_file(path); }
 
 SitePtr Machine::current_site() {
-  return this_thread().unobserved == 0 ? stand_ins::current_site() : nullptr;
+  return unobserved_depth() == 0 ? stand_ins::current_site() : nullptr;
 }
 
 void Machine::set_site_source(SitePtr (*source)()) { stand_ins::set_site_source(source); }
@@ -253,7 +235,7 @@ void Machine::fail(const std::string& message) {
 }
 
 void Machine::touch_from_host(Work work) {
-  if (this_thread().unobserved > 0) return;
+  if (unobserved_depth() > 0) return;
   work.site = current_site();
   Lock held = lock();
   const std::vector<Race> races =
@@ -278,17 +260,15 @@ bool Machine::has_pinned_copies() {
 }
 
 void Machine::allocate(std::size_t bytes, const std::function<void*()>& allocator) {
-  this_thread().is_allocating = true;
+  Poller::of_this_thread().is_allocating = true;
   const void* const data = allocator();
-  this_thread().is_allocating = false;
+  Poller::of_this_thread().is_allocating = false;
   if (data == nullptr) return;
   const Lock lock(mutex_);
   streams.order.note_new_owner(static_cast<const char*>(data), bytes);
 }
 
-void Machine::set_unobserved(bool is_unobserved) {
-  this_thread().unobserved += is_unobserved ? 1 : -1;
-}
+void Machine::set_unobserved(bool is_unobserved) { unobserved_depth() += is_unobserved ? 1 : -1; }
 
 void Machine::report_unsupported(const std::string& what) { stand_ins::report_unsupported(what); }
 

@@ -91,7 +91,7 @@ void register_devices() {
 }
 
 void set_device_count(int count, int first) {
-  const int most = torch_has_cuda() ? kMaxCudaDevices : kMaxDevices;
+  const int most = torch_has_cuda() ? kMaxCudaDevices : kMaxRanks;
   TORCH_CHECK_VALUE(count >= 1 && count <= most, "there can be 1 to ", most, " virtual GPUs, not ",
                     count);
   TORCH_CHECK(!torch_has_cuda() || gpus().set_devices(count, first),

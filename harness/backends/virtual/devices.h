@@ -8,8 +8,6 @@
 
 namespace rankcheck::virtual_gpus {
 
-inline constexpr int kMaxDevices = 64;
-
 /// In place of an index: this thread's current device. As on CUDA, a new thread starts on device 0.
 inline constexpr int kCurrent = -1;
 

@@ -11,6 +11,7 @@
 #include <random>
 
 #include "harness/backends/virtual/devices.h"
+#include "harness/job/limits.h"
 
 namespace rankcheck::virtual_gpus {
 namespace {
@@ -78,7 +79,7 @@ at::Generator new_generator(c10::Device device) {
 
 const at::Generator& default_generator(c10::Device device) {
   // Never destroyed: a generator can own a Python object, and the interpreter ends first.
-  static auto& generators = *std::make_unique<std::array<at::Generator, kMaxDevices>>().release();
+  static auto& generators = *std::make_unique<std::array<at::Generator, kMaxRanks>>().release();
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   at::Generator& generator = generators.at(static_cast<std::size_t>(device.index()));

@@ -6,7 +6,6 @@
 #include <array>
 
 #include "harness/backends/virtual/dtypes.h"
-#include "harness/backends/virtual/unsupported.h"
 
 namespace rankcheck::virtual_gpus {
 namespace {
@@ -15,10 +14,6 @@ using at::Tensor;
 using c10::DispatchKeySet;
 using c10::OperatorHandle;
 using torch::jit::Stack;
-
-Stack pop_arguments(const OperatorHandle& op, Stack* stack) {
-  return torch::jit::pop(*stack, op.schema().arguments().size());
-}
 
 /// On CUDA, `softmax(half, dtype=float)` asks the kernel to widen.
 void softmax(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
@@ -76,33 +71,6 @@ void rms_norm_backward(const OperatorHandle& op, DispatchKeySet /*keys*/, Stack*
       weight.defined() ? (grad * normalized).sum(0).reshape(shape).to(weight.dtype()) : Tensor());
 }
 
-void require_no_dropout(const c10::IValue& rate) {
-  if (rate.toDouble() != 0) unsupported("dropout in a direct call of flash attention");
-}
-
-void flash_attention(const OperatorHandle& op, DispatchKeySet /*keys*/, Stack* stack) {
-  const Stack given = pop_arguments(op, stack);
-  require_no_dropout(given[3]);
-  const Tensor& query = given[0].toTensor();
-  const Tensor& key = given[1].toTensor();
-  const auto [output, log_sums] = at::_scaled_dot_product_flash_attention_for_cpu(
-      query, key, given[2].toTensor(), 0, given[4].toBool(), {}, given.back().toOptional<double>());
-  // The last three are for dropout, and for debugging.
-  torch::jit::push(*stack, output, log_sums.contiguous(), Tensor(), Tensor(), query.size(2),
-                   key.size(2), at::zeros({2}, at::kUInt64), at::zeros({}, at::kUInt64),
-                   query.new_empty({0}));
-}
-
-void flash_attention_backward(const OperatorHandle& op, DispatchKeySet /*keys*/, Stack* stack) {
-  const Stack given = pop_arguments(op, stack);
-  require_no_dropout(given[10]);
-  const auto [query, key, value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
-      given[0].toTensor(), given[1].toTensor(), given[2].toTensor(), given[3].toTensor(),
-      given[4].toTensor(), given[5].toTensor(), 0, given[11].toBool(), {},
-      given.back().toOptional<double>());
-  torch::jit::push(*stack, query, key, value);
-}
-
 constexpr auto kHostKernels = std::to_array<NamedKernel>({
     {"_softmax", softmax},
     {"_log_softmax", softmax},
@@ -118,8 +86,6 @@ constexpr auto kHostKernels = std::to_array<NamedKernel>({
     {"baddbmm.dtype", wide_product},
     {"baddbmm.dtype_out", wide_product},
     {"_fused_rms_norm_backward", rms_norm_backward},
-    {"_scaled_dot_product_flash_attention", flash_attention},
-    {"_scaled_dot_product_flash_attention_backward", flash_attention_backward},
     // These composites choose an implementation by device type, so they must see host tensors.
     {"convolution", run_cpu_kernel},
     {"_convolution", run_cpu_kernel},

@@ -14,5 +14,10 @@ struct NamedKernel {
 };
 
 std::span<const NamedKernel> host_kernels();
+std::span<const NamedKernel> attention_kernels();
+
+inline torch::jit::Stack pop_arguments(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  return torch::jit::pop(*stack, op.schema().arguments().size());
+}
 
 }  // namespace rankcheck::virtual_gpus

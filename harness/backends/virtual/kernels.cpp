@@ -102,7 +102,9 @@ void register_special_kernels(torch::Library& aten) {
                            "_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"}) {
     aten.impl(name, CppFunction::makeFromBoxedFunction<&decline>());
   }
-  for (const auto& [name, kernel] : host_kernels()) aten.impl(name, launching(kernel));
+  for (const auto table : {host_kernels(), attention_kernels()}) {
+    for (const auto& [name, kernel] : table) aten.impl(name, launching(kernel));
+  }
   register_layers(aten);
 }
 

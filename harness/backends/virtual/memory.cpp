@@ -18,6 +18,7 @@
 #include "harness/backends/virtual/devices.h"
 #include "harness/backends/virtual/forks.h"
 #include "harness/backends/virtual/stand_ins.h"
+#include "harness/job/limits.h"
 
 namespace rankcheck::virtual_gpus {
 namespace {
@@ -32,7 +33,7 @@ struct Usage {
 };
 
 Usage& usage(c10::DeviceIndex index) {
-  static std::array<Usage, kMaxDevices> all;
+  static std::array<Usage, kMaxRanks> all;
   return all.at(static_cast<std::size_t>(index));
 }
 

@@ -78,7 +78,9 @@ class VirtualNccl final : public c10d::Backend {
 
   WorkPtr allreduce_sparse(Tensors& /*tensors*/,
                            const c10d::AllreduceOptions& /*options*/) override {
-    TORCH_CHECK(false, kNoSparse);
+    TORCH_CHECK(
+        false,
+        "NCCL does not support all_reduce with sparse tensors. Please use dense tensors instead.");
   }
 
   WorkPtr allreduce_coalesced(Tensors& tensors,

@@ -5,9 +5,6 @@
 
 namespace rankcheck::virtual_gpus {
 
-inline constexpr const char* kNoSparse =
-    "NCCL does not support all_reduce with sparse tensors. Please use dense tensors instead.";
-
 /// Collective.
 c10::intrusive_ptr<c10d::Backend> connect_nccl_backend(const Rendezvous& rendezvous);
 

@@ -13,6 +13,7 @@
 #include "harness/backends/virtual/group.h"
 #include "harness/backends/virtual/install.h"
 #include "harness/backends/virtual/memory.h"
+#include "harness/backends/virtual/on_stand_ins/in_order.h"
 #include "harness/backends/virtual/stand_ins.h"
 #include "harness/backends/virtual/twins.h"
 #include "harness/backends/virtual/unsupported.h"
@@ -49,6 +50,7 @@ torch::Library define_operators() {
     resize_storage(storage, c10::checked_convert<std::size_t>(bytes, "size_t"));
   });
   library.def("set_address", [](const std::string& address) { gpus().set_address(address); });
+  library.def("note_finished_kernel", TORCH_FN(note_finished_kernel));
   library.def("on_host", TORCH_FN(on_host));
   library.def("unsupported", [](const std::string& what) { unsupported(what); });
   return library;

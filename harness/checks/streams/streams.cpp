@@ -15,6 +15,7 @@ namespace {
 /// A race in a framework's own code, which its users cannot mend. It is known by a frame of
 /// either call.
 struct KnownRace {
+  std::string_view package;  ///< A part of the file's path.
   std::string_view file;
   std::string_view function;
   std::string_view story;
@@ -24,8 +25,8 @@ constexpr std::string_view kLightningsRace =
     "Lightning builds DDP on a side stream, which neither waits for the others nor is waited for";
 
 constexpr auto kKnownRaces = std::to_array<KnownRace>({
-    {"/strategies/ddp.py", "_setup_model", kLightningsRace},
-    {"/strategies/ddp.py", "setup_module", kLightningsRace},
+    {"lightning", "/strategies/ddp.py", "_setup_model", kLightningsRace},
+    {"lightning", "/strategies/ddp.py", "setup_module", kLightningsRace},
 });
 
 /// What avoids a library's need for a real GPU. The first column is a part of the refusal.
@@ -45,7 +46,7 @@ const KnownRace* find_known(const GpuRace& race) {
   const auto known = std::ranges::find_if(kKnownRaces, [&](const KnownRace& each) {
     const auto is_its = [&](const PythonFrame& frame) {
       return frame.file.ends_with(each.file) && frame.function == each.function &&
-             frame.file.find("lightning") != std::string::npos;
+             frame.file.find(each.package) != std::string::npos;
     };
     return std::ranges::any_of(race.earlier.frames, is_its) ||
            std::ranges::any_of(race.later.frames, is_its);

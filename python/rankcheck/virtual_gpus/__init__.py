@@ -63,7 +63,16 @@ def install(library: Path) -> None:
     import torch  # On a CUDA build, it knows where NVIDIA's libraries are.
 
     loaded = _register(library)
-    from . import _compiler, _cuda, _cuda_build, _data_parallel, _driver, _groups, _runtime
+    from . import (
+        _compiler,
+        _cuda,
+        _cuda_build,
+        _data_parallel,
+        _driver,
+        _groups,
+        _old_names,
+        _runtime,
+    )
 
     _installations.append(loaded)
     if torch.version.cuda is None:
@@ -74,6 +83,7 @@ def install(library: Path) -> None:
     _compiler.install()
     _runtime.avoid_gpu_only_paths()
     _groups.install()
+    _old_names.install()
 
 
 def device_type() -> str:

@@ -4,15 +4,15 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+from datetime import timedelta
 
 import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
 
-from rankcheck._probe.patching import before, when_imported, wrap
+from rankcheck._probe.patching import before, wrap
 
-from . import _stand_ins
-from ._runtime import operators
+from . import _stand_ins, _triton
 
 _LONGEST_DRAIN_S = 30
 
@@ -28,40 +28,24 @@ def _finish_at_exit() -> None:
     before(os, "_exit", drain)
 
 
-def _on_host(value: object) -> object:
-    is_on_gpu = isinstance(value, torch.Tensor) and value.is_cuda
-    return operators.on_host(value.detach()) if is_on_gpu else value  # type: ignore[attr-defined]
+def _tell_of_timeouts() -> None:
+    """torch's watchdog must see a collective end before the group's timeout."""
+    for name in ("_new_process_group_helper", "split_group", "set_timeout", "_set_pg_timeout"):
+        if hasattr(distributed_c10d, name):
+            aliases = [dist] if hasattr(dist, name) else []
+            wrap(distributed_c10d, name, *aliases)(_note_timeout)
 
 
-def _interpret_in_place(interpreter: ModuleType) -> None:
-    """It would copy whole storages out and back, over what other streams have written meanwhile."""
-
-    @wrap(interpreter.GridExecutor, "__call__")
-    def run(original: Callable[..., Any], kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            with _stand_ins.unobserved():
-                torch.cuda.current_stream().synchronize()
-                options = {name: _on_host(value) for name, value in kwargs.items()}
-                return original(kernel, *map(_on_host, args), **options)
-        except interpreter.InterpreterError as error:
-            name = f"{kernel.fn.__module__}.{kernel.fn.__name__}"
-            operators.unsupported(
-                f"the Triton kernel {name}, which its interpreter fails on: {error}"
-            )
-
-
-def _skip_tuning(autotuner: ModuleType) -> None:
-    autotuner.Autotuner._bench = lambda *_, **__: [1.0] * 3
-
-
-def _refuse_compiling(driver: ModuleType) -> None:
-    vars(driver)["libcuda_dirs"] = lambda: operators.unsupported("Triton's compiler")
+def _note_timeout(original: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    for each in (*args, *kwargs.values()):
+        if isinstance(each, timedelta):
+            _stand_ins.note_group_timeout(each)
+    return original(*args, **kwargs)
 
 
 def install() -> None:
     # As NVML does, it counts without starting CUDA, so that the process can still fork.
     vars(torch.cuda)["_device_count_nvml"] = _stand_ins.count_visible
     _finish_at_exit()
-    when_imported("triton.runtime.interpreter", _interpret_in_place)
-    when_imported("triton.runtime.autotuner", _skip_tuning)
-    when_imported("triton.backends.nvidia.driver", _refuse_compiling)
+    _tell_of_timeouts()
+    _triton.install()

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import Backend
 from torch.distributed import distributed_c10d
 
-from rankcheck._probe.patching import before, wrap
+from rankcheck._probe.patching import wrap
 
 from ._runtime import device_count, operators
 
@@ -102,16 +102,7 @@ def _pose_as_nccl() -> None:
     vars(dist).update(ProcessGroupNCCL=ProcessGroupNCCL)
 
 
-def _refuse_old_names() -> None:
-    def check(_config: object, backend: object) -> None:
-        if "vnccl" in str(backend) or "vgpu" in str(backend):
-            raise ValueError('the virtual GPUs are "cuda" and "nccl", not "vgpu" and "vnccl"')
-
-    before(distributed_c10d.BackendConfig, "__init__", check)
-
-
 def install() -> None:
     if torch.version.cuda is None:
         _pose_as_nccl()
     _keep_gloo_on_loopback()
-    _refuse_old_names()

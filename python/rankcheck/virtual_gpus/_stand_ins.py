@@ -7,6 +7,7 @@ import ctypes
 import json
 import os
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,11 @@ def count_visible() -> int:
 def drain(limit_s: int) -> None:
     assert _library is not None
     _library.rankcheck_drain_gpus(1000 * limit_s)
+
+
+def note_group_timeout(timeout: timedelta) -> None:
+    assert _library is not None
+    _library.rankcheck_note_group_timeout(ctypes.c_int64(timeout // timedelta(milliseconds=1)))
 
 
 def blocking_calls() -> list[dict[str, Any]] | None:

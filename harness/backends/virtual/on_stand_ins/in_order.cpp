@@ -152,4 +152,11 @@ void copy_in_order(const Tensor& to, const Tensor& from, bool non_blocking) {
   }
 }
 
+void note_finished_kernel(const std::string& name, at::TensorList read, at::TensorList written) {
+  stand_ins::Work work{.name = c10::Symbol::prim(name).toUnqualString()};  // A symbol lasts.
+  for (const Tensor& tensor : read) add_access(work, tensor, /*writes=*/false);
+  for (const Tensor& tensor : written) add_access(work, tensor, /*writes=*/true);
+  gpus().submit(current_stream(c10::kCUDA).native_handle(), std::move(work), nullptr);
+}
+
 }  // namespace rankcheck::virtual_gpus

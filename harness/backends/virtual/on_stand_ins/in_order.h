@@ -15,6 +15,9 @@ void run_in_order(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch
 
 void copy_in_order(const at::Tensor& to, const at::Tensor& from, bool non_blocking);
 
+/// For a kernel that the caller has run itself, with the current stream idle.
+void note_finished_kernel(const std::string& name, at::TensorList read, at::TensorList written);
+
 /// A step of `install`: has torch choose paths that need no GPU, and name Python's lines.
 void prepare_for_stand_ins();
 
