@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F  # noqa: N812
 from forking import case, main
-from kernels_in_triton import double
+from kernels_in_triton import power_of_two
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.nn.attention.flex_attention import flex_attention
@@ -93,6 +93,7 @@ def graph():
     dist.all_reduce(tensor)
     with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
         result, noise = tensor + 1, torch.rand(4, device="cuda")
+        torch._assert_async(tensor.all())
         dist.all_reduce(result)
         tensor.mul_(2)
     assert tensor.tolist() == [2] * 4  # Capturing runs nothing.
@@ -173,7 +174,7 @@ def product_with_a_wider_result():
 
 @case()
 def triton_kernel():
-    double[(1,)](torch.ones(4).cuda(), tensor := torch.ones(4).cuda())
+    power_of_two[(1,)](torch.ones(4).cuda(), tensor := torch.ones(4).cuda())
     assert tensor.tolist() == [2] * 4
 
 

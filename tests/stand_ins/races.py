@@ -10,7 +10,7 @@ import time
 import torch
 import torch.distributed as dist
 from forking import case, main
-from kernels_in_triton import double
+from kernels_in_triton import power_of_two
 from torch.cuda import Event, Stream, current_stream, stream
 
 MENDED = os.environ.get("MENDED") == "1"
@@ -248,7 +248,7 @@ def pinned_allocators_polls_hide_nothing():
 def triton_kernel_is_not_awaited():
     source, target, side = ones(4), ones(4), Stream()
     with stream(side):
-        double[(1,)](source, target)  # earlier
+        power_of_two[(1,)](source, target)  # earlier
     source.sum()
     if MENDED:
         current_stream().wait_stream(side)

@@ -1,20 +1,39 @@
 """What little Python needs on the stand-ins, where `torch.cuda` is torch's own."""
 
 import atexit
+import contextlib
 import os
+import re
 import sys
+import time
 from collections.abc import Callable
 from datetime import timedelta
+from pathlib import Path
+from types import ModuleType
 
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from rankcheck._probe.patching import before, wrap
+from rankcheck._probe.patching import before, when_imported, wrap
 
 from . import _stand_ins, _triton
 
 _LONGEST_DRAIN_S = 30
+_NAP_S = 0.01
+_MOST_NAPS = 200
+
+
+def _let_autograd_rest() -> None:
+    """Its threads free a pass's Python objects after `backward` has returned, and abort the process
+    if Python has ended by then. On a few busy cores, they can be that late.
+    """
+    for _ in range(_MOST_NAPS):
+        time.sleep(_NAP_S)
+        with contextlib.suppress(OSError):  # A thread has just ended.
+            states = (each.read_text() for each in Path("/proc/self/task").glob("*/stat"))
+            if not any(re.search(r"\(pt_autograd.*\) R", each) for each in states):
+                return
 
 
 def _finish_at_exit() -> None:
@@ -25,6 +44,7 @@ def _finish_at_exit() -> None:
             _stand_ins.drain(_LONGEST_DRAIN_S)
 
     atexit.register(drain)
+    atexit.register(_let_autograd_rest)
     before(os, "_exit", drain)
 
 
@@ -43,9 +63,15 @@ def _note_timeout(original: Callable[..., object], /, *args: object, **kwargs: o
     return original(*args, **kwargs)
 
 
+def _skip_annotations(annotations: ModuleType) -> None:
+    """They label a graph's kernels for the profiler, and torch does without on an older driver."""
+    vars(annotations)["_probe_tools_id"] = lambda: False
+
+
 def install() -> None:
     # As NVML does, it counts without starting CUDA, so that the process can still fork.
     vars(torch.cuda)["_device_count_nvml"] = _stand_ins.count_visible
     _finish_at_exit()
     _tell_of_timeouts()
     _triton.install()
+    when_imported("torch.cuda._graph_annotations", _skip_annotations)

@@ -12,6 +12,13 @@ from rankcheck._probe.patching import when_imported, wrap
 from . import _stand_ins
 from ._runtime import operators
 
+_LIBDEVICE = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sqrt", "rsqrt", "hypot"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "erfinv", "lgamma"),
+    *("abs", "floor", "ceil", "trunc", "fmod", "copysign"),
+)
+
 
 def _is_on_gpu(value: object) -> TypeGuard[Tensor]:
     return isinstance(value, Tensor) and value.is_cuda
@@ -50,6 +57,26 @@ def _interpret_in_place(interpreter: ModuleType) -> None:
         operators.note_finished_kernel(kernel.fn.__name__, tensors, written)
 
 
+def _supply_libdevice(interpreter: ModuleType) -> None:
+    """The interpreter lacks NVIDIA's library of mathematical functions. torch has most of them."""
+
+    def on_arrays(function: Callable[..., Tensor]) -> Callable[..., Any]:
+        def call(*operands: Any) -> Any:
+            like = next(each for each in operands if hasattr(each, "handle"))
+            values = (each.handle.data if hasattr(each, "handle") else each for each in operands)
+            result = function(*(torch.tensor(getattr(each, "value", each)) for each in values))
+            data = result.numpy().astype(like.handle.data.dtype)
+            return type(like)(interpreter.TensorHandle(data, like.handle.dtype), like.type)
+
+        return call
+
+    def supply(libdevice: ModuleType) -> None:
+        vars(libdevice).update({name: on_arrays(getattr(torch, name)) for name in _LIBDEVICE})
+
+    when_imported("triton.language.extra.libdevice", supply)
+    when_imported("triton.language.extra.cuda.libdevice", supply)
+
+
 def _skip_tuning(autotuner: ModuleType) -> None:
     autotuner.Autotuner._bench = lambda *_, **__: [1.0] * 3
 
@@ -60,5 +87,6 @@ def _refuse_compiling(driver: ModuleType) -> None:
 
 def install() -> None:
     when_imported("triton.runtime.interpreter", _interpret_in_place)
+    when_imported("triton.runtime.interpreter", _supply_libdevice)
     when_imported("triton.runtime.autotuner", _skip_tuning)
     when_imported("triton.backends.nvidia.driver", _refuse_compiling)

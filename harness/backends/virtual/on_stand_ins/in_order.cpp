@@ -48,10 +48,11 @@ bool makes_host_wait(const c10::OperatorHandle& op, c10::ArrayRef<IValue> argume
 }
 
 /// For work that the host must do itself.
-void wait_for_earlier_work(const c10::Stream& stream, Turn turn, bool waits_on_cuda) {
+void wait_for_earlier_work(const std::string& name, const c10::Stream& stream, Turn turn,
+                           bool waits_on_cuda) {
   if (turn == Turn::now) return;
   if (waits_on_cuda) return stream.synchronize();  // During a capture, it throws as CUDA's does.
-  if (turn == Turn::captured) unsupported("this operator in a CUDA graph");
+  if (turn == Turn::captured) unsupported("this call of " + name + " in a CUDA graph");
   gpus().wait_until_idle(stream.native_handle());
 }
 
@@ -93,7 +94,7 @@ void run_in_order(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch
     later = prepare_later(op, keys, stack, device, kernel, turn == Turn::captured);
   }
   if (!later) {
-    wait_for_earlier_work(stream, turn, waits);
+    wait_for_earlier_work(op.schema().name(), stream, turn, waits);
     run_on_host(op, keys, stack, device, kernel);
   }
 
@@ -137,7 +138,7 @@ void copy_in_order(const Tensor& to, const Tensor& from, bool non_blocking) {
     later = failing_the_device(
         [view = unowned_view(to), values = source.expand(to.sizes())] { view.copy_(values); });
   } else {
-    wait_for_earlier_work(stream, turn, waits);
+    wait_for_earlier_work("aten::copy_", stream, turn, waits);
     copy_on_host(to, from);
   }
   if (later) gpus().submit(stream.native_handle(), {.name = "aten::copy_"}, std::move(later));

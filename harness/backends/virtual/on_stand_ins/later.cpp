@@ -39,19 +39,21 @@ void replace_generators(Stack& arguments, const auto& replace) {
 }
 
 struct Rehearsal {
-  std::vector<std::pair<Tensor, Tensor>> zeros_and_originals;
+  std::vector<std::pair<Tensor, Tensor>> dummies_and_originals;
   Stack results;
 };
 
 std::optional<Rehearsal> rehearse(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                                  const Stack& given, c10::Device device, HostKernel kernel) try {
+                                  const Stack& given, c10::Device device, HostKernel kernel,
+                                  int filling) try {
   Rehearsal rehearsal;
   rehearsal.results = host_arguments(op, given, device, [&](const Tensor& tensor) {
     if (tensor.is_cpu()) return tensor;
     TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor._is_zerotensor());
-    const Tensor zeros =
-        at::empty_strided(tensor.sizes(), tensor.strides(), at::dtype(tensor.dtype())).zero_();
-    return rehearsal.zeros_and_originals.emplace_back(zeros, tensor).first;
+    const Tensor dummy =
+        at::empty_strided(tensor.sizes(), tensor.strides(), at::dtype(tensor.dtype()))
+            .fill_(filling);
+    return rehearsal.dummies_and_originals.emplace_back(dummy, tensor).first;
   });
   replace_generators(rehearsal.results,
                      [](const at::Generator& /*own*/) { return at::detail::createCPUGenerator(); });
@@ -73,10 +75,12 @@ std::function<void()> prepare_later(const c10::OperatorHandle& op, c10::Dispatch
                                     bool is_captured) {
   const InHostKernel in_host_kernel;
   const Stack given = torch::jit::last(*stack, op.schema().arguments().size()).vec();
-  const std::optional<Rehearsal> rehearsal = rehearse(op, keys, given, device, kernel);
+  std::optional<Rehearsal> rehearsal = rehearse(op, keys, given, device, kernel, 0);
+  // Zeros are valid indices, but fail an assertion or a division.
+  if (!rehearsal) rehearsal = rehearse(op, keys, given, device, kernel, 1);
   if (!rehearsal) return nullptr;
-  for (const auto& [zeros, original] : rehearsal->zeros_and_originals) {
-    if (zeros.sizes() != original.sizes()) original.resize_(zeros.sizes());  // It is an `out`.
+  for (const auto& [dummy, original] : rehearsal->dummies_and_originals) {
+    if (dummy.sizes() != original.sizes()) original.resize_(dummy.sizes());  // It is an `out`.
   }
   Stack arguments = host_arguments(op, given, device, [](const Tensor& tensor) {
     if (tensor.is_cuda()) return unowned_view(tensor);
@@ -89,8 +93,8 @@ std::function<void()> prepare_later(const c10::OperatorHandle& op, c10::Dispatch
   for (const IValue& result : rehearsal->results) {
     stack->push_back(map_tensors(result, [&](const Tensor& like) {
       Tensor& target = targets.emplace_back();
-      for (const auto& [zeros, original] : rehearsal->zeros_and_originals) {
-        if (like.is_same(zeros)) return original;
+      for (const auto& [dummy, original] : rehearsal->dummies_and_originals) {
+        if (like.is_same(dummy)) return original;
       }
       const Tensor fresh = at::empty_like(like, like.options().device(device));
       target = unowned_view(fresh);
