@@ -24,7 +24,7 @@ CHANGES = {
     "tree/deep/removed": "shutil.rmtree('tree')",
     "moved/file": "os.rename('moved', 'there'); os.mkdir('moved'); open('there/file', 'w')",
     "passed through": "os.mkdir('a'); os.rename(name, 'a/b'); shutil.rmtree('a')",
-    "into a cache": "os.mkdir('.cache'); os.rename(name, '.cache/a'); shutil.rmtree('.cache')",
+    "into a cache": "os.mkdir('.nv'); os.rename(name, '.nv/a'); shutil.rmtree('.nv')",
     "__pycache__/moved out": "os.rename(name, 'from a cache')",
     "not moved": "assert subprocess.run(['mv', name, 'no/such/folder']).returncode",
     "by a shell": "subprocess.run(['sh', '-c', 'echo new >> \"$0\"; echo > made', name])",
@@ -33,7 +33,7 @@ CHANGES = {
     "with no environment": "subprocess.run([shutil.which('rm'), name], env={})",
 }
 MAKES = """
-os.makedirs('out/.cache/deep'); open('out/.cache/deep/file', 'w').close(); os.mkfifo('out/pipe')
+os.makedirs('out/.nv/deep'); open('out/.nv/deep/file', 'w').close(); os.mkfifo('out/pipe')
 os.mkdir('staging'); open('staging/a', 'w').close(); os.rename('staging', 'out/done')
 os.remove('latest'); os.symlink('out', 'latest')
 open('dangling', 'w').close()

@@ -14,6 +14,7 @@ LOSSES = {
     "rotated": "os.rename(name, 'older'); open('older', 'w').close()",
     "linked": "os.symlink(name, 'link'); open('link', 'w').close()",
     "tree/deep/removed": "shutil.rmtree('tree')",
+    ".cache/model": "os.remove(name)",
     "by torch": "torch.save(torch.ones(2), name)",
     "by safetensors": "safetensors.torch.save_file({'w': torch.ones(2)}, name)",
     "by a shell": "subprocess.run(['sh', '-c', 'echo new > \"$0\"', name])",
@@ -27,7 +28,6 @@ NO_LOSSES = {
     "read": "open(name).read()",
     "opened": "open(name, 'r+').close()",
     "__pycache__/stale": "os.remove(name)",
-    ".cache/stale": "os.remove(name)",
 }
 
 

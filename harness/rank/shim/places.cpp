@@ -10,13 +10,12 @@ namespace rankcheck::originals {
 namespace {
 
 /// What is in these is made again when it is lost.
-constexpr auto kCaches =
-    std::to_array<std::string_view>({"/__pycache__/", "/.cache/", "/torchinductor_", "/.triton/",
-                                     "/.nv/", "/__KMP_REGISTERED_LIB"});
+constexpr auto kCaches = std::to_array<std::string_view>(
+    {"/__pycache__/", "/torchinductor_", "/.triton/", "/.nv/", "/__KMP_REGISTERED_LIB"});
 constexpr auto kCacheVariables = std::to_array({"XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME"});
 
 Settings current;
-std::array<Path, kCacheVariables.size()> cache_folders = {};
+std::array<Path, kCacheVariables.size() + 1> cache_folders = {};  // And ~/.cache.
 
 /// At the start, since a program may clear or overwrite its environment.
 [[gnu::constructor]] void read_settings() {
@@ -31,6 +30,7 @@ std::array<Path, kCacheVariables.size()> cache_folders = {};
   read(current.scratch, kScratchVariable);
   for (std::size_t i = 0; i < kCacheVariables.size(); ++i)
     read(cache_folders[i], kCacheVariables[i]);
+  if (const char* home = std::getenv("HOME")) print(cache_folders.back(), "%s/.cache", home);
   if (const char* since = std::getenv(kSinceVariable))
     current.since_ns = std::strtoll(since, nullptr, 10);
 }
@@ -82,11 +82,13 @@ const char* below(std::string_view folder, const char* path) {
   return is_below ? path + folder.size() : nullptr;
 }
 
-/// A project may itself live under a folder named .cache, as a CI job's does.
+/// A project may live under a folder named .cache, as a CI job's does, or keep its checkpoints in
+/// one.
 bool is_cache(const char* path) {
   const char* const in_work = below(current.work.data(), path);
   const std::string_view name = in_work != nullptr ? in_work : path;
   if (below("/proc", path) != nullptr || below("/sys", path) != nullptr) return true;
+  if (in_work == nullptr && name.find("/.cache/") != std::string_view::npos) return true;
   return std::ranges::any_of(
              kCaches, [&](auto each) { return name.find(each) != std::string_view::npos; }) ||
          std::ranges::any_of(cache_folders, [&](const Path& cache) {
