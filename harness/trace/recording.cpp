@@ -12,9 +12,9 @@ RANKCHECK_JSON_FIELDS(ModuleCall, name, step, inputs, outputs)
 RANKCHECK_JSON_FIELDS(Split, data_rank, data_size, has_same_batch, splits_batch, takes_turns,
                       splits_sequence)
 RANKCHECK_JSON_FIELDS(Recording, tensors, clipped_norms, communicates_in_step, gathers_activations,
-                      loss_is_sum, loses_pace, has_taken_coins, optimizer_settings, losses,
-                      roundoff, changes, unplaced, guesses, misses, noise, dropout_states, metrics,
-                      epochs, calls, batches, split)
+                      reduces_counts, loss_is_sum, loses_pace, has_taken_coins, optimizer_settings,
+                      losses, roundoff, changes, unplaced, guesses, misses, noise, dropout_states,
+                      metrics, epochs, calls, evaluations, batches, split)
 
 Recordings read_recordings(const fs::path& run_folder, int ranks) {
   Recordings recordings(ranks);

@@ -30,7 +30,7 @@ struct PieceRecord {
   Source source = {};
 };
 
-/// The result of a small all-reduce that follows an evaluation.
+/// The result of a small reduction over the ranks that follows an evaluation.
 struct Metric {
   Source source = {};
   int step = 0;
@@ -69,6 +69,7 @@ struct Recording {
   std::map<std::string, double> clipped_norms = {};  ///< By step, the norm before clipping.
   bool communicates_in_step = false;
   bool gathers_activations = false;
+  bool reduces_counts = false;
   bool loss_is_sum = false;
   bool loses_pace = false;       ///< A step has not had as many backward passes as the reference's.
   bool has_taken_coins = false;  ///< Single random numbers of the reference's, unlike its own.
@@ -84,6 +85,7 @@ struct Recording {
   std::vector<Metric> metrics = {};
   std::vector<EpochSamples> epochs = {};
   std::vector<ModuleCall> calls = {};
+  std::vector<ModuleCall> evaluations = {};  ///< The calls without gradients.
   std::vector<ModuleCall> batches = {};
   Split split = {};
 };

@@ -5,8 +5,8 @@
 namespace rankcheck::compare {
 
 RANKCHECK_JSON_FIELDS(Item, name, digest, value, is_used, sketch, source)
-RANKCHECK_JSON_FIELDS(Update, step, source, is_skipped, weights, buffers, optimizer_state, options,
-                      rates, loss_scale, inputs, losses, gradients, generators)
+RANKCHECK_JSON_FIELDS(Update, step, source, is_skipped, weights, buffers, averages, optimizer_state,
+                      options, rates, loss_scale, inputs, losses, gradients, generators)
 RANKCHECK_JSON_FIELDS(Restart, updates_before, updates, ran_out, sets_seed, forecasts, has_saved,
                       has_optimizer, files)
 

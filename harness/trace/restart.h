@@ -30,6 +30,7 @@ struct Update {
   bool is_skipped = false;
   Items weights = {};  ///< Of all models. Copies of one model have the same names.
   Items buffers = {};
+  Items averages = {};  ///< Of the weights, in a model or not. Only the first update has them.
   Items optimizer_state = {};  ///< As "bias's exp_avg", at each optimizer's first step here.
   Items options = {};          ///< Of the optimizers, such as the weight decay.
   Items rates = {};

@@ -101,6 +101,42 @@ def test_the_commit_runs_its_own_code_on_the_users_data(against, project):
     assert project.files() == before
 
 
+AVERAGING = """\
+import torch
+from net import make_model
+
+torch.manual_seed(0)
+model = make_model()
+model[1].register_forward_hook(lambda module, _, output: output * (1 + module.training))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+average = model[0].weight.detach().clone()
+for batch in torch.randn(6, 8, 4):
+    optimizer.zero_grad()
+    model.train()(batch).square().mean().backward()
+    optimizer.step()
+    with torch.no_grad():
+        average.lerp_(model[0].weight, 0.01)
+        model.eval()(batch)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kinds"),
+    [
+        ("lerp_(model[0].weight, 0.01)", "mul_(0.99).add_(0.01 * model[0].weight)", []),
+        ("0.01", "0.1", ["buffers"]),
+        (".eval()", "", ["forward"]),
+    ],
+    ids=["refactored", "decay", "mode"],
+)
+def test_averages_and_evaluations_are_compared_too(against, project, old, new, kinds):
+    project.commit({"train.py": AVERAGING})
+    write(project.path, {"train.py": AVERAGING.replace(old, new)})
+    run = against("main")
+    found = [each["kind"] for each in run.cases[0]["findings"]]
+    assert (run.status, found) == (len(kinds), kinds), run.output
+
+
 def test_an_installed_copy_of_the_code_gives_no_verdict(against, project, tmp_path):
     write(tmp_path, {"installed/net.py": NET.format("Tanh")})
     write(project.path, {"lib/net.py": NET.format("Sigmoid")})

@@ -116,3 +116,49 @@ def test_a_guessed_layout_fails_no_run_until_it_is_declared(compare_habit):
     assert "--sharded" in run.cases[0]["reason"]
     run = compare_habit(SHARDS_WITH_OWN_SEEDS, "--sharded=0.*:0", "--sharded=2.weight:1", error=1)
     assert kinds(run) == ["gradient/scaled"], run.output
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        ("0.5 * errors.sum() + 0.1 * errors.sqrt().sum()", []),
+        ("(errors * y.ne(0)).mean(1).sum()", []),
+        ("(errors / y.ne(0).sum()).sum()", ["gradient/scaled"]),
+        ("(errors * torch.full_like(y, 1 / y.numel())).sum()", ["gradient/scaled"]),
+    ],
+    ids=["sum", "masked-sum", "divided", "weighted"],
+)
+def test_only_a_plain_sum_may_grow_with_the_ranks(compare_habit, loss, expected):
+    habit = f"""
+        def loss_of(model, x, y):
+            errors = (model(x) - y) ** 2
+            return {loss}
+
+        def wrap(model):
+            def add_up(_, bucket):
+                work = dist.all_reduce(bucket.buffer(), async_op=True)
+                return work.get_future().then(lambda done: done.value()[0])
+
+            model = DistributedDataParallel(model)
+            model.register_comm_hook(None, add_up)
+            return model
+    """
+    run = compare_habit(habit)
+    assert (run.status, kinds(run)) == (len(expected), expected), run.output
+
+
+@pytest.mark.parametrize("gathers_ratios", [True, False])
+def test_a_metric_that_is_gathered_is_dealt_anew_too(compare_habit, gathers_ratios):
+    habit = f"""
+        def train(model, optimizer, one_epoch=train):
+            with torch.no_grad():
+                scores = model.eval()(xs[rank::world]).exp()
+                own = scores.sum(0)[:1] / scores.sum() if {gathers_ratios} else scores.mean()[None]
+                parts = [torch.empty(1) for _ in range(world)]
+                dist.all_gather(parts, own)
+                print(torch.cat(parts).mean(), [each.sum() for each in parts])
+            one_epoch(model.train(), optimizer)
+    """
+    run = compare_habit(habit)
+    expected = ["metrics/depends-on-dealing"] if gathers_ratios else []
+    assert (run.status, kinds(run)) == (len(expected), expected), run.output

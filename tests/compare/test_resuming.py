@@ -44,6 +44,12 @@ def test_each_lost_part_is_named(compare):
     assert "StepLR has lost its place" in found["resume/learning-rate"]["message"]
 
 
+def test_an_average_that_is_in_no_model_must_come_back_too(compare):
+    run = compare("resuming/plain.py", *WITH_PATH, LOSE="shadows")
+    assert set(findings(run)) == {"resume/weights"}, run.output
+    assert findings(run)["resume/weights"]["tensor"].startswith("the average of ")
+
+
 def test_dropout_needs_its_generator_back(compare):
     run = compare("resuming/plain.py", *WITH_PATH, LOSE="generator")
     assert set(findings(run)) == {"resume/random-state"}, run.output

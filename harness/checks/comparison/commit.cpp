@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "harness/checks/comparison/rates.h"
 #include "harness/checks/reference/tolerance.h"
 
 namespace rankcheck::compare {
@@ -47,16 +48,19 @@ std::optional<Finding> changed_inputs(const Recordings& observed, const Recordin
 
 /// Calls are in the order of their returns, so the first is the innermost. If its inputs differ
 /// too, the change is in a module around it, which returns later.
-std::optional<Finding> changed_module(const Trio& runs, double tolerance) {
+std::optional<Finding> changed_module(const Trio& runs, std::vector<ModuleCall> Recording::* list,
+                                      double tolerance) {
   for (int rank = 0; rank < std::ssize(runs.observed()); ++rank) {
-    const std::vector<ModuleCall>& calls = runs.observed()[rank].calls;
+    const std::vector<ModuleCall>& calls = runs.observed()[rank].*list;
     for (std::size_t i = 0; i < calls.size(); ++i) {
-      const ModuleCall* due = counterpart(calls, i, runs.expected()[rank].calls);
+      const ModuleCall* due = counterpart(calls, i, runs.expected()[rank].*list);
       if (due == nullptr || !agree(calls[i].inputs, due->inputs, tolerance) ||
           calls[i].outputs.size() != due->outputs.size() ||
           agree(calls[i].outputs, due->outputs, tolerance)) {
         continue;
       }
+      const ModuleCall* control = counterpart(calls, i, runs.nudged()[rank].*list);
+      if (control != nullptr && !agree(control->outputs, due->outputs, tolerance)) continue;
       const double error = distance(calls[i].outputs, due->outputs) / norm(due->outputs);
       return Finding{
           .check = Check::loss,
@@ -84,7 +88,7 @@ void judge_gradients(const Trio& runs, std::span<const Difference> gradients, An
   answer.errors = map_errors(gradients, rounding);
   // A refactoring may pass a model other arguments, so these count only if the gradients differ.
   const double tolerance = rounding.usual_tolerance();
-  std::optional<Finding> finding = changed_module(runs, tolerance);
+  std::optional<Finding> finding = changed_module(runs, &Recording::calls, tolerance);
   const std::optional<Finding> inputs = changed_inputs(runs.observed(), runs.expected(), tolerance);
   if (inputs && (!finding || inputs->step < finding->step)) finding = inputs;
   if (!finding) {
@@ -96,6 +100,17 @@ void judge_gradients(const Trio& runs, std::span<const Difference> gradients, An
     }
   }
   answer.add(*std::move(finding), excess->is_certain);
+}
+
+/// A module that has changed in training too, to no effect on the gradients, has been refactored.
+void judge_evaluations(const Trio& runs, Answer& answer) {
+  const double tolerance = runs.rounding(Quantity::gradient).usual_tolerance();
+  if (changed_module(runs, &Recording::calls, tolerance)) return;
+  if (std::optional<Finding> finding = changed_module(runs, &Recording::evaluations, tolerance)) {
+    finding->message = "without gradients, " + finding->message;
+    finding->likely = "a change to how it evaluates, such as a missing eval() or other weights";
+    answer.add(*std::move(finding), /*is_certain=*/false);
+  }
 }
 
 }  // namespace
@@ -160,6 +175,7 @@ void judge_against_commit(const Trio& runs, Answer& answer) {
     answer.add(finding_for(*buffer, Check::update, "buffers", " differs from the commit's"),
                buffer->is_certain);
   }
+  if (!buffer && !answer.errors) judge_evaluations(runs, answer);
 }
 
 }  // namespace rankcheck::compare

@@ -33,32 +33,53 @@ void judge_noise(const Recordings& plain, int rank, Answer& answer) {
   }
 }
 
-/// It takes identities that repeat from run to run, which random augmentation or sampling spoils.
-/// That shows as a sample which one rank does not have. Each rank may drop its last batch.
-void judge_epoch(const EpochSamples& whole, const Recordings& plain, Answer& answer) {
-  const std::set due(whole.samples.begin(), whole.samples.end());
-  std::set<Digest> seen;
-  std::size_t may_drop = whole.batch_size;
+void judge_count(const EpochSamples& whole, std::size_t due, std::size_t seen,
+                 const Recordings& plain, Answer& answer) {
+  std::size_t may_drop = whole.batch_size;  // Each rank may drop its last batch.
   for (const Recording& rank : plain) {
-    const auto own = std::ranges::find(rank.epochs, whole.identity, &EpochSamples::identity);
-    if (own == rank.epochs.end()) return;
-    seen.insert(own->samples.begin(), own->samples.end());
-    may_drop = std::max(may_drop, own->batch_size * plain.size());
+    may_drop = std::max(may_drop, rank.epochs.front().batch_size * plain.size());
   }
-  if (due.size() < whole.samples.size() || !std::ranges::includes(due, seen)) return;
   answer.findings.judge(Check::data);
-  if (due.size() - seen.size() < may_drop) return;
+  if (due < seen + may_drop) return;
   answer.findings.note(
       {.check = Check::data,
        .kind = "missed",
        .step = 0,
        .message = fmt::format("an epoch of all ranks has {} of the {} samples that one rank's has",
-                              seen.size(), due.size()),
+                              seen, due),
        .likely = "the data is split over the ranks twice, or the ranks shuffle it differently "
                  "before they split it",
-       .expected = due.size(),
-       .observed = seen.size(),
+       .expected = due,
+       .observed = seen,
        .source = whole.source});
+}
+
+/// It takes identities that repeat from run to run, which random augmentation or sampling spoils.
+/// That shows as a sample which one rank does not have. Returns whether they have served.
+bool judge_identities(const EpochSamples& whole, const Recordings& plain, Answer& answer) {
+  const std::set due(whole.samples.begin(), whole.samples.end());
+  std::set<Digest> seen;
+  for (const Recording& rank : plain) {
+    const auto own = std::ranges::find(rank.epochs, whole.identity, &EpochSamples::identity);
+    if (own == rank.epochs.end()) return false;
+    seen.insert(own->samples.begin(), own->samples.end());
+  }
+  if (due.size() < whole.samples.size() || !std::ranges::includes(due, seen)) return false;
+  judge_count(whole, due.size(), seen.size(), plain, answer);
+  return true;
+}
+
+/// With no identity to go by, the ranks' epochs must still add up to one rank's.
+void judge_epoch(const std::vector<EpochSamples>& wholes, const Recordings& plain, Answer& answer) {
+  bool has_identity = false;
+  for (const EpochSamples& whole : wholes) has_identity |= judge_identities(whole, plain, answer);
+  if (has_identity || wholes.empty()) return;
+  std::size_t seen = 0;
+  for (const Recording& rank : plain) {
+    if (rank.epochs.empty() || rank.epochs.front().source != wholes.front().source) return;
+    seen += rank.epochs.front().samples.size();
+  }
+  judge_count(wholes.front(), wholes.front().samples.size(), seen, plain, answer);
 }
 
 }  // namespace
@@ -78,8 +99,7 @@ void judge_data(const Trio& runs, const Recordings& plain, Answer& answer) {
           fmt::format("ranks 0 and {} have the same dropout masks, as they have one seed", rank));
     }
   }
-  for (const EpochSamples& whole : runs.expected().front().epochs)
-    judge_epoch(whole, plain, answer);
+  judge_epoch(runs.expected().front().epochs, plain, answer);
 }
 
 }  // namespace rankcheck::compare

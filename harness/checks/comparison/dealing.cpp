@@ -42,7 +42,8 @@ std::optional<Finding> judge_metrics(const Trio& runs, const Recordings& plain,
           .kind = kDependsOnDealing,
           .rank = 0,
           .step = metric.step,
-          .message = fmt::format("a metric that is all-reduced after an evaluation{}", kChanges),
+          .message = fmt::format("a metric that is reduced over the ranks after an evaluation{}",
+                                 kChanges),
           .detail =
               fmt::format("element {} goes from {:.6g} to {:.6g}, rounding explains up to {:.2g}",
                           i, due, *own, allowed),
@@ -80,7 +81,12 @@ bool judge_dealing(const Trio& runs, const Recordings& plain, const Recordings& 
                     kDependsOnDealing));
     return false;
   }
-  if (!plain.front().metrics.empty()) answer.findings.judge(Check::metrics);
+  if (plain.front().metrics.empty()) {
+    answer.notes.emplace_back(
+        "no metric was compared. If the script evaluates only after more steps, raise --steps");
+  } else {
+    answer.findings.judge(Check::metrics);
+  }
   if (std::optional<Finding> finding = judge_metrics(runs, plain, dealt, control)) {
     answer.add(*std::move(finding), /*is_certain=*/false);
   }

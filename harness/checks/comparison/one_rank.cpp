@@ -5,6 +5,7 @@
 #include <set>
 
 #include "harness/checks/comparison/ranks.h"
+#include "harness/checks/comparison/rates.h"
 #include "harness/checks/reference/tolerance.h"
 #include "harness/support/text.h"
 
@@ -74,6 +75,22 @@ std::optional<Difference> parted_buffer(const Trio& runs) {
     return !within(each.error, runs.rounding(Quantity::buffer).allowed(each));
   });
   return first == buffers.end() ? std::nullopt : std::optional(*first);
+}
+
+/// The gradients follow that buffer. It may lack a division, unless the script counts samples.
+void excuse_buffer(const Trio& runs, const Difference& buffer, Answer& answer) {
+  if (std::ranges::any_of(runs.observed(), &Recording::reduces_counts)) {
+    return answer.notes.push_back(fmt::format(
+        "gradients were held against one rank's only up to step {}, as the buffer {} depends on "
+        "the number of samples",
+        buffer.step, buffer.name));
+  }
+  answer.findings.cannot_tell(
+      Check::update,
+      fmt::format("the buffer {} differs from one rank's, and then so do the gradients. Either it "
+                  "lacks a division by the number of ranks, or it rightly grows with the batch. "
+                  "Pass --against with a command whose one rank has the whole batch",
+                  buffer.name));
 }
 
 /// One rank alone has all of it, as a pipeline's stage does. Its name then leaves no doubt.
@@ -203,17 +220,20 @@ bool has_one_ranks_optimizer(const Trio& runs) {
   });
 }
 
+void judge_rates(std::span<const Difference> gradients, const Split& split, Answer& answer) {
+  if (has_scaled_rates(gradients, split.data_size)) return;
+  std::optional<Finding> finding = split.has_same_batch
+                                       ? rate_finding(gradients, kOneRanks)
+                                       : implausible_rate(gradients, split.data_size);
+  if (!finding) return;
+  finding->likely =
+      "the rate, the schedule's length or its ticks depend on the number of ranks: count a rank's "
+      "own batches, and step the scheduler once for each update";
+  answer.findings.note(*std::move(finding));
+}
+
 /// These are one rank's only if the step has as many samples.
-void judge_updates(const Trio& runs, std::span<const Difference> gradients, bool with_buffers,
-                   Answer& answer) {
-  const double ranks = runs.observed().front().split.data_size;
-  const std::array scalings = {ranks, std::sqrt(ranks)};
-  if (std::optional<Finding> finding = rate_finding(gradients, kOneRanks, scalings)) {
-    finding->likely =
-        "the schedule's length or its ticks depend on the number of ranks: count a rank's own "
-        "batches, and step the scheduler once for each update";
-    answer.findings.note(*std::move(finding));
-  }
+void judge_updates(const Trio& runs, bool with_buffers, Answer& answer) {
   judge_optimizer(runs, answer);
   if (!with_buffers) return;
   if (const auto excess =
@@ -241,10 +261,7 @@ void judge_against_one_rank(const Trio& runs, bool depends_on_dealing, Answer& a
   if (buffer && first && first->difference.step > buffer->step && !only_scale) {
     comparable = {gradients.begin(),
                   std::ranges::upper_bound(gradients, buffer->step, {}, &Difference::step)};
-    answer.notes.push_back(fmt::format(
-        "gradients were held against one rank's only up to step {}, as the buffer {} depends on "
-        "the number of samples",
-        buffer->step, buffer->name));
+    excuse_buffer(runs, *buffer, answer);
   }
   judge_gradients(runs, comparable, only_scale, answer);
   if (only_scale) {
@@ -252,13 +269,15 @@ void judge_against_one_rank(const Trio& runs, bool depends_on_dealing, Answer& a
         "as the result depends on the dealing, only the gradients' scale was "
         "held against one rank's");
   }
+  judge_rates(gradients, split, answer);
   if (split.has_same_batch) {
-    judge_updates(runs, gradients, !depends_on_dealing && !split.takes_turns, answer);
+    judge_updates(runs, !depends_on_dealing && !split.takes_turns, answer);
   } else {
     if (has_one_ranks_optimizer(runs)) judge_optimizer(runs, answer);
     answer.notes.emplace_back(
-        "each rank has as large a batch as one rank alone, so learning rates and buffers were not "
-        "compared. To compare them, pass --against with a command that has the whole batch");
+        "each rank has as large a batch as one rank alone, so buffers were not compared, and "
+        "learning rates only roughly. To compare them, pass --against with a command that has the "
+        "whole batch");
   }
   if (const int left_out = Alignment(gradients).left_out; left_out > 0) {
     answer.notes.push_back(fmt::format("the gradients of {} were not compared, as {}",

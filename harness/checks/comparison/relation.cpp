@@ -7,19 +7,13 @@
 #include <cmath>
 #include <set>
 
+#include "harness/checks/comparison/rates.h"
 #include "harness/checks/reference/factors.h"
 #include "harness/checks/reference/tolerance.h"
 #include "harness/support/text.h"
 
 namespace rankcheck::compare {
 namespace {
-
-constexpr double kRateRounding = 1e-6;  // A rate may be kept in fp32.
-
-bool has_same_rate(const Difference& each, double factor = 1) {
-  return within(each.observed_rate - (factor * each.expected_rate),
-                kRateRounding * each.observed_rate);
-}
 
 /// With enough digits to tell it from 1.
 std::string describe_factor(double factor) {
@@ -120,26 +114,6 @@ std::optional<Excess> clipped_factor(const Trio& runs, std::span<const Differenc
     steps.insert(each.step);
   }
   return steps.size() > 1 ? excess : std::nullopt;
-}
-
-std::optional<Finding> rate_finding(std::span<const Difference> all, std::string_view other,
-                                    std::span<const double> spared) {
-  for (const double factor : spared) {
-    const auto is_scaled = [&](const Difference& each) { return has_same_rate(each, factor); };
-    if (std::ranges::all_of(all, is_scaled)) return std::nullopt;
-  }
-  const auto own = std::ranges::find_if(all, [](const auto& each) { return !has_same_rate(each); });
-  if (own == all.end()) return std::nullopt;
-  return Finding{.check = Check::update,
-                 .kind = "learning-rate",
-                 .rank = own->rank,
-                 .step = own->step,
-                 .tensor = own->name,
-                 .message = fmt::format("{}'s learning rate is {:.6g}, and {} is {:.6g}", own->name,
-                                        own->observed_rate, other, own->expected_rate),
-                 .expected = own->expected_rate,
-                 .observed = own->observed_rate,
-                 .source = own->source};
 }
 
 /// An update does not depend on the step's inputs, as its gradient is a pattern.

@@ -50,10 +50,6 @@ Finding gradient_finding(const Excess& excess, std::string_view other, int ranks
 /// The norms before clipping, which hides a factor. Nothing unless all steps have the same one.
 std::optional<Excess> clipped_factor(const Trio& runs, std::span<const Difference> gradients);
 
-/// The first learning rate that differs, unless each is `spared` times the other's.
-std::optional<Finding> rate_finding(std::span<const Difference> all, std::string_view other,
-                                    std::span<const double> spared = {});
-
 /// Of the updates that were made with the same learning rate.
 std::optional<Excess> update_excess(const Trio& runs);
 

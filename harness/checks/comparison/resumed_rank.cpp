@@ -95,7 +95,7 @@ void ResumedRank::judge_exactly() {
     return cannot_tell(fmt::format("after the restart, rank {}'s model has no parameter named {}",
                                    rank_, each.expected->name));
   }
-  starts_alike_ = judge_tensors(&Update::weights);
+  starts_alike_ = judge_tensors(&Update::weights) && judge_tensors(&Update::averages);
   for (int index = 0; index < common_; ++index) {
     judge_optimizer_state(index);
     judge_numbers(index, &Update::rates, "learning-rate", kSaveScheduler);

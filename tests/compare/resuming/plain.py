@@ -35,6 +35,7 @@ parts = {
     "scaler": scaler,
 }
 step, baseline = 0, 0.0
+shadows = [each.detach().clone() for each in model.parameters()]
 
 if len(sys.argv) > 1:
     saved = torch.load(sys.argv[1])
@@ -43,6 +44,8 @@ if len(sys.argv) > 1:
             part.load_state_dict(saved[name])
     step = saved["step"]
     baseline = saved["baselines"][rank] * ("baseline" not in LOSE)
+    if "shadows" not in LOSE:
+        shadows = saved["shadows"]
     if "generator" not in LOSE:
         torch.set_rng_state(saved["generators"][rank])
 
@@ -64,7 +67,9 @@ def save():
     state = {name: copy.deepcopy(part.state_dict()) for name, part in parts.items()}
     state |= {"generators": gathered(torch.get_rng_state()), "baselines": gathered(baseline)}
     if rank == 0:
-        threading.Thread(target=write_slowly, args=[state | {"step": step}]).start()
+        threading.Thread(
+            target=write_slowly, args=[state | {"step": step, "shadows": shadows}]
+        ).start()
 
 
 while step < STEPS:
@@ -78,6 +83,7 @@ while step < STEPS:
     optimizer.zero_grad()
     for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
         mean.lerp_(weight.detach(), 0.1)
+    shadows = [a.lerp(b.detach(), 0.01) for a, b in zip(shadows, model.parameters(), strict=True)]
     step, baseline = step + 1, 0.9 * baseline + 0.01 * loss.item()
     if rank == 0:  # Neither is a checkpoint.
         torch.save({"loss": loss.detach()}, "log.pt")

@@ -14,15 +14,14 @@ from torch.optim import Optimizer
 from rankcheck._probe.digests import stacks
 from rankcheck._probe.restarts import state
 from rankcheck._probe.restarts.state import Item, Models, dense, item
-from rankcheck._probe.sketches.pieces import Piece, sketch
-from rankcheck._probe.sketches.steps import finite
+from rankcheck._probe.sketches.averages import Averages
+from rankcheck._probe.sketches.steps import sketch_whole
 from rankcheck._probe.steps import Step
 
 
 def _sketch(tensor: Tensor) -> list[float]:
     own = dense(tensor)
-    own = torch.view_as_real(own) if own.is_complex() else own
-    return finite(sketch(Piece.whole("", own.shape), own)) or []
+    return sketch_whole(torch.view_as_real(own) if own.is_complex() else own)
 
 
 class Updates:
@@ -32,6 +31,7 @@ class Updates:
         self.optimizers: list[Optimizer] = []
         self.dtypes: set[torch.dtype] = set()
         self._models = models
+        self._averages: Averages[Item] | None = None
         self._open: dict[int, dict[str, Any]] = {}  # This update's pieces, by their tensors' ids.
 
     def begin(self, step: Step, number: int, passes: dict[str, list[Item]]) -> None:
@@ -55,6 +55,16 @@ class Updates:
         names = Counter(name for name, _, _ in tensors)
         for name, tensor, is_used in tensors:
             self._add_tensor(name, tensor, is_used=is_used, is_unique=names[name] == 1)
+        self._add_averages(step)
+
+    def _add_averages(self, step: Step) -> None:
+        """They show only between two updates, and are then added to the first."""
+        if len(self.records) == 1:
+            weights = dict(self._models.parameters(step.optimizer))
+            self._averages = Averages(weights, step.optimizer, lambda each: item("", each))
+        elif self._averages is not None:
+            found, self._averages = self._averages.found(), None
+            self.records[0]["averages"] = [each | {"name": name} for name, each in found]
 
     def _add_tensor(
         self, name: str, tensor: Tensor, *, is_used: bool = True, is_unique: bool = True

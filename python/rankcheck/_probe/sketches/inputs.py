@@ -245,7 +245,7 @@ class Inputs:
         return is_seen
 
     def reduced(self, tensor: Tensor, wait: Callable[[], object]) -> None:
-        """A small all-reduce that follows an evaluation is taken for a metric."""
+        """A small reduction over the ranks that follows an evaluation is taken for a metric."""
         frames = stacks.outwards(sys._getframe())
         is_small = 0 < tensor.numel() <= _MOST_METRIC_ELEMENTS
         if self._has_evaluated and is_small and not any(map(_is_optimizers, frames)):

@@ -10,7 +10,8 @@ import copy
 import enum
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, Protocol
 
 import torch
@@ -24,6 +25,8 @@ _MARK = "_rankcheck_origin"
 _FILLED = frozenset(("empty", "empty_strided", "zeros", "ones", "full", "scalar_tensor", "eye"))
 _PICKS = frozenset(("select", "slice", "split", "split_with_sizes", "unbind", "index_select"))
 _RANDOM_INSIDE = ("attention", "dropout", "rnn", "lstm", "gru")
+_REARRANGES = frozenset(("cat", "stack", "clone", "_to_copy"))
+_MOST_COUNTS = 1 << 16
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -42,6 +45,7 @@ class Mark:
     origin: Origin
     # The random numbers that are in it: the line and the digest of each draw.
     draws: frozenset[tuple[str, int]] = frozenset()
+    gathered: Fraction = Fraction()  # How much it holds, as it came, of an all-gather's result.
 
 
 _UNKNOWN = Mark(Origin.FOREIGN)
@@ -137,6 +141,13 @@ def _picks_rows(name: str, args: tuple[Any, ...]) -> bool:
     return len(range(len(args[0]))[slice(*args[2:], *(None,) * (5 - len(args)))]) < len(args[0])
 
 
+def _has_counts(tensor: Tensor) -> bool:
+    if tensor.numel() > _MOST_COUNTS or tensor.is_complex() or tensor.layout != torch.strided:
+        return False
+    values = tensor.double()
+    return bool(((values > 0) & (values == values.round())).any())
+
+
 def _wait(boxed: Any) -> None:
     """A backend that has done its work within the call returns none."""
     work = torch.distributed.Work.unbox(boxed)
@@ -162,6 +173,7 @@ class Provenance(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.roundoff = 0.0  # Of the coarsest dtype that an activation or a gradient is cast to.
         self.gathers_activations = False
+        self.reduces_counts = False  # Beside the gradients, such as how often each code is used.
         self._listener = listener
 
     def __torch_dispatch__(
@@ -178,11 +190,16 @@ class Provenance(TorchDispatchMode):
         meets |= self._listener.model_depth > 0 and Origin.SEEN in origins
         if meets and is_forward and self._listener.is_training and not self._listener.is_stepping:
             self._tell_of_data(operator, operands, origins)
+        if operator.name == "allreduce_" and is_forward and not self._listener.is_stepping:
+            self.reduces_counts |= self._listener.is_training and _has_counts(operands[0])
         result = func(*args, **kwargs)
         outputs = list(_tensors(result))
         if func.namespace == "c10d":
             self._after_collective(operator, operands, result)
         elif outputs:
+            is_total = operator.name in ("sum", "mean") and mark_of(operands[0]).gathered == 1
+            if is_total and outputs[0].numel() == 1:
+                self._listener.reduced(outputs[0], lambda: None)
             self._mark_outputs(operator, args, operands, outputs)
         return result
 
@@ -209,6 +226,9 @@ class Provenance(TorchDispatchMode):
                 mark(operand, Mark(origin))
         if "allgather" in operator.name and origin == Origin.ACTIVATION:
             self.gathers_activations |= operands[-1].dim() > 1
+        if operator.name in ("allgather_", "_allgather_base_"):
+            for part in (parts := operands[:-1]):
+                mark(part, replace(mark_of(part), gathered=Fraction(1, len(parts))))
         if operator.name in ("allreduce_", "reduce_") and not is_in_backward():
             self._listener.reduced(operands[0], lambda: _wait(result[-1]))
 
@@ -225,13 +245,15 @@ class Provenance(TorchDispatchMode):
             return
         if operator.is_view and marks:
             is_data = Origin.SEEN <= marks[0].origin <= Origin.FOREIGN
+            viewed = _UNKNOWN if is_data and self._picks_samples(operator, args) else marks[0]
+            if viewed.gathered and outputs[0].numel() != operands[0].numel():
+                viewed = replace(viewed, gathered=Fraction())
             for output in outputs:
-                mark(
-                    output,
-                    _UNKNOWN if is_data and self._picks_samples(operator, args) else marks[0],
-                )
+                mark(output, viewed)
             return
         made = self._mark_of_result(operator, args, marks, outputs[0])
+        if operator.name in _REARRANGES and any(each.gathered for each in marks):
+            made = replace(made, gathered=sum((each.gathered for each in marks), Fraction()))
         if made.origin >= Origin.WEIGHT and outputs[0].dtype in _HALVES:
             self.roundoff = max(self.roundoff, torch.finfo(outputs[0].dtype).eps / 2)
         for output in outputs:

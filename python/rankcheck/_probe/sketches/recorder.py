@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +13,7 @@ from rankcheck._probe.digests import endings, models, trace
 from rankcheck._probe.digests.summaries import tensors_in
 from rankcheck._probe.digests.trace import guarded
 from rankcheck._probe.patching import before, wrap
-from rankcheck._probe.sketches import conditions, provenance
+from rankcheck._probe.sketches import conditions, losses, provenance
 from rankcheck._probe.sketches.feeding import FromReference
 from rankcheck._probe.sketches.inputs import Inputs
 from rankcheck._probe.sketches.loaders import Loaders
@@ -25,7 +25,6 @@ from rankcheck._probe.sketches.weights import Weights
 from rankcheck._probe.steps import StepHooks
 from rankcheck._probe.tensors import local
 
-_SUM = 2  # Of at::Reduction.
 _MOST_MODULE_CALLS = 20_000
 _STEPS_WITH_MODULES = 2  # Weights that start at zero hide a difference until the second.
 
@@ -34,14 +33,6 @@ def _sketch_all(values: object) -> list[float]:
     tensors = (local(each) for each in tensors_in(values) if not each.is_nested)
     sketches = (sketch(Piece.whole("", each.shape), each.real) for each in tensors)
     return finite([value for each in sketches for value in each]) or []
-
-
-def _is_sum(node: Any) -> bool:
-    """The loss is plainly summed over the samples, and divided by nothing."""
-    name = type(node).__name__
-    if name.startswith("AddBackward"):
-        return all(_is_sum(each) for each, _ in node.next_functions if each is not None)
-    return name.startswith("SumBackward") or getattr(node, "_saved_reduction", None) == _SUM
 
 
 class _Recorder:
@@ -60,6 +51,8 @@ class _Recorder:
         self._losses: list[float] = []
         self._paths: dict[int, str] = {}
         self._calls: list[dict[str, object]] = []
+        self._evaluations: list[dict[str, object]] = []
+        self._evaluations_by_step: Counter[int] = Counter()
         self._batches: list[dict[str, object]] = []
 
     def install(self) -> None:
@@ -106,24 +99,21 @@ class _Recorder:
 
     def _before_backward(self, tensors: Any, *_: object, **__: object) -> None:
         self._begin_training()
-        self._loss_is_sum |= isinstance(tensors, Tensor) and _is_sum(tensors.grad_fn)
         if provenance.is_in_backward():
             return
         self._steps.passes += 1
         with provenance.unobserved():
-            losses = (local(each).detach() for each in tensors_in(tensors))
-            self._losses += [float(each.nan_to_num()) for each in losses if each.numel() == 1]
+            self._loss_is_sum |= isinstance(tensors, Tensor) and losses.is_sum(tensors.grad_fn)
+            values = (local(each).detach() for each in tensors_in(tensors))
+            self._losses += [float(each.nan_to_num()) for each in values if each.numel() == 1]
 
     def _call(self, original: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         is_forward = not provenance.is_in_backward() and not self._loaders.is_loading
         if self._inputs.model_depth == 0 and is_forward:
             self._before_model(module, list(tensors_in((args, kwargs), depth=4)))
-        is_traced = is_forward and id(module) in self._paths and torch.is_grad_enabled()
-        is_traced &= (
-            self._steps.count < _STEPS_WITH_MODULES and len(self._calls) < _MOST_MODULE_CALLS
-        )
+        calls = self._list_for_call() if is_forward and id(module) in self._paths else None
         call: dict[str, object] = {"step": self._steps.count}
-        if is_traced:
+        if calls is not None:
             with provenance.unobserved():
                 call |= {"name": self._paths[id(module)], "inputs": _sketch_all((args, kwargs))}
         # A module with no weights, such as a pipeline's wrapper or a loss, is not yet the model.
@@ -133,10 +123,18 @@ class _Recorder:
             result = original(module, *args, **kwargs)
         finally:
             self._inputs.model_depth -= is_inside
-        if is_traced:
+        if calls is not None:
             with provenance.unobserved():
-                self._calls.append(call | {"outputs": _sketch_all(result)})
+                calls.append(call | {"outputs": _sketch_all(result)})
         return result
+
+    def _list_for_call(self) -> list[dict[str, object]] | None:
+        """Of an evaluation, only the first two passes after each step are recorded."""
+        if torch.is_grad_enabled():
+            is_due, calls = self._steps.count < _STEPS_WITH_MODULES, self._calls
+        else:
+            is_due, calls = self._evaluations_by_step[self._steps.count] <= 2, self._evaluations
+        return calls if is_due and len(calls) < _MOST_MODULE_CALLS else None
 
     @guarded
     def _before_model(self, module: nn.Module, arguments: list[Tensor]) -> None:
@@ -163,6 +161,8 @@ class _Recorder:
         if torch.is_grad_enabled():
             with provenance.unobserved():
                 self._batches.append({"step": self._steps.count, "inputs": _sketch_all(data)})
+        else:
+            self._evaluations_by_step[self._steps.count] += 1
 
     def _write(self) -> None:
         steps, plan = self._steps, self._inputs.plan
@@ -180,6 +180,7 @@ class _Recorder:
             "loses_pace": self._inputs.loses_pace,
             "loss_is_sum": self._loss_is_sum,
             "gathers_activations": self._provenance.gathers_activations,
+            "reduces_counts": self._provenance.reduces_counts,
             "communicates_in_step": steps.communicates,
             "roundoff": max(self._weights.roundoff, self._provenance.roundoff),
             "changes": sorted(self._changes),
@@ -193,6 +194,7 @@ class _Recorder:
             "metrics": self._inputs.metrics,
             "epochs": epochs,
             "calls": self._calls,
+            "evaluations": self._evaluations,
             "batches": self._batches,
         }
         if isinstance(plan, FromReference):

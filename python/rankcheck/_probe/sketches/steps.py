@@ -7,6 +7,7 @@ its weights for another.
 """
 
 import math
+from collections import Counter
 from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from rankcheck._probe.digests import endings, stacks, trace
 from rankcheck._probe.digests.trace import guarded
 from rankcheck._probe.sketches import provenance
+from rankcheck._probe.sketches.averages import Averages
 from rankcheck._probe.sketches.inputs import Inputs
 from rankcheck._probe.sketches.loaders import Loaders
 from rankcheck._probe.sketches.pieces import Piece, overwrite, sketch
@@ -27,6 +29,7 @@ from rankcheck._probe.steps import Step, parameters_of
 from rankcheck._probe.tensors import local
 
 _RATES = ("lr", "initial_lr")
+_STEP_WITH_AVERAGES = 2
 _GRADIENT_SIZE = 0.01
 _GRADIENT_SALT = 1 << 19
 
@@ -41,6 +44,10 @@ class _History:
 def finite(values: list[float]) -> list[float] | None:
     """JSON has no infinity and no NaN."""
     return values if math.isfinite(sum(values)) else None
+
+
+def sketch_whole(tensor: Tensor) -> list[float]:
+    return finite(sketch(Piece.whole("", tensor.shape), tensor)) or []
 
 
 def _describe(piece: Piece, tensor: Tensor, step: int) -> dict[str, Any]:
@@ -80,6 +87,7 @@ class Steps:
         self._collectives = 0
         self._open: list[tuple[Tensor, Tensor, list[dict[str, Any]]]] = []
         self._strays: list[Tensor] = []
+        self._averages: Averages[list[float]] | None = None
 
     def begin(self, step: Step) -> None:
         """An optimizer may be a wrapper, so nothing is touched until an update is about to run."""
@@ -106,6 +114,8 @@ class Steps:
                 self.windows.append(self.passes - sum(self.windows))
                 self._inputs.check_pace(self.windows)
             self._strays = self._weights.meet_optimizer(step.optimizer)
+            if self._opens_window and not self._settings.changes_layout:
+                self._record_averages(step)
             scale = 1.0 if step.fused_scale is None else float(step.fused_scale)
             for group, rate in zip(step.optimizer.param_groups, step.rates, strict=True):
                 options = ((k, v) for k, v in group.items() if k not in _RATES)
@@ -121,6 +131,22 @@ class Steps:
                     ]
                     self._open.append((parameter, local(parameter).detach().clone(), records))
         self._collectives = trace.process.collectives
+
+    def _record_averages(self, step: Step) -> None:
+        """An average may start as a copy, so these are from before the third step."""
+        if len(self.windows) == _STEP_WITH_AVERAGES + 1:
+            placed = ((self._weights.pieces(each), each) for each in parameters_of(step.optimizer))
+            weights = {pieces[0].name: each for pieces, each in placed if len(pieces) == 1}
+            self._averages = Averages(weights, step.optimizer, sketch_whole)
+        elif self._averages is not None:
+            found, self._averages = list(self._averages.found()), None
+            names = Counter(name for name, _ in found)
+            common = {"step": _STEP_WITH_AVERAGES, "is_buffer": True}
+            self.records += [
+                {"name": name, "values": values} | common
+                for name, values in found
+                if names[name] == 1
+            ]
 
     def _record_gradient(self, parameter: Tensor, piece: Piece, scale: float) -> dict[str, Any]:
         history = self._history(parameter)

@@ -19,6 +19,14 @@ class Relations : public testing::Test, protected Recorded {
     for_each_record(run, "weight", [](PieceRecord& each) { each.gradient->at(1) += 0.2; });
   }
 
+  static void decay(Recordings& run, double peak, double floor, int steps) {
+    for (const char* name : {"weight", "bias"}) {
+      for_each_record(run, name, [&](PieceRecord& each) {
+        each.rate = peak + ((floor - peak) * each.step / steps);
+      });
+    }
+  }
+
   [[nodiscard]] std::vector<std::string> kinds() const { return kinds_of(against_one_rank()); }
   [[nodiscard]] Judgement judged() const { return against_one_rank().findings.conclude(); }
 };
@@ -119,7 +127,7 @@ TEST_F(AgainstOneRank, SeesAFactorThatClippingHides) {
   EXPECT_THAT(kinds(), IsEmpty());
 }
 
-TEST_F(AgainstOneRank, ComparesRatesOnlyForTheSameBatchAndSparesTheScalingRule) {
+TEST_F(AgainstOneRank, ComparesRatesExactlyForTheSameBatchAndSparesTheScalingRule) {
   const auto set_rates = [&](double rate) {
     for (const char* name : {"weight", "bias"}) {
       for_each_record(fed, name, [&](PieceRecord& each) { each.rate = rate; });
@@ -129,8 +137,29 @@ TEST_F(AgainstOneRank, ComparesRatesOnlyForTheSameBatchAndSparesTheScalingRule) 
   EXPECT_THAT(kinds(), IsEmpty());
   set_rates(0.05);
   EXPECT_THAT(kinds(), ElementsAre("update/learning-rate"));
+  set_rates(0.12);
+  EXPECT_THAT(kinds(), ElementsAre("update/learning-rate"));
   fed[0].split.has_same_batch = false;
   EXPECT_THAT(kinds(), IsEmpty());
+  set_rates(0.4);
+  EXPECT_THAT(judged().findings.at(0).message, HasSubstr("one rank's is at most 0.1"));
+}
+
+TEST_F(AgainstOneRank, SparesAScaledScheduleWithAFloorButNotOneOfAnotherLength) {
+  decay(single, 0.1, 0.01, 30);
+  decay(fed, 0.2, 0.01, 30);
+  EXPECT_THAT(kinds(), IsEmpty());
+  decay(fed, 0.2, 0.01, 15);
+  EXPECT_THAT(kinds(), ElementsAre("update/learning-rate"));
+}
+
+TEST_F(AgainstOneRank, WithALargerBatchAScheduleMayBeFasterButNotTwiceOver) {
+  fed[0].split.has_same_batch = false;
+  decay(single, 0.1, 0, 60);
+  decay(fed, 0.1, 0, 29);
+  EXPECT_THAT(kinds(), IsEmpty());
+  decay(fed, 0.1, 0, 10);
+  EXPECT_THAT(kinds(), ElementsAre("update/learning-rate"));
 }
 
 TEST_F(AgainstOneRank, ComparesUpdatesForALargerBatchUnlessTheOptimizerIsFittedToIt) {
@@ -145,6 +174,9 @@ TEST_F(AgainstOneRank, StopsAtABufferThatGrowsWithTheBatch) {
   fed[0].split.has_same_batch = false;
   for_each_record(fed, "usage", [](PieceRecord& each) { scale(each.values, 2); });
   for_each_record(fed, "weight", [](PieceRecord& each) { each.gradient->at(1) += each.step; });
+  EXPECT_THAT(judged().gaps, ElementsAre(HasSubstr("lacks a division")));
+  fed[0].reduces_counts = true;
+  EXPECT_THAT(judged().gaps, IsEmpty());
   EXPECT_THAT(kinds(), IsEmpty());
   EXPECT_THAT(against_one_rank().notes, Contains(HasSubstr("only up to step 0")));
   bend_gradients(fed);
@@ -187,7 +219,9 @@ TEST_F(AgainstOneRank, MissesSamplesBeyondALastBatch) {
   };
   EXPECT_THAT(kinds_if_seen({1, 2, 3, 4}, {5, 6, 7, 8}), IsEmpty());
   EXPECT_THAT(kinds_if_seen({1, 2}, {5, 6}), ElementsAre("data/missed"));
-  EXPECT_THAT(kinds_if_seen({1, 2}, {5, 99}), IsEmpty());  // They are augmented at random.
+  // These are augmented at random, so only their number tells.
+  EXPECT_THAT(kinds_if_seen({1, 2, 98, 99}, {1, 2, 96, 97}), IsEmpty());
+  EXPECT_THAT(kinds_if_seen({1, 2}, {5, 99}), ElementsAre("data/missed"));
 }
 
 TEST_F(DealtAnew, HasAKindOfItsOwnThatDoesNotCoverAWrongScale) {
@@ -234,6 +268,15 @@ TEST_F(AgainstCommit, NamesTheInnermostModuleWhoseInputsAgree) {
   calls[1].inputs = {5, 9};
   calls[1].outputs = calls[2].outputs = calls[3].outputs = {7, 9};
   EXPECT_EQ(against_commit().findings.conclude().findings.at(0).tensor, "block (Block)");
+}
+
+TEST_F(AgainstCommit, DoubtsAnEvaluationThatAloneHasChanged) {
+  plain[0].evaluations = fed[0].evaluations = fed[0].calls;
+  EXPECT_THAT(against_commit().doubts, IsEmpty());
+  fed[0].evaluations[1].outputs = {7, 9};
+  EXPECT_THAT(against_commit().doubts.at(0).message, HasSubstr("without gradients"));
+  fed[0].calls[1].outputs = {7, 9};
+  EXPECT_THAT(against_commit().doubts, IsEmpty());
 }
 
 TEST_F(AgainstCommit, TellsAParameterThatIsNoLongerTrainedFromANewOne) {
