@@ -1,6 +1,6 @@
 """Times one 20-step case under rankcheck and under its peers, side by side.
 
-    build/bin/python benchmarks/case_cost.py [--build DIR] [--rounds N]
+    build/bin/python benchmarks/case_cost.py [--build DIR] [--rounds N] [--virtual]
 
 `make bench` builds what it needs and runs it. The rows take turns, so that a machine whose speed
 drifts treats them alike, and each figure is the median of the rounds. All run one case at a time,
@@ -23,6 +23,7 @@ RANKS = (2, 4)
 OURS = "rankcheck, probe and all checks"
 CATALOG = "rankcheck, the catalog's median fp32 case"
 ADAPTER = "rankcheck, torch-ddp adapter"
+VIRTUAL = "rankcheck on virtual GPUs"
 BARE = "bare fork, no checks"
 SPAWN = "torch.multiprocessing.spawn"
 FORK_SERVER = "Python fork server, preloaded"
@@ -31,6 +32,7 @@ REUSED = "reused Python workers"
 # The slower row, the faster row, and the aim for their ratio.
 RATIOS = (
     (SPAWN, OURS, "at least 60"),
+    (SPAWN, VIRTUAL, "at least 60"),
     (FORK_SERVER, OURS, "at least 2"),
     (SPAWN, CATALOG, "at least 30"),
     (SPAWN, ADAPTER, "at least 15"),
@@ -73,15 +75,15 @@ def make_rows(build: Path) -> dict[str, Callable[[int], float]]:
         axes = ["--backend", "gloo", "--precision", "fp32", "--ranks", ranks]
         return statistics.median(run_cases(build, *axes, "--jobs", 1))
 
-    def adapter(ranks: int) -> float:
-        repeats = 8
-        options = ["--trainer", "torch-ddp", "--ranks", ranks, "--repeat", repeats, "--jobs", 1]
+    def repeated(option: str, repeats: int, ranks: int) -> float:
+        options = [option, "--ranks", ranks, "--repeat", repeats, "--jobs", 1]
         return sum(run_cases(build, SCENARIO, *options)) / repeats
 
     return {
         OURS: partial(in_cpp, "checked"),
         CATALOG: catalog,
-        ADAPTER: adapter,
+        ADAPTER: partial(repeated, "--trainer=torch-ddp", 8),
+        VIRTUAL: partial(repeated, "--backend=virtual", 20),
         BARE: partial(in_cpp, "bare_fork"),
         SPAWN: peers.spawn,
         FORK_SERVER: peers.fork_server,
@@ -93,11 +95,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--virtual", action="store_true", help="only that row, and the spawn")
     arguments = parser.parse_args()
 
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
     rows = make_rows(arguments.build.resolve())
+    if arguments.virtual:
+        rows = {name: rows[name] for name in (VIRTUAL, SPAWN)}
     rounds = [
         {(name, n): row(n) for n in RANKS for name, row in rows.items()}
         for _ in range(arguments.rounds)
@@ -110,6 +115,8 @@ def main() -> None:
         print(f"  {name:70}" + "".join(f"{1e3 * seconds[name, n]:10.0f}" for n in RANKS))
     print(f"\n{'Ratios':72}{columns}")
     for slow, fast, aim in RATIOS:
+        if fast not in rows or slow not in rows:
+            continue
         ratios = "".join(f"{seconds[slow, n] / seconds[fast, n]:10.1f}" for n in RANKS)
         print(f"  {f'{slow} / {fast}':70}{ratios}   {aim}")
 

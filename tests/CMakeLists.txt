@@ -2,8 +2,9 @@
 
 # With the parts of the stand-ins for CUDA that need no process of their own.
 glob_sources(sources core)
-list(APPEND sources ../harness/backends/stand_ins/order.cpp ../harness/backends/stand_ins/regions.cpp
-     ../harness/backends/stand_ins/reductions.cpp)
+foreach(part order pipes reductions regions transport)
+  list(APPEND sources ../harness/backends/stand_ins/${part}.cpp)
+endforeach()
 add_executable(core_tests ${sources})
 compile_without_torch(core_tests)
 target_link_libraries(core_tests PRIVATE rankcheck_commands GTest::gmock GTest::gtest_main)

@@ -18,6 +18,7 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kPatienceForTurn(400);
+constexpr std::chrono::microseconds kLongestSpin(500);
 
 int& unobserved_depth() {
   thread_local int depth = 0;
@@ -86,7 +87,28 @@ void Machine::advance() {
     doorbell_ = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     std::thread([this] { serve(); }).detach();
   }
-  ::eventfd_write(doorbell_, 1);
+  const auto is_same = [](const pollfd& first, const pollfd& second) {
+    return first.fd == second.fd;
+  };
+  const bool has_news = !std::ranges::equal(transport.descriptors(), watched_, is_same);
+  if (has_news || streams.next_slow() != nullptr) ::eventfd_write(doorbell_, 1);
+}
+
+/// A peer on this machine usually answers sooner than two sleeping threads wake.
+void Machine::spin_until(Lock& lock, const std::function<bool()>& is_over) {
+  const Time deadline = Time::clock::now() + kLongestSpin;
+  transport.set_spinning(true);
+  while (!is_over() && Time::clock::now() < deadline) {
+    lock.unlock();
+    std::this_thread::yield();
+    lock.lock();
+    transport.pump();
+    streams.advance();
+  }
+  transport.set_spinning(false);
+  transport.pump();
+  advance();
+  moved_.notify_all();
 }
 
 void Machine::serve() {
@@ -104,7 +126,7 @@ void Machine::serve() {
       Streams::finish_next(*stream);
       continue;
     }
-    std::vector<pollfd> descriptors = transport.descriptors();
+    std::vector<pollfd> descriptors = watched_ = transport.descriptors();
     descriptors.push_back({doorbell_, POLLIN, 0});
     lock.unlock();
     ::poll(descriptors.data(), descriptors.size(), -1);
@@ -117,6 +139,7 @@ void Machine::serve() {
 void Machine::block_until(Lock& lock, const std::function<bool()>& is_over,
                           std::shared_ptr<const Work> call) {
   if (is_over()) return;
+  spin_until(lock, is_over);
   if (!is_main_or_autograd()) return moved_.wait(lock, is_over);
   const auto entry = blocked_.insert(blocked_.end(), std::move(call));
   moved_.wait(lock, is_over);
@@ -195,6 +218,9 @@ Turn Machine::wait_for_turn(StreamHandle handle) {
   Lock held = lock();
   const Stream& stream = stream_of(handle);
   if (stream.capture != nullptr) return Turn::captured;
+  if (!stream.queue.empty() && !stream.queue.back().is_slow) {
+    spin_until(held, [&] { return stream.queue.empty(); });
+  }
   while (!stream.queue.empty()) {
     const bool is_working = streams.next_slow() != nullptr;
     // The host has given up on this wait before.

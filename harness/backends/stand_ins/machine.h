@@ -78,10 +78,12 @@ class Machine final : public Gpus {
  private:
   Machine();
   [[noreturn]] void serve();
+  void spin_until(Lock& lock, const std::function<bool()>& is_over);
 
   std::mutex mutex_;
   std::condition_variable moved_;
-  int doorbell_ = -1;  ///< Wakes the machine's thread, once there is one.
+  int doorbell_ = -1;            ///< Wakes the machine's thread, once there is one.
+  std::vector<pollfd> watched_;  ///< What that thread waits for, beside the doorbell.
   std::list<std::shared_ptr<const Work>> blocked_;  ///< An entry for each thread.
   VectorClock pinned_copies_;
   bool has_failed_ = false;

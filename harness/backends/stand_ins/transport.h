@@ -1,12 +1,8 @@
-// Messages between processes, over TCP. Sending never waits, and a message that has arrived stays
+// Messages between processes. Sending never waits, and a message that has arrived stays
 // in its mailbox until it is taken. So all of NCCL's blocking is in the code above this, where it
 // can be told apart from the network's.
 #pragma once
 
-#include <poll.h>
-#include <sys/socket.h>
-
-#include <array>
 #include <compare>
 #include <cstdint>
 #include <deque>
@@ -16,13 +12,14 @@
 #include <string>
 #include <vector>
 
+#include "harness/backends/stand_ins/pipes.h"
+
 namespace rankcheck::stand_ins {
 
 /// Where a process listens. It fits into an ncclUniqueId.
 struct Address {
   std::uint64_t token = 0;  ///< Random. Only who knows it can send to that process.
-  socklen_t length = 0;
-  std::array<char, 28> socket = {};
+  Endpoint endpoint;
 };
 
 enum class Lane : std::uint32_t {
@@ -72,6 +69,8 @@ class Transport {
   void pump();
   /// `pump` has more to do once one of these is ready.
   [[nodiscard]] std::vector<pollfd> descriptors() const;
+  /// Meanwhile a caller keeps pumping, so peers wake no one. Pump once more afterwards.
+  void set_spinning(bool is_spinning);
 
  private:
   struct Header {
@@ -81,12 +80,12 @@ class Transport {
     std::uint64_t size;
   };
   struct Outgoing {
-    int socket = -1;  ///< Negative once the peer has gone.
+    std::unique_ptr<Pipe> pipe;  ///< Null once the peer has gone.
     std::deque<std::string> pieces;
     std::size_t sent = 0;  ///< Of the first.
   };
   struct Incoming {
-    int socket;
+    std::unique_ptr<Pipe> pipe;
     Header header = {};
     std::string bytes = {};
     std::size_t received = 0;  ///< Of the header and the bytes together.
@@ -99,8 +98,8 @@ class Transport {
 
   std::string host_ = "127.0.0.1";
   std::uint64_t token_ = 0;
-  std::map<std::string, std::pair<int, Address>> listeners_;  ///< By host.
-  std::map<std::uint64_t, Outgoing> outgoing_;                ///< By the peer's token.
+  std::map<std::string, Listener> listeners_;   ///< By host.
+  std::map<std::uint64_t, Outgoing> outgoing_;  ///< By the peer's token.
   std::list<Incoming> incoming_;
   std::map<Route, std::deque<Message>> mailboxes_;
 };

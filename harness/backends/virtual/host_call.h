@@ -6,6 +6,8 @@
 #include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <optional>
+
 namespace rankcheck::virtual_gpus {
 
 using HostKernel = void (*)(const c10::OperatorHandle&, c10::DispatchKeySet, torch::jit::Stack*);
@@ -24,9 +26,13 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch:
 
 /// Autocast, autograd and observers have already seen the call that a host kernel serves.
 struct InHostKernel {
+  InHostKernel() {
+    if (at::hasCallbacks()) unrecorded.emplace();  // The guard is slow.
+  }
+
   c10::impl::ExcludeDispatchKeyGuard plain{c10::autocast_dispatch_keyset |
                                            c10::autograd_dispatch_keyset_with_ADInplaceOrView};
-  at::DisableRecordFunctionGuard unrecorded;
+  std::optional<at::DisableRecordFunctionGuard> unrecorded;
 };
 
 /// `copy_` between any devices.

@@ -86,6 +86,7 @@ void run_in_order(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch
       if (tensor.is_cuda()) add_access(on_arguments, tensor, is_written(formals[i]));
     });
   }
+  const bool has_outs = std::ranges::any_of(formals, &c10::Argument::is_out);
   gpus().submit(stream.native_handle(), std::move(on_arguments), nullptr);
 
   std::function<void()> later;
@@ -100,17 +101,17 @@ void run_in_order(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch
 
   stand_ins::Work work{.name = op.schema().name(), .site = site};
   for (std::size_t i = first; i < stack->size(); ++i) {
-    const bool is_written_result = is_written(op.schema().returns()[i - first]);
     for_each_tensor((*stack)[i], [&](const Tensor& tensor) {
       const auto is_it = [&](const IValue& each) {
         return each.isTensor() && each.toTensor().is_same(tensor);
       };
       // An `out` argument may have grown.
-      if (is_written_result || std::ranges::none_of(arguments, is_it))
-        add_access(work, tensor, true);
+      if (has_outs || std::ranges::none_of(arguments, is_it)) add_access(work, tensor, true);
     });
   }
-  gpus().submit(stream.native_handle(), std::move(work), std::move(later));
+  if (later || !work.accesses.empty()) {
+    gpus().submit(stream.native_handle(), std::move(work), std::move(later));
+  }
   if (waits) stream.synchronize();
 }
 
