@@ -39,6 +39,7 @@ std::vector<c10::Device> open_virtual_gpus(const Seat& seat) {
   virtual_gpus::set_device_count(count, own - (own % count));
   if (virtual_gpus::torch_has_cuda()) {
     virtual_gpus::gpus().set_address(seat.address);
+    virtual_gpus::gpus().notice_lost_peers();
     for (const auto& [name, value] : nccl_variables(seat, all)) {
       ::setenv(name.c_str(), value.c_str(), /*replace=*/1);
     }

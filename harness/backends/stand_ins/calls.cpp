@@ -95,6 +95,15 @@ bool finish(const Call& call) {
   return true;
 }
 
+bool waits_for_lost_peer(const Call& call) {
+  const Communicator& own = *call.communicator;
+  return std::ranges::any_of(std::views::iota(0, own.size), [&](int peer) {
+    const bool is_awaited =
+        is_transfer(call) ? peer == call.peer : own.peek(Lane::collective, peer) == nullptr;
+    return is_awaited && Machine::instance().fails_for_loss_of(own.members[peer].address);
+  });
+}
+
 /// The calls of one group on one communicator. They all start together.
 class Exchange {
  public:
@@ -105,10 +114,11 @@ class Exchange {
     if (own.is_aborted) return true;
     if (!std::exchange(has_started_, true)) std::ranges::for_each(calls_, start);
     while (finished_ < calls_.size() && finish(calls_[finished_])) ++finished_;
+    if (finished_ < calls_.size()) return waits_for_lost_peer(calls_[finished_]);
     // The process may exit as soon as this has ended.
-    return finished_ == calls_.size() && std::ranges::all_of(own.members, [](const Member& each) {
-             return Machine::instance().transport.has_sent_all(each.address);
-           });
+    return std::ranges::all_of(own.members, [](const Member& each) {
+      return Machine::instance().transport.has_sent_all(each.address);
+    });
   }
 
  private:
@@ -120,6 +130,7 @@ class Exchange {
 std::shared_ptr<const Work> work_of(std::span<const Call> calls, const SitePtr& site) {
   Work work{.name = calls.front().name, .site = site, .is_nccl = true};
   for (const Call& call : calls) {
+    if (call.communicator->size == 1 && call.input == call.output) continue;  // NCCL does nothing.
     const auto add = [&](const char* start, std::size_t parts, bool writes) {
       if (parts == 0) return;
       work.accesses.push_back({.region = {start, parts * part_bytes(call)},

@@ -9,6 +9,11 @@ Status& last_status() {
   return status;
 }
 
+Status after_waiting(Machine& machine) {
+  if (machine.has_failed()) return Status::failed_kernel;
+  return machine.take_loss_of_peer() ? Status::lost_peer : Status::success;
+}
+
 Status refuse(const std::string& what) {
   report_unsupported(what);
   return last_status() = Status::not_supported;

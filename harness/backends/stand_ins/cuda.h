@@ -19,6 +19,7 @@ enum class Status : int {
   failed_kernel = 710,
   not_supported = 801,
   not_while_capturing = 900,
+  lost_peer = 999,
 };
 
 /// This thread's, for cudaGetLastError.
@@ -38,6 +39,9 @@ Status call(const auto& body) {
     return Status::success;
   }
 }
+
+/// What a wait returns. A kernel's failure stays, and a lost peer is told of once.
+Status after_waiting(Machine& machine);
 
 /// Reports it. `what` completes "the virtual GPUs do not support ...".
 Status refuse(const std::string& what);

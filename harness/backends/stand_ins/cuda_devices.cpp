@@ -32,6 +32,7 @@ constexpr auto kStatusTexts = std::to_array<StatusText>({
     {Status::failed_kernel, "cudaErrorAssert", "device-side assert triggered"},
     {Status::not_while_capturing, "cudaErrorStreamCaptureUnsupported",
      "operation not permitted when stream is capturing"},
+    {Status::lost_peer, "cudaErrorUnknown", "the remote process of an NCCL call has exited"},
     {Status::not_supported, "cudaErrorNotSupported", "operation not supported"},
 });
 
@@ -142,7 +143,7 @@ Status cudaDeviceEnablePeerAccess(int /*peer*/, unsigned /*flags*/) { return Sta
 Status cudaDeviceSynchronize() {
   return call([](Machine& machine, Lock& lock) {
     machine.synchronize_device(lock, Devices::current());
-    return machine.has_failed() ? Status::failed_kernel : Status::success;
+    return after_waiting(machine);
   });
 }
 

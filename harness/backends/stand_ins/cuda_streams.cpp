@@ -5,10 +5,6 @@
 namespace rankcheck::stand_ins {
 namespace {
 
-Status after_waiting(const Machine& machine) {
-  return machine.has_failed() ? Status::failed_kernel : Status::success;
-}
-
 /// Unlike other statuses, this one does not become the thread's last.
 Status answer(Status status, bool has_happened) {
   return status == Status::success && !has_happened ? Status::not_ready : status;

@@ -81,6 +81,9 @@ class Gpus {
   virtual bool set_devices(int count, int first) = 0;
   /// Where later communicators listen, in place of loopback.
   virtual void set_address(const std::string& address) = 0;
+  /// From now on, a call that waits for a process that has gone ends, and the next wait fails, as
+  /// with NCCL over a network. Otherwise it hangs, as within a machine.
+  virtual void notice_lost_peers() = 0;
   virtual void set_report_file(const std::string& path) = 0;
   virtual void set_site_source(SitePtr (*source)()) = 0;
   virtual SitePtr current_site() = 0;

@@ -206,6 +206,17 @@ void Machine::set_address(const std::string& address) {
   transport.set_host(address);
 }
 
+void Machine::notice_lost_peers() {
+  const Lock lock(mutex_);
+  notices_lost_peers_ = true;
+}
+
+bool Machine::fails_for_loss_of(const Address& peer) {
+  if (!notices_lost_peers_ || !transport.has_gone(peer)) return false;
+  has_lost_peer_ = true;
+  return true;
+}
+
 void Machine::set_report_file(const std::string& path) { stand_ins::set_report_file(path); }
 
 SitePtr Machine::current_site() {

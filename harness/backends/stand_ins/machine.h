@@ -10,6 +10,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "harness/backends/stand_ins/devices.h"
 #include "harness/backends/stand_ins/memory.h"
@@ -45,6 +46,9 @@ class Machine final : public Gpus {
   bool poll(Event& event);
 
   [[nodiscard]] bool has_failed() const { return has_failed_; }
+  /// Returns whether a call that waits for that process is to give up.
+  bool fails_for_loss_of(const Address& peer);
+  bool take_loss_of_peer() { return std::exchange(has_lost_peer_, false); }
 
   // These take the lock themselves, as do all of `Gpus`.
 
@@ -56,6 +60,7 @@ class Machine final : public Gpus {
 
   bool set_devices(int count, int first) override;
   void set_address(const std::string& address) override;
+  void notice_lost_peers() override;
   void set_report_file(const std::string& path) override;
   void set_site_source(SitePtr (*source)()) override;
   SitePtr current_site() override;
@@ -87,6 +92,8 @@ class Machine final : public Gpus {
   std::list<std::shared_ptr<const Work>> blocked_;  ///< An entry for each thread.
   VectorClock pinned_copies_;
   bool has_failed_ = false;
+  bool notices_lost_peers_ = false;
+  bool has_lost_peer_ = false;
 };
 
 }  // namespace rankcheck::stand_ins

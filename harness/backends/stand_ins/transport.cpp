@@ -31,7 +31,7 @@ void Transport::send(const Address& to, const Route& route, Message message) {
   const auto [entry, is_new] = outgoing_.try_emplace(to.token);
   Outgoing& out = entry->second;
   if (is_new) out.pipe = connect_to(to.endpoint);
-  const Header header{to.token, route, message.label, message.bytes.size()};
+  const Header header{to.token, token_, route, message.label, message.bytes.size()};
   out.pieces.emplace_back(reinterpret_cast<const char*>(&header), sizeof header);
   if (message.bytes.size() <= kMostCopiedBytes) {
     out.pieces.back() += message.bytes;
@@ -62,7 +62,11 @@ void Transport::pump() {
   for (const auto& [host, listener] : listeners_) {
     while (auto pipe = listener.accept()) incoming_.push_back({std::move(pipe)});
   }
-  incoming_.remove_if([this](Incoming& in) { return !read_some(in); });
+  incoming_.remove_if([this](Incoming& in) {
+    if (read_some(in)) return false;
+    if (in.header.token == token_) gone_.insert(in.header.senders_token);
+    return true;
+  });
   for (auto& [token, out] : outgoing_) write_some(out);
 }
 

@@ -9,6 +9,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,8 @@ class Transport {
   /// What is sent to a process that has gone is dropped.
   void send(const Address& to, const Route& route, Message message);
   [[nodiscard]] bool has_sent_all(const Address& to) const;
+  /// Whether a process that has sent something has gone since. All its messages have arrived then.
+  [[nodiscard]] bool has_gone(const Address& peer) const { return gone_.contains(peer.token); }
 
   /// Null if the mailbox is empty.
   [[nodiscard]] const Message* peek(const Route& route) const;
@@ -75,6 +78,7 @@ class Transport {
  private:
   struct Header {
     std::uint64_t token;
+    std::uint64_t senders_token;
     Route route;
     std::uint64_t label;
     std::uint64_t size;
@@ -101,6 +105,7 @@ class Transport {
   std::map<std::string, Listener> listeners_;   ///< By host.
   std::map<std::uint64_t, Outgoing> outgoing_;  ///< By the peer's token.
   std::list<Incoming> incoming_;
+  std::set<std::uint64_t> gone_;
   std::map<Route, std::deque<Message>> mailboxes_;
 };
 

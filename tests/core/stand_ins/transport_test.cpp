@@ -47,9 +47,14 @@ TEST_P(Messages, ArriveWholeAndInOrderWhateverTheirSize) {
 }
 
 TEST_P(Messages, OutliveTheirSender) {
+  const Address own = sender->address().value();
   sender->send(receiver.address().value(), {.lane = Lane::data}, {7, "last words"});
   sender.reset();
   EXPECT_EQ(receive({.lane = Lane::data}).bytes, "last words");
+  std::vector<pollfd> all = receiver.descriptors();
+  if (!receiver.has_gone(own)) ::poll(all.data(), all.size(), 10'000);
+  receiver.pump();
+  EXPECT_TRUE(receiver.has_gone(own));
 }
 
 TEST_P(Messages, NeedTheReceiversToken) {
