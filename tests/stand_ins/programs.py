@@ -12,7 +12,7 @@ import torch.nn.functional as F  # noqa: N812
 from forking import case, main
 from kernels_in_triton import power_of_two
 from torch import nn
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.attention.varlen import varlen_attn
 from torch.testing import assert_close
@@ -52,6 +52,24 @@ def ddp():
 @case(ranks=2)
 def fsdp():
     assert_trains_as_on_the_host(lambda model: fully_shard(fully_shard(model[0]) and model))
+
+
+@case(ranks=2)
+def fsdp_reduces_gradients_of_two_dtypes():
+    model = network().cuda()
+    fully_shard(model, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float))
+    model.set_requires_gradient_sync(False)
+    model(torch.ones(2, 8).cuda()).sum().backward()
+    model.set_requires_gradient_sync(True)
+    model(torch.ones(2, 8).cuda()).sum().backward()
+    assert model[3].bias.grad.full_tensor().tolist() == [4, 4]
+    if hasattr(torch.ops.fsdp, "chunk_cat_mixed_dtype"):
+        parts, out = (
+            [torch.ones(2).cuda(), torch.ones(2).cuda().bfloat16()],
+            torch.zeros(2, 2).cuda(),
+        )
+        torch.ops.fsdp.chunk_cat_mixed_dtype(parts, 0, 2, out=out)
+        assert out.tolist() == [[1, 1], [1, 1]]
 
 
 @case()

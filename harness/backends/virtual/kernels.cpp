@@ -137,15 +137,17 @@ void mirror_kernels(DispatchKey cpu_key, DispatchKey key) {
   permanent_library("_", key).fallback(launching(run_cpu_kernel));
 }
 
+CppFunction in_place_of_cudas(const c10::OperatorHandle& op, DispatchKey cpu_key) {
+  return op.hasKernelForDispatchKey(cpu_key) ? launching(run_cpu_kernel) : staying_on_device();
+}
+
 /// For the stand-ins: replaces each of ATen's kernels for `key` that would launch GPU code.
 void replace_kernels(DispatchKey cpu_key, DispatchKey key, const std::set<std::string_view>& kept) {
   torch::Library& aten = permanent_library("aten", key);
   for (const c10::OperatorHandle& op : aten_operators_with(key)) {
     const std::string_view name = std::string_view(op.schema().name()).substr(sizeof "aten:");
     if (is_view(op.schema()) || kept.contains(name)) continue;
-    aten.impl(c10::toString(op.operator_name()).c_str(), op.hasKernelForDispatchKey(cpu_key)
-                                                             ? launching(run_cpu_kernel)
-                                                             : staying_on_device());
+    aten.impl(c10::toString(op.operator_name()).c_str(), in_place_of_cudas(op, cpu_key));
   }
 }
 
@@ -154,6 +156,17 @@ struct Unheard final : c10::WarningHandler {
 };
 
 }  // namespace
+
+void replace_extensions_kernel(const std::string& name, const std::string& overload) {
+  const auto op = c10::Dispatcher::singleton().findSchema({name, overload});
+  const bool has_both = op && op->hasKernelForDispatchKey(DispatchKey::CUDA) &&
+                        op->hasComputedKernelForDispatchKey(DispatchKey::CPU);
+  if (!has_both) return;
+  Unheard unheard;
+  const c10::WarningUtils::WarningHandlerGuard guard(&unheard);
+  permanent_library(name.substr(0, name.find(':')).c_str(), DispatchKey::CUDA)
+      .impl(c10::toString(op->operator_name()).c_str(), in_place_of_cudas(*op, DispatchKey::CPU));
+}
 
 void register_kernels() {
   torch::Library& aten = permanent_library("aten", DispatchKey::CUDA);

@@ -8,6 +8,9 @@ namespace rankcheck::virtual_gpus {
 /// A step of `install`: gives every ATen operator a kernel for the devices.
 void register_kernels();
 
+/// For the stand-ins: if an operator outside ATen also runs on the CPU, it does so for CUDA.
+void replace_extensions_kernel(const std::string& name, const std::string& overload);
+
 /// Kernels that only CUDA has, and that `torch.nn` calls on any accelerator.
 void register_layers(torch::Library& aten);
 

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,7 @@ from torch.distributed import distributed_c10d
 from rankcheck._probe.patching import before, when_imported, wrap
 
 from . import _stand_ins, _triton
+from ._runtime import operators
 
 _LONGEST_DRAIN_S = 30
 _NAP_S = 0.01
@@ -63,6 +64,24 @@ def _note_timeout(original: Callable[..., object], /, *args: object, **kwargs: o
     return original(*args, **kwargs)
 
 
+def _replace_kernels(operator_names: Iterable[str]) -> None:
+    for each in operator_names:
+        name, _, overload = each.partition(".")
+        operators.replace_extensions_kernel(name, overload)
+
+
+def _run_extensions_on_host() -> None:
+    """FSDP's operators have kernels for the CPU too, and so do those of such as torchvision."""
+    all_names = torch._C._dispatch_get_all_op_names
+    _replace_kernels(each for each in all_names() if each.startswith("fsdp::"))
+
+    @wrap(type(torch.ops), "load_library")
+    def load(original: Callable[..., None], /, *args: object, **kwargs: object) -> None:
+        earlier = set(all_names())
+        original(*args, **kwargs)
+        _replace_kernels(set(all_names()) - earlier)
+
+
 def _skip_annotations(annotations: ModuleType) -> None:
     """They label a graph's kernels for the profiler, and torch does without on an older driver."""
     vars(annotations)["_probe_tools_id"] = lambda: False
@@ -73,5 +92,6 @@ def install() -> None:
     vars(torch.cuda)["_device_count_nvml"] = _stand_ins.count_visible
     _finish_at_exit()
     _tell_of_timeouts()
+    _run_extensions_on_host()
     _triton.install()
     when_imported("torch.cuda._graph_annotations", _skip_annotations)
