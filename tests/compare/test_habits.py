@@ -235,6 +235,44 @@ HABITS = {
                     dist.send(x.grad, 0)
                 optimizer.step()
     """,
+    "interleaved-stages": """
+        from torch.distributed import pipelining
+
+        class Stage(nn.ModuleDict):
+            def forward(self, x):
+                for layer in self.values():
+                    x = layer(x).tanh()
+                return x
+
+        def build():
+            groups = [range(4)] if world == 1 else [[rank], [rank + 2]]
+            return [Stage({str(n): nn.Linear(6, 6) for n in each}) for each in groups]
+
+        def wrap(stages):
+            return stages
+
+        def optimize(stages):
+            return torch.optim.SGD([p for each in stages for p in each.parameters()], lr=0.1)
+
+        def train(stages, optimizer):
+            def loss(output, target):
+                return F.mse_loss(output, target) * (1 + error)
+
+            if world > 1:
+                device = torch.device("cpu")
+                parts = [
+                    pipelining.PipelineStage(each, rank + 2 * n, 4, device)
+                    for n, each in enumerate(stages)
+                ]
+                schedule = pipelining.ScheduleInterleaved1F1B(parts, 2, loss)
+            for x in xs.split(8):
+                optimizer.zero_grad()
+                if world == 1:
+                    loss(stages[0](x), x).backward()
+                else:
+                    schedule.step(x) if rank == 0 else schedule.step(target=x)
+                optimizer.step()
+    """,
     "dtensor-parallelism": """
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.tensor import parallel
@@ -263,6 +301,7 @@ SAMPLE_OF_ERRORS = [
     "clipping-by-a-given-norm",
     "autocast",
     "flat-shards-by-hand",
+    "interleaved-stages",
 ]
 
 

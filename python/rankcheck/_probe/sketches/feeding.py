@@ -64,8 +64,8 @@ def _cut_axis(whole: list[int], part: list[int]) -> int | None:
     return axes[0] if whole[axes[0]] % part[axes[0]] == 0 else None
 
 
-def _rows(value: Value, axis: int) -> Counter[int]:
-    return Counter(map(digest_of, value.unbind(axis) if isinstance(value, Tensor) else value))
+def _rows(value: Value, axis: int) -> list[int]:
+    return list(map(digest_of, value.unbind(axis) if isinstance(value, Tensor) else value))
 
 
 class FromReference:
@@ -122,7 +122,17 @@ class FromReference:
         return all(
             self._make_up(whole, [(rank, rank.sites[site][number]) for rank in holders])
             for number, whole in enumerate(wholes[:count])
-        )
+        ) or any(self._has_in_pieces(rank, site) for rank in holders)
+
+    def _has_in_pieces(self, rank: Recorded, site: str) -> bool:
+        """One rank has all of each batch, cut up as a pipeline's schedule does."""
+        wholes, pieces = self._reference.sites[site], rank.sites[site]
+        if self.data_size > 1 or not all(each.shape for each in (*wholes, *pieces)):
+            return False
+        due = [row for each in wholes for row in _rows(self._reference.load(each), 0)]
+        own = [row for each in pieces for row in _rows(rank.load(each), 0)]
+        # A schedule may first run a batch only to learn the shapes.
+        return own[-len(due) :] == due and len(own) < 1.5 * len(due)
 
     def _make_up(self, whole: Entry, parts: list[tuple[Recorded, Entry]]) -> bool:
         distinct = {entry.digest: (rank, entry) for rank, entry in parts}
@@ -131,9 +141,9 @@ class FromReference:
         axis = _cut_axis(whole.shape, parts[0][1].shape)
         if axis is None or any(len(entry.shape) != len(whole.shape) for _, entry in parts):
             return False
-        due = _rows(self._reference.load(whole), axis)
+        due = Counter(_rows(self._reference.load(whole), axis))
         for some in (distinct.values(), parts):  # Two ranks' labels may be equal by chance.
-            if sum((_rows(rank.load(entry), axis) for rank, entry in some), Counter()) == due:
+            if Counter(row for rank, entry in some for row in _rows(rank.load(entry), axis)) == due:
                 self._cut_axes.add(axis)
                 return True
         return False

@@ -145,7 +145,10 @@ class Layouts:
             whole = next((each for each in namesakes if each.values.shape == tensor.shape), None)
             return _of_dtensor(whole.name, tensor) if whole else None
         if not _is_constant(tensor):
-            for whole in (*namesakes, *self._wholes):
+            # A stage that numbers its layers from 0 has a later layer's values. One that has an
+            # earlier layer's has only drawn its own from the same seed.
+            first = next((i for i, each in enumerate(self._wholes) if each.path == own.path), 0)
+            for whole in (*namesakes, *self._wholes[first:]):
                 for piece in _cuts(whole, tensor.shape):
                     if _is_same(tensor, self.values(piece)):
                         return piece

@@ -155,8 +155,10 @@ class Weights:
             self._pieces[each.tensor] = [piece] if piece else []
             # A teacher, say. With the reference's values it is the reference's, whatever it was.
             is_settled = piece and piece.region == "all" and not is_trained
-            if piece is None or (piece.is_guess and not is_settled):
-                (self.guesses if piece else self.unplaced).append(each.name)
+            if piece is None:
+                self.unplaced.append(each.name)
+            elif piece.is_guess and not is_settled:
+                self.guesses.append(piece.name)
         return [each.tensor for each in tensors]
 
     def _save(self, name: str, path: str, values: Tensor) -> None:
