@@ -10,7 +10,7 @@ RANKCHECK_JSON_FIELDS(PythonFrame, file, line, function)
 RANKCHECK_JSON_FIELDS(GpuCall, name, frames, is_nccl, writes, dtype, shape, is_on_host, is_freed)
 RANKCHECK_JSON_FIELDS(GpuRace, earlier, later)
 RANKCHECK_JSON_FIELDS(GpuRefusal, what, call)
-RANKCHECK_JSON_FIELDS(GpuStall, frames, is_on_gpu, calls)
+RANKCHECK_JSON_FIELDS(GpuStall, frames, is_on_gpu, is_in_triton, calls)
 RANKCHECK_JSON_FIELDS(GpuRank, pid, job, rank, size)
 
 namespace {

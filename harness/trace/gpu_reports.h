@@ -46,7 +46,8 @@ struct GpuRefusal {
 /// A rank has stood still for a while, in a wait for other ranks.
 struct GpuStall {
   std::vector<PythonFrame> frames = {};
-  bool is_on_gpu = false;  ///< It waits for a stream or in NCCL, and not in Gloo or a store.
+  bool is_on_gpu = false;     ///< It waits for a stream or in NCCL, and not in Gloo or a store.
+  bool is_in_triton = false;  ///< Its interpreter runs on the host, once the stream is idle.
   std::vector<GpuCall> calls = {};  ///< Those of NCCL that have not ended.
 };
 

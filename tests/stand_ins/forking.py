@@ -14,7 +14,7 @@ import torch
 import torch._dynamo
 import torch.distributed as dist
 
-DEADLINE_S = 20
+DEADLINE_S = 40
 CASES = {}
 
 

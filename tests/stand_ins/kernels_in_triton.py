@@ -8,3 +8,10 @@ from triton.language.extra import libdevice
 @triton.jit
 def power_of_two(source, target, SIZE: tl.constexpr):  # noqa: N803
     tl.store(target + tl.arange(0, SIZE), libdevice.pow(2.0, tl.load(source + tl.arange(0, SIZE))))
+
+
+@triton.jit
+def square_and_add(source, target):
+    places = 16 * tl.arange(0, 16)[:, None] + tl.arange(0, 16)[None, :]
+    matrix = tl.load(source + places)
+    tl.store(target + places, tl.dot(matrix, matrix).to(tl.bfloat16) + matrix)

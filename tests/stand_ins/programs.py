@@ -2,6 +2,7 @@
 
 import copy
 import os
+import threading
 import time
 from datetime import timedelta
 
@@ -10,7 +11,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F  # noqa: N812
 from forking import case, main
-from kernels_in_triton import power_of_two
+from kernels_in_triton import power_of_two, square_and_add
 from torch import nn
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.attention.flex_attention import flex_attention
@@ -123,10 +124,17 @@ def graph():
 
 
 @case()
-def graph_refuses_a_wait():
-    tensor = torch.ones(4).cuda()
-    with pytest.raises(RuntimeError, match="captur"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        tensor.sum().item()
+def graph_refuses_a_wait_and_an_unjoined_stream():
+    tensor, side = torch.ones(4).cuda(), torch.cuda.Stream()
+
+    def fork():
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            tensor.add_(1)
+
+    for mistake in (tensor[0].item, torch.cuda.synchronize, fork):
+        with pytest.raises(RuntimeError, match="captur"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+            mistake()
 
 
 @case()
@@ -168,6 +176,43 @@ def attention():
         own = host.detach().to("cuda", dtype).requires_grad_()
         attend(own, own, own).square().sum().backward()
         assert_close(own.grad.float().cpu(), host.grad, atol=0.02, rtol=0.02)
+
+
+@case()
+def fused_attention_keeps_no_scores():
+    torch.manual_seed(0)
+    for dtype, heads, has_bias in ((torch.float, 4, True), (torch.half, 2, False)):
+        shapes = [(1, 4, 300, 8), (1, heads, 300, 8), (1, heads, 300, 8), (1, 1, 300, 300)]
+        host = [torch.randn(each, requires_grad=True) for each in shapes[: 3 + has_bias]]
+        own = [each.detach().to("cuda", dtype).requires_grad_() for each in host]
+        for given in (host, own):
+            before = torch.cuda.memory_allocated()
+            output = F.scaled_dot_product_attention(*given, is_causal=not has_bias, enable_gqa=True)
+            assert torch.cuda.memory_allocated() - before < 4 * 300 * 300 * 2
+            output.square().sum().backward()
+        tolerance = 1e-4 if dtype == torch.float else 0.05
+        for mine, due in zip(own, host, strict=True):
+            assert_close(mine.grad.float().cpu(), due.grad, atol=tolerance, rtol=tolerance)
+
+
+@case()
+def fused_attention_drops_the_same_in_both_passes():
+    query, value = (
+        torch.zeros(1, 1, 64, 8).cuda(),
+        torch.eye(64).cuda()[None, None].requires_grad_(),
+    )
+    weights = F.scaled_dot_product_attention(query, query, value, dropout_p=0.5)
+    weights.sum().backward()
+    assert set(weights.flatten().tolist()) == {0, 2 / 64}
+    assert_close(value.grad[0, 0, :, 0], weights[0, 0].sum(0))
+    assert not weights.equal(F.scaled_dot_product_attention(query, query, value, dropout_p=0.5))
+
+
+@case()
+def triton_kernel_in_bfloat16():
+    source = torch.arange(256.0).cuda().view(16, 16).bfloat16() / 64
+    square_and_add[(1,)](source, target := torch.empty_like(source))
+    assert_close(target, source @ source + source)
 
 
 @case()
@@ -235,17 +280,30 @@ def a_short_timeout_spares_a_finished_collective():
 
 
 @case()
-def an_idle_programs_poll_is_answered():
+def a_slow_loop_of_polls_ends():
     torch.ones(4, device="cuda")
     done = torch.cuda.current_stream().record_event()
-    time.sleep(1)
-    assert done.query()
+    assert any(done.query() or time.sleep(0.5) for _ in range(4))
 
 
 @case(ranks=2)
-def a_slow_rank_is_no_deadlock():
+def a_slow_rank_or_thread_is_no_deadlock():
+    tensor, group = torch.ones(4).cuda(), dist.new_group()
+    dist.barrier()  # `nccl2` holds a lock for all groups while the first call connects.
+
+    def reduce():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            dist.all_reduce(tensor, group=group)
+
     if dist.get_rank() == 0:
-        time.sleep(7.5)
+        threading.Timer(7.5, reduce).start()
+    else:
+        dist.all_reduce(tensor, group=group)
+        tensor.tolist()
+    dist.barrier()
+    if dist.get_rank() == 0:
+        os.posix_spawnp("sleep", ["sleep", "7"], os.environ)
+        os.wait()
     dist.barrier()
 
 

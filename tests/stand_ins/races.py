@@ -4,6 +4,7 @@ A comment marks each race's two lines, and the later one names the kind. The fir
 the mechanisms of real bugs.
 """
 
+import io
 import os
 import time
 
@@ -168,6 +169,33 @@ def download_is_read_at_once():
 
 
 @case()
+def download_is_saved_at_once():
+    host = ones(8).to("cpu", non_blocking=True)  # earlier
+    if MENDED:
+        current_stream().synchronize()
+    torch.save(host, io.BytesIO())  # pinned-too-early
+
+
+@case(ranks=2)
+def download_is_reduced_by_gloo_at_once():
+    group = dist.new_group(backend="gloo")
+    host = ones(8).to("cpu", non_blocking=True)  # earlier
+    if MENDED:
+        current_stream().synchronize()
+    dist.all_reduce(host, group=group)  # pinned-too-early
+
+
+@case()
+def running_statistics_are_copied_during_a_pass():
+    norm, batch, side = torch.nn.BatchNorm1d(8).cuda(), ones(4, 8), Stream()
+    norm(batch)  # earlier
+    if MENDED:
+        side.wait_stream(current_stream())
+    with stream(side):
+        norm.running_mean.clone()  # missing-wait
+
+
+@case()
 def upload_is_overwritten():
     host = torch.ones(16).pin_memory()
     host[:8].cuda(non_blocking=True)  # earlier
@@ -200,12 +228,15 @@ def allocators_polls_hide_nothing():
 
 
 @case()
-def one_poll_is_no_wait():
+def polls_that_the_program_ignores_are_no_wait():
     tensor, side, done = ones(8), Stream(), Event()
     with stream(side):
         tensor.add_(1)  # earlier
         done.record()
-    while not done.query() and MENDED:
+    time.sleep(0.6)
+    for _ in range(300):
+        done.query()
+    while MENDED and not done.query():
         time.sleep(0.01)
     tensor.sum()  # missing-wait
 

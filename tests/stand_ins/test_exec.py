@@ -9,10 +9,17 @@ def test_output_and_status_are_the_commands(rankcheck):
     assert rankcheck("exec", "--", "sh", "-c", "kill -9 $$").status == 128 + 9
 
 
-def test_children_have_the_gpus(rankcheck, build):
+def test_children_have_the_gpus_whatever_their_path(rankcheck, build):
     code = "import torch; print(torch.cuda.device_count(), torch.ones(2, device='cuda:2').sum())"
     run = rankcheck(
-        "exec", "--gpus=3", "--", "sh", "-c", '"$0" -c "$1"', build / "bin/python", code
+        "exec",
+        "--gpus=3",
+        "--",
+        "sh",
+        "-c",
+        'PYTHONPATH=. "$0" -c "$1"',
+        build / "bin/python",
+        code,
     )
     assert (run.status, run.stdout) == (0, "3 tensor(2., device='cuda:2')\n"), run.stderr
 

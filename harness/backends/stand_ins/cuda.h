@@ -19,6 +19,7 @@ enum class Status : int {
   failed_kernel = 710,
   not_supported = 801,
   not_while_capturing = 900,
+  unjoined_capture = 904,
   lost_peer = 999,
 };
 

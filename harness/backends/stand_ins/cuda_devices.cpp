@@ -32,6 +32,8 @@ constexpr auto kStatusTexts = std::to_array<StatusText>({
     {Status::failed_kernel, "cudaErrorAssert", "device-side assert triggered"},
     {Status::not_while_capturing, "cudaErrorStreamCaptureUnsupported",
      "operation not permitted when stream is capturing"},
+    {Status::unjoined_capture, "cudaErrorStreamCaptureUnjoined",
+     "capturing stream has unjoined work"},
     {Status::lost_peer, "cudaErrorUnknown", "the remote process of an NCCL call has exited"},
     {Status::not_supported, "cudaErrorNotSupported", "operation not supported"},
 });
@@ -142,6 +144,7 @@ Status cudaDeviceEnablePeerAccess(int /*peer*/, unsigned /*flags*/) { return Sta
 
 Status cudaDeviceSynchronize() {
   return call([](Machine& machine, Lock& lock) {
+    if (machine.streams.is_capturing(Devices::current())) return Status::not_while_capturing;
     machine.synchronize_device(lock, Devices::current());
     return after_waiting(machine);
   });

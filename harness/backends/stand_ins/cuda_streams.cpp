@@ -52,10 +52,10 @@ Status cudaStreamSynchronize(StreamHandle handle) {
 Status cudaStreamQuery(StreamHandle handle) {
   thread_local Event end;  // It keeps the count of the polls, for as long as they ask the same.
   bool has_happened = false;
-  const Status status = call([&](Machine& machine, Lock& /*lock*/) {
+  const Status status = call([&](Machine& machine, Lock& lock) {
     Event now = machine.streams.record(machine.stream_of(handle));
     if (now.clock != end.clock || now.stream != end.stream) end = std::move(now);
-    has_happened = machine.poll(end);
+    has_happened = machine.poll(lock, end);
   });
   return answer(status, has_happened);
 }
@@ -108,7 +108,7 @@ Status cudaEventSynchronize(const Event* event) {
 Status cudaEventQuery(Event* event) {
   bool has_happened = false;
   const Status status =
-      call([&](Machine& machine, Lock& /*lock*/) { has_happened = machine.poll(*event); });
+      call([&](Machine& machine, Lock& lock) { has_happened = machine.poll(lock, *event); });
   return answer(status, has_happened);
 }
 
@@ -146,9 +146,9 @@ Status cudaStreamEndCapture(StreamHandle handle, Graph** graph) {
   return call([&](Machine& machine, Lock& /*lock*/) {
     *graph = machine.stream_of(handle).capture;
     if (*graph == nullptr) return Status::invalid_value;
-    machine.streams.end_capture(**graph);
-    (*graph)->id = 0;
-    return Status::success;
+    if (machine.streams.end_capture(machine.stream_of(handle))) return Status::success;
+    *graph = nullptr;
+    return Status::unjoined_capture;
   });
 }
 

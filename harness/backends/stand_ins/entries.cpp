@@ -24,10 +24,10 @@ void rankcheck_drain_gpus(int limit_ms) {
   Machine::instance().drain(std::chrono::milliseconds(limit_ms));
 }
 
-/// As JSON. Null unless the host waits for a stream, or in NCCL.
-const char* rankcheck_blocking_calls() {
+/// As JSON. Null unless that thread waits for a stream, or in NCCL.
+const char* rankcheck_blocking_calls(pid_t thread) {
   thread_local std::string text;
-  const auto calls = Machine::instance().blocking_calls();
+  const auto calls = Machine::instance().blocking_calls(thread);
   return calls ? (text = rankcheck::stand_ins::describe_calls(*calls)).c_str() : nullptr;
 }
 

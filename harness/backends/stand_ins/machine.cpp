@@ -18,6 +18,7 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kPatienceForTurn(400);
+constexpr milliseconds kLongestPause(1500);  // Between the polls of a loop.
 constexpr std::chrono::microseconds kLongestSpin(500);
 
 int& unobserved_depth() {
@@ -25,11 +26,11 @@ int& unobserved_depth() {
   return depth;
 }
 
-/// While any other thread waits, these may yet issue what it waits for.
-bool is_main_or_autograd() {
+/// Autograd's threads work for the main one, and count as that.
+pid_t acting_thread() {
   std::array<char, 16> name{};
   ::pthread_getname_np(::pthread_self(), name.data(), name.size());
-  return ::gettid() == ::getpid() || std::string_view(name.data()).starts_with("pt_autograd");
+  return std::string_view(name.data()).starts_with("pt_autograd") ? ::getpid() : ::gettid();
 }
 
 }  // namespace
@@ -140,8 +141,7 @@ void Machine::block_until(Lock& lock, const std::function<bool()>& is_over,
                           std::shared_ptr<const Work> call) {
   if (is_over()) return;
   spin_until(lock, is_over);
-  if (!is_main_or_autograd()) return moved_.wait(lock, is_over);
-  const auto entry = blocked_.insert(blocked_.end(), std::move(call));
+  const auto entry = blocked_.emplace(acting_thread(), std::move(call));
   moved_.wait(lock, is_over);
   blocked_.erase(entry);
 }
@@ -161,30 +161,49 @@ void Machine::synchronize_device(Lock& lock, int device) {
   for (const Event& end : ends) synchronize(lock, end);
 }
 
-bool Machine::poll(Event& event) {
-  if (!event.has_happened()) return false;
+bool Machine::poll(Lock& lock, Event& event) {
+  if (!event.has_happened()) {
+    note_vain_poll(lock);
+    return false;
+  }
   if (streams.order.host_has_waited_for(event.clock)) return true;
   if (!Poller::of_this_thread().needs_yes(event)) return false;
   streams.order.wait(Use::kHost, event.clock);
   return true;
 }
 
-std::optional<std::vector<std::shared_ptr<const Work>>> Machine::blocking_calls() {
+/// A thread that only polls is waiting too. It is slowed down, so that it looks idle.
+void Machine::note_vain_poll(Lock& lock) {
+  const Poller& poller = Poller::of_this_thread();
+  if (poller.is_watchdog || poller.is_allocating) return;
+  Polling& own = polling_[acting_thread()];
+  const Time now = Time::clock::now();
+  if (poller.last_work > own.latest || now - own.latest > kLongestPause) own.since = now;
+  own.latest = now;
+  if (now - own.since > kPatienceForTurn) moved_.wait_for(lock, milliseconds(2));
+}
+
+std::optional<std::vector<std::shared_ptr<const Work>>> Machine::blocking_calls(pid_t thread) {
   const Lock lock(mutex_);
-  if (blocked_.empty() || streams.next_slow() != nullptr) return std::nullopt;
+  const Polling& polls = polling_[thread];
+  const bool keeps_polling = polls.latest - polls.since > kPatienceForTurn &&
+                             Time::clock::now() - polls.latest < kLongestPause;
+  if (streams.next_slow() != nullptr) return std::nullopt;
   std::vector<std::shared_ptr<const Work>> calls;
   for (const Stream* stream : streams.in_use()) {
     if (!stream->queue.empty() && stream->queue[0].work) calls.push_back(stream->queue[0].work);
   }
-  std::ranges::copy_if(blocked_, std::back_inserter(calls),
-                       [](const auto& call) { return !!call; });
+  if (!blocked_.contains(thread) && (!keeps_polling || calls.empty())) return std::nullopt;
+  for (const auto& [waiter, call] : blocked_) {
+    if (call) calls.push_back(call);
+  }
   return calls;
 }
 
 void Machine::drain(milliseconds limit) {
   if (devices.is_inherited()) return;
   Lock lock(mutex_);
-  const auto entry = blocked_.emplace(blocked_.end());
+  const auto entry = blocked_.emplace(acting_thread(), nullptr);
   moved_.wait_for(lock, limit, [&] {
     return std::ranges::all_of(streams.in_use(), [](const Stream* s) { return s->queue.empty(); });
   });

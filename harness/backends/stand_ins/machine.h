@@ -7,7 +7,7 @@
 
 #include <condition_variable>
 #include <functional>
-#include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -43,7 +43,7 @@ class Machine final : public Gpus {
   void synchronize(Lock& lock, const Event& event);
   void synchronize_device(Lock& lock, int device);
   /// Whether the program is to be told that the event has happened.
-  bool poll(Event& event);
+  bool poll(Lock& lock, Event& event);
 
   [[nodiscard]] bool has_failed() const { return has_failed_; }
   /// Returns whether a call that waits for that process is to give up.
@@ -52,8 +52,8 @@ class Machine final : public Gpus {
 
   // These take the lock themselves, as do all of `Gpus`.
 
-  /// The NCCL calls that wait for other ranks. Nothing unless a thread of the host's waits too.
-  std::optional<std::vector<std::shared_ptr<const Work>>> blocking_calls();
+  /// The NCCL calls that wait for other ranks. Nothing unless that thread waits too.
+  std::optional<std::vector<std::shared_ptr<const Work>>> blocking_calls(pid_t thread);
   /// For a process that is about to exit, while its peers may still need its messages.
   void drain(std::chrono::milliseconds limit);
   int count_visible();
@@ -81,7 +81,14 @@ class Machine final : public Gpus {
   Transport transport;
 
  private:
+  /// A run of polls that have found their event yet to happen.
+  struct Polling {
+    Time since;
+    Time latest;
+  };
+
   Machine();
+  void note_vain_poll(Lock& lock);
   [[noreturn]] void serve();
   void spin_until(Lock& lock, const std::function<bool()>& is_over);
 
@@ -89,7 +96,8 @@ class Machine final : public Gpus {
   std::condition_variable moved_;
   int doorbell_ = -1;            ///< Wakes the machine's thread, once there is one.
   std::vector<pollfd> watched_;  ///< What that thread waits for, beside the doorbell.
-  std::list<std::shared_ptr<const Work>> blocked_;  ///< An entry for each thread.
+  std::multimap<pid_t, std::shared_ptr<const Work>> blocked_;  ///< By thread.
+  std::map<pid_t, Polling> polling_;
   VectorClock pinned_copies_;
   bool has_failed_ = false;
   bool notices_lost_peers_ = false;

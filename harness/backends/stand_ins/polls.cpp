@@ -9,8 +9,9 @@ namespace rankcheck::stand_ins {
 namespace {
 
 constexpr int kPollsBeforeYes = 100;
+constexpr int kPollsWhileIdle = 3;
 constexpr int kAllocationsBeforeYes = 5000;  // After that, memory would grow.
-constexpr std::chrono::milliseconds kIdleBeforeYes(500);
+constexpr std::chrono::milliseconds kTimeBeforeYes(500);
 
 /// The watchdog holds a collective's tensors until it gets its yes, so it must not wait for long.
 std::atomic<std::chrono::milliseconds> watchdogs_patience{std::chrono::minutes(1)};
@@ -30,11 +31,18 @@ Poller& Poller::of_this_thread() {
   return own;
 }
 
-bool Poller::needs_yes(Event& event) const {
-  if (is_watchdog) return Time::clock::now() - event.time > watchdogs_patience.load();
-  if (is_allocating) return ++event.polls >= kAllocationsBeforeYes;
-  const bool is_idle = last_work && Time::clock::now() - *last_work > kIdleBeforeYes;
-  return ++event.polls >= kPollsBeforeYes || (is_idle && is_asked_by_program());
+bool Poller::needs_yes(Event& event) {
+  const Time now = Time::clock::now();
+  if (is_watchdog) return now - event.time > watchdogs_patience.load();
+  if (++event.polls == 1) event.first_poll = now;
+  if (is_allocating) return event.polls >= kAllocationsBeforeYes;
+  const bool asks_often = event.polls >= kPollsBeforeYes;
+  if (insists && asks_often) return true;
+  if (!is_asked_by_program()) return asks_often;
+  const bool only_asks = event.polls >= kPollsWhileIdle && last_work < event.first_poll;
+  const bool is_due = (asks_often || only_asks) && now - event.first_poll > kTimeBeforeYes;
+  insists |= is_due;
+  return is_due;
 }
 
 void note_group_timeout(std::chrono::milliseconds timeout) {

@@ -13,11 +13,12 @@ struct Poller {
   static Poller& of_this_thread();
 
   /// Counts the poll too.
-  bool needs_yes(Event& event) const;
+  bool needs_yes(Event& event);
 
   bool is_allocating = false;
   bool is_watchdog = false;
-  std::optional<Time> last_work;
+  bool insists = false;  ///< It has once kept asking until it got its yes.
+  Time last_work;
 };
 
 /// A process group aborts if a collective is not seen to end within this time.

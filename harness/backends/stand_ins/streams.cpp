@@ -24,7 +24,7 @@ int Streams::number_of(Stream& stream) {
 }
 
 Event Streams::record(Stream& stream) {
-  if (stream.capture != nullptr) return {.capture = stream.capture};
+  if (stream.capture != nullptr) return {.capture = stream.capture, .captured = stream.captured};
   return {.stream = &stream,
           .tasks = stream.finished + stream.queue.size(),
           .clock = order.clock_of(number_of(stream)),
@@ -32,7 +32,12 @@ Event Streams::record(Stream& stream) {
 }
 
 void Streams::wait(Stream& stream, const Event& event) {
-  if (event.capture != nullptr && event.capture->id != 0) stream.capture = event.capture;
+  if (event.capture != nullptr && event.capture->id != 0) {
+    stream.capture = event.capture;
+    for (const auto& [other, count] : event.captured) {
+      stream.captured[other] = std::max(stream.captured[other], count);
+    }
+  }
   if (stream.capture != nullptr) return;
   order.wait(number_of(stream), event.clock);
   if (event.has_happened() || event.stream == &stream) return;
@@ -42,6 +47,7 @@ void Streams::wait(Stream& stream, const Event& event) {
 std::vector<Race> Streams::submit(Stream& stream, Task task, bool is_observed) {
   if (stream.capture != nullptr) {
     stream.capture->tasks.push_back(std::move(task));
+    stream.captured[&stream] = stream.capture->end[&stream] = stream.capture->tasks.size();
     return {};
   }
   Event* const chain = task.chain;
@@ -58,10 +64,21 @@ std::vector<Race> Streams::submit(Stream& stream, Task task, bool is_observed) {
   return races;
 }
 
-void Streams::end_capture(const Graph& graph) {
+bool Streams::end_capture(Stream& origin) {
+  Graph& graph = *origin.capture;
+  const bool is_joined = origin.captured == graph.end;
   for (Stream& stream : all_) {
-    if (stream.capture == &graph) stream.capture = nullptr;
+    if (stream.capture != &graph) continue;
+    stream.capture = nullptr;
+    stream.captured.clear();
   }
+  graph.id = 0;
+  return is_joined;
+}
+
+bool Streams::is_capturing(int device) const {
+  return std::ranges::any_of(
+      all_, [&](const Stream& each) { return each.device == device && each.capture != nullptr; });
 }
 
 bool Streams::advance() {

@@ -29,9 +29,13 @@ struct Task {
   Event* chain = nullptr;
 };
 
+/// Within a capture: for each stream, how many of the graph's tasks there were after its last.
+using CaptureClock = std::map<const Stream*, std::size_t>;
+
 struct Graph {
   std::vector<Task> tasks;    ///< In the order of the calls, which is one that the streams allow.
   unsigned long long id = 0;  ///< Of its capture, and 0 once that has ended.
+  CaptureClock end = {};
 };
 
 struct Stream {
@@ -41,6 +45,7 @@ struct Stream {
   std::deque<Task> queue = {};
   std::uint64_t finished = 0;  ///< How many tasks have left the queue.
   Graph* capture = nullptr;
+  CaptureClock captured = {};
 };
 
 /// A stream's position. One that was never recorded has happened.
@@ -50,7 +55,9 @@ struct Event {
   VectorClock clock = {};
   Time time = {};
   Graph* capture = nullptr;
+  CaptureClock captured = {};
   int polls = 0;
+  Time first_poll = {};
 
   [[nodiscard]] bool has_happened() const { return stream == nullptr || stream->finished >= tasks; }
 };
@@ -68,7 +75,9 @@ class Streams {
   /// Work that is not `observed` is done, and has no place in the order.
   std::vector<Race> submit(Stream& stream, Task task, bool is_observed);
 
-  void end_capture(const Graph& graph);
+  /// Returns whether `origin` has waited for all that the other streams have captured.
+  bool end_capture(Stream& origin);
+  [[nodiscard]] bool is_capturing(int device) const;
 
   /// Does all that can be done at once. Returns whether any task has finished.
   bool advance();

@@ -12,6 +12,7 @@
 #include "harness/backends/virtual/forks.h"
 #include "harness/backends/virtual/host_kernels.h"
 #include "harness/backends/virtual/memory.h"
+#include "harness/backends/virtual/on_stand_ins/fused_attention.h"
 #include "harness/backends/virtual/on_stand_ins/in_order.h"
 #include "harness/backends/virtual/placement.h"
 #include "harness/backends/virtual/stand_ins.h"
@@ -43,10 +44,6 @@ class Launcher final : public c10::OperatorKernel {
  private:
   HostKernel kernel_;
 };
-
-CppFunction launching(HostKernel kernel) {
-  return CppFunction::makeFromBoxedFunctor(std::make_unique<Launcher>(kernel));
-}
 
 CppFunction staying_on_device() { return CppFunction::makeFromBoxedFunction<&run_cpu_kernel>(); }
 
@@ -157,6 +154,10 @@ struct Unheard final : c10::WarningHandler {
 
 }  // namespace
 
+CppFunction launching(HostKernel kernel) {
+  return CppFunction::makeFromBoxedFunctor(std::make_unique<Launcher>(kernel));
+}
+
 void replace_extensions_kernel(const std::string& name, const std::string& overload) {
   const auto op = c10::Dispatcher::singleton().findSchema({name, overload});
   const bool has_both = op && op->hasKernelForDispatchKey(DispatchKey::CUDA) &&
@@ -181,6 +182,7 @@ void register_kernels() {
                      "resize_as_sparse_", "sparse_resize_", "sparse_resize_and_clear_", "_nnz",
                      "sparse_dim", "dense_dim", "_dimI", "_dimV", "is_coalesced", "_coalesced_"});
     register_special_kernels(aten);
+    register_fused_attention(aten);
     return;
   }
   register_special_kernels(aten);

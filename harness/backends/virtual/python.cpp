@@ -15,6 +15,7 @@
 #include "harness/backends/virtual/kernels.h"
 #include "harness/backends/virtual/memory.h"
 #include "harness/backends/virtual/on_stand_ins/in_order.h"
+#include "harness/backends/virtual/on_stand_ins/pinned.h"
 #include "harness/backends/virtual/stand_ins.h"
 #include "harness/backends/virtual/twins.h"
 #include "harness/backends/virtual/unsupported.h"
@@ -53,6 +54,7 @@ torch::Library define_operators() {
   library.def("set_address", [](const std::string& address) { gpus().set_address(address); });
   library.def("note_finished_kernel", TORCH_FN(note_finished_kernel));
   library.def("replace_extensions_kernel", TORCH_FN(replace_extensions_kernel));
+  library.def("note_saving", [](const c10::Storage& storage) { note_saving(storage); });
   library.def("on_host", TORCH_FN(on_host));
   library.def("unsupported", [](const std::string& what) { unsupported(what); });
   return library;

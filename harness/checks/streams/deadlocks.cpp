@@ -34,6 +34,11 @@ std::optional<JobDeadlock> judge_job(const JobRanks& ranks,
     }
     if (!rank->stall) return std::nullopt;
     if (rank->stall->is_on_gpu && on_gpu == nullptr) on_gpu = rank;
+    if (rank->stall->is_in_triton) {
+      deadlock.refusal = {
+          "a Triton kernel on a stream that waits for a rank, which waits for this one",
+          {.name = "", .frames = rank->stall->frames}};
+    }
     activities.push_back(describe_stall(*rank->stall));
     deadlock.pids.push_back(rank->pid);
   }

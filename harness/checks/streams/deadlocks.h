@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "harness/findings/finding.h"
@@ -13,6 +14,8 @@ namespace rankcheck {
 struct JobDeadlock {
   Finding finding;
   std::vector<int> pids;  ///< Of the ranks that wait.
+  /// In place of the finding, if a host waits where on a GPU it would not.
+  std::optional<GpuRefusal> refusal;
 };
 
 std::vector<JobDeadlock> find_deadlocks(const std::vector<GpuRank>& ranks,

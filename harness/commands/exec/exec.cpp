@@ -32,7 +32,9 @@ Variables environment_for(const ExecOptions& options, const fs::path& reports) {
   if (options.gpu_bytes) variables[kGpuBytesVariable] = std::to_string(*options.gpu_bytes);
   variables.erase("CUDA_VISIBLE_DEVICES");  // It was meant for real GPUs.
   variables.try_emplace("GLOO_SOCKET_IFNAME", "lo");
-  prepend_path(variables, "PYTHONPATH", prefix() / "share/rankcheck/python/rankcheck/_watch/site");
+  variables[kSiteVariable] = prefix() / "share/rankcheck/python/rankcheck/_watch/site";
+  prepend_path(variables, "PYTHONPATH", variables[kSiteVariable]);
+  preload(variables, kShimLibrary);
   if (is_built_for_cuda()) preload(variables, kStandInsLibrary);
   return variables;
 }
@@ -46,7 +48,7 @@ bool is_alive(int pid) {
 /// Ends the ranks of a deadlock, and only those, so that a test runner goes on with its next test.
 class DeadlockWatch {
  public:
-  void look(const GpuReports& reports, Judgement& judgement) {
+  void look(GpuReports& reports, Judgement& judgement) {
     std::map<std::string, Clock::time_point> still_there;
     for (JobDeadlock& each : find_deadlocks(reports.ranks, is_alive)) {
       const std::string key = fmt::format("{} {}", each.pids.front(), each.finding.detail);
@@ -56,7 +58,11 @@ class DeadlockWatch {
         continue;
       }
       for (const int pid : each.pids) ::kill(pid, SIGKILL);
-      judgement.findings.push_back(std::move(each.finding));
+      if (each.refusal) {
+        reports.refusals.push_back(*std::move(each.refusal));
+      } else {
+        judgement.findings.push_back(std::move(each.finding));
+      }
     }
     since_ = std::move(still_there);
   }

@@ -23,6 +23,7 @@ def frames_from(innermost: FrameType | None) -> list[dict[str, object]]:
     return [
         {"file": frame.f_code.co_filename, "line": line or 0, "function": frame.f_code.co_name}
         for frame, line in stacks.outwards(innermost)
+        if not stacks.is_rankcheck_or_standard(frame)
     ][:_MOST_FRAMES]
 
 

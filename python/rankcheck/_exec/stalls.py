@@ -3,8 +3,9 @@
 import inspect
 import linecache
 import os
+import re
+import sys
 import threading
-import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -15,11 +16,12 @@ from torch.distributed import distributed_c10d
 
 from rankcheck._exec.reports import frames_from, report
 from rankcheck._probe.digests import stacks
+from rankcheck._probe.idleness import stays_idle_for
 from rankcheck._probe.patching import wrap
-from rankcheck.virtual_gpus import _stand_ins
+from rankcheck.virtual_gpus import _stand_ins, _triton
 
 _POLL_PERIOD_S = 0.5
-_IDLE_SHARE = 0.05  # Of a core.
+_WAITING_CALL = re.compile(r"(?<!\bos)\.wait\(\)|store\w*\.(get|wait)\(")
 
 _watched: set[int] = set()  # A fork has none of its parent's threads.
 
@@ -31,26 +33,45 @@ def _waits_for_ranks(frame: FrameType) -> bool:
         return False
     if "/torch/distributed/" in file or file.endswith("/torch/_ops.py"):
         return True
-    return stacks.is_users(frame) and ".wait()" in linecache.getline(file, frame.f_lineno)
+    line = linecache.getline(file, frame.f_lineno)
+    return stacks.is_users(frame) and _WAITING_CALL.search(line) is not None
+
+
+def _waits_for_threads(frame: FrameType) -> bool:
+    """With no deadline, as in `join`, or as an idle worker of a pool."""
+    if frame.f_code.co_filename == threading.__file__:
+        return frame.f_locals.get("timeout") in (None, -1)
+    return frame.f_code.co_filename.endswith("/concurrent/futures/thread.py")
 
 
 def _stall() -> dict[str, object] | None:
-    frame, calls = stacks.main_frame(), _stand_ins.blocking_calls()
-    if calls is None and (frame is None or not _waits_for_ranks(frame)):
+    """Any thread that goes on may yet issue what the others wait for. Daemons do not count."""
+    frames = sys._current_frames()
+    waiting = []
+    for thread in threading.enumerate():
+        frame, calls = frames.get(thread.ident or 0), _stand_ins.blocking_calls(thread)
+        if calls is not None or (frame and not thread.daemon and _waits_for_ranks(frame)):
+            waiting.append((frame, calls))
+        elif frame and not thread.daemon and not _waits_for_threads(frame):
+            return None
+    if not waiting:
         return None
-    # The poser cannot tell in which kind of group the host waits.
-    is_on_gpu = calls is not None or torch.version.cuda is None
-    return {"frames": frames_from(frame), "is_on_gpu": is_on_gpu, "calls": calls or []}
+    frame, calls = max(waiting, key=lambda each: each[1] is not None)
+    files = {each.f_code.co_filename for each, _ in stacks.outwards(frame)}
+    return {
+        "frames": frames_from(frame),
+        # The poser cannot tell in which kind of group the host waits.
+        "is_on_gpu": calls is not None or torch.version.cuda is None,
+        "is_in_triton": _triton.__file__ in files,
+        "calls": calls or [],
+    }
 
 
 def _report_stalls() -> None:
     seen: object = None
     reported: object = None
     while True:
-        started, cpu_s = time.monotonic(), time.process_time()
-        time.sleep(_POLL_PERIOD_S)
-        is_idle = time.process_time() - cpu_s < _IDLE_SHARE * (time.monotonic() - started)
-        earlier, seen = seen, _stall() if is_idle else None
+        earlier, seen = seen, _stall() if stays_idle_for(_POLL_PERIOD_S) else None
         stall = seen if seen == earlier else None
         if stall != reported:
             report("stall", stall=stall)

@@ -4,7 +4,6 @@ import faulthandler
 import inspect
 import sys
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qs, urlparse
@@ -14,13 +13,13 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from rankcheck._probe.digests import collectives, lineage, stacks, trace
+from rankcheck._probe.idleness import stays_idle_for
 from rankcheck._probe.patching import wrap
 from rankcheck._watch import launchers, trials
 from rankcheck.virtual_gpus import _stand_ins
 
 _POLL_PERIOD_S = 0.1
 _QUIET_POLLS = 3
-_IDLE_SHARE = 0.05  # Of a core.
 
 
 def _become_rank(rank: int, size: int, *, connecting: bool) -> None:
@@ -64,9 +63,7 @@ def _report_stalls() -> None:
     position: object = None
     reported: object = None
     while not process.closed:
-        started, cpu_s = time.monotonic(), time.process_time()
-        time.sleep(_POLL_PERIOD_S)
-        is_idle = time.process_time() - cpu_s < _IDLE_SHARE * (time.monotonic() - started)
+        is_idle = stays_idle_for(_POLL_PERIOD_S)
         previous, position = position, _position()
         if process.events != events:
             if reported is not None:  # The last report may have crossed that event.
@@ -77,7 +74,8 @@ def _report_stalls() -> None:
         if quiet_polls >= _QUIET_POLLS:
             stack = stacks.describe(stacks.outwards(stacks.main_frame()))
             # NCCL's calls return at once. The host then spins wherever it next needs a result.
-            waits = stack["communicating"] or _stand_ins.blocking_calls() is not None
+            calls = _stand_ins.blocking_calls(threading.main_thread())
+            waits = stack["communicating"] or calls is not None
             is_blocked = process.on_real_gpu or (is_idle and waits)
             report = {
                 "waiting": bool(position == previous and is_blocked),

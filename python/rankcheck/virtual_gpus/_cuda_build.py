@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
+from torch.utils._python_dispatch import _disable_current_modes
 
 from rankcheck._probe.patching import before, when_imported, wrap
 
@@ -82,6 +84,12 @@ def _run_extensions_on_host() -> None:
         _replace_kernels(set(all_names()) - earlier)
 
 
+def _note_saving(storage: Any) -> None:
+    if storage.device.type == "cpu" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        with _disable_current_modes():
+            operators.note_saving(storage)
+
+
 def _skip_annotations(annotations: ModuleType) -> None:
     """They label a graph's kernels for the profiler, and torch does without on an older driver."""
     vars(annotations)["_probe_tools_id"] = lambda: False
@@ -93,5 +101,6 @@ def install() -> None:
     _finish_at_exit()
     _tell_of_timeouts()
     _run_extensions_on_host()
+    before(torch.serialization, "location_tag", _note_saving)
     _triton.install()
     when_imported("torch.cuda._graph_annotations", _skip_annotations)

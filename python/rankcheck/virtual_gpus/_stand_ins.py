@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import json
 import os
+import threading
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -44,9 +45,11 @@ def note_group_timeout(timeout: timedelta) -> None:
     _library.rankcheck_note_group_timeout(ctypes.c_int64(timeout // timedelta(milliseconds=1)))
 
 
-def blocking_calls() -> list[dict[str, Any]] | None:
-    """The NCCL calls that have not ended. None unless the host waits for a stream, or in NCCL."""
-    text = _library and _library.rankcheck_blocking_calls()
+def blocking_calls(thread: threading.Thread) -> list[dict[str, Any]] | None:
+    """The NCCL calls that have not ended. None unless it waits for a stream, or in NCCL."""
+    # After a fork, Python may keep the parent's number for the main thread.
+    number = os.getpid() if thread is threading.main_thread() else thread.native_id
+    text = _library and _library.rankcheck_blocking_calls(number or 0)
     return json.loads(text) if text else None
 
 

@@ -47,6 +47,14 @@ bool makes_host_wait(const c10::OperatorHandle& op, c10::ArrayRef<IValue> argume
          name == "aten::_coalesce" || name == "aten::_to_sparse";
 }
 
+/// BatchNorm's schema does not say that it writes its running statistics.
+bool writes_argument(const c10::OperatorHandle& op, c10::ArrayRef<IValue> arguments,
+                     const c10::Argument& formal) {
+  if (!formal.name().starts_with("running_")) return is_written(formal);
+  const std::optional<int> training = op.schema().argumentIndexWithName("training");
+  return is_written(formal) || (training && arguments[*training].toBool());
+}
+
 /// For work that the host must do itself.
 void wait_for_earlier_work(const std::string& name, const c10::Stream& stream, Turn turn,
                            bool waits_on_cuda) {
@@ -82,8 +90,9 @@ void run_in_order(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch
   const stand_ins::SitePtr site = gpus().current_site();
   stand_ins::Work on_arguments{.name = op.schema().name(), .site = site};
   for (std::size_t i = 0; i < formals.size(); ++i) {
+    const bool writes = writes_argument(op, arguments, formals[i]);
     for_each_tensor(arguments[i], [&](const Tensor& tensor) {
-      if (tensor.is_cuda()) add_access(on_arguments, tensor, is_written(formals[i]));
+      if (tensor.is_cuda()) add_access(on_arguments, tensor, writes);
     });
   }
   const bool has_outs = std::ranges::any_of(formals, &c10::Argument::is_out);

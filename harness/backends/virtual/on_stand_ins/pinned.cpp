@@ -23,7 +23,7 @@ std::atomic<bool> is_watching = false;
 /// themselves, right after `resolve_neg`.
 bool touches_values(const c10::OperatorHandle& op, c10::ArrayRef<const c10::IValue> inputs) {
   const c10::FunctionSchema& schema = op.schema();
-  if (schema.name() == "aten::resolve_neg") return true;
+  if (schema.name() == "aten::resolve_neg" || schema.name().starts_with("c10d::")) return true;
   if (schema.name() == "aten::copy_") {
     return inputs[0].toTensor().is_cpu() && inputs[1].toTensor().is_cpu();
   }
@@ -71,6 +71,16 @@ at::CallbackHandle callback() {
 }
 
 }  // namespace
+
+void note_saving(const c10::Storage& storage) {
+  if (!gpus().has_pinned_copies() || !gpus().is_pinned(storage.data())) return;
+  gpus().touch_from_host(
+      {.name = "torch.save or pickle",
+       .accesses = {{.region = {static_cast<const char*>(storage.data()), storage.nbytes()},
+                     .dtype = "uint8",
+                     .shape = {static_cast<std::int64_t>(storage.nbytes())},
+                     .dimensions = 1}}});
+}
 
 void watch_pinned_memory() {
   if (!is_watching.exchange(true)) at::reenableCallback(callback());

@@ -1,6 +1,4 @@
 #include <ATen/Context.h>
-#include <ATen/SDPBackend.h>
-#include <ATen/native/transformers/attention.h>
 #include <dlfcn.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/profiler/combined_traceback.h>
@@ -60,26 +58,11 @@ stand_ins::SitePtr python_site() {
   return std::make_shared<PythonSite>(std::move(own), nullptr);
 }
 
-/// Flash where the CPU's can do it, and otherwise unfused, whichever the program has allowed.
-std::int64_t choose_attention(const at::Tensor& query, const at::Tensor& key,
-                              const at::Tensor& value, const std::optional<at::Tensor>& mask,
-                              double dropout, bool /*is_causal*/, std::optional<double> /*scale*/,
-                              bool /*has_groups*/) {
-  const bool is_plain = !(mask && mask->defined()) && dropout == 0 && !query.is_nested();
-  const bool is_flash = is_plain && at::globalContext().userEnabledFlashSDP() && query.dim() == 4 &&
-                        query.itemsize() == 2 && query.sym_numel() != 0 &&
-                        query.sym_sizes() == key.sym_sizes() &&
-                        key.sym_sizes() == value.sym_sizes();
-  return static_cast<std::int64_t>(is_flash ? at::SDPBackend::flash_attention
-                                            : at::SDPBackend::math);
-}
-
 }  // namespace
 
 void prepare_for_stand_ins() {
   gpus().set_site_source(python_site);
   at::globalContext().setUserEnabledCuDNN(false);
-  at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_attention);
 }
 
 }  // namespace rankcheck::virtual_gpus
