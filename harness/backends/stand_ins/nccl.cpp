@@ -5,6 +5,7 @@
 
 #include "harness/backends/stand_ins/calls.h"
 #include "harness/backends/stand_ins/cuda.h"
+#include "harness/backends/stand_ins/polls.h"
 #include "harness/backends/stand_ins/reports.h"
 
 namespace rankcheck::stand_ins {
@@ -202,6 +203,7 @@ Result ncclCommDestroy(Communicator* communicator) { return ncclCommFinalize(com
 Result ncclCommAbort(Communicator* communicator) {
   call([&](Machine& machine, Lock& /*lock*/) {
     if (communicator != nullptr) communicator->is_aborted = true;
+    note_abort();
     machine.advance();
   });
   return Result::success;

@@ -15,6 +15,7 @@ constexpr std::chrono::milliseconds kTimeBeforeYes(500);
 
 /// The watchdog holds a collective's tensors until it gets its yes, so it must not wait for long.
 std::atomic<std::chrono::milliseconds> watchdogs_patience{std::chrono::minutes(1)};
+std::atomic<Time> latest_abort;
 
 /// Python keeps its lock for a `query()`, and releases it for the calls in which torch itself
 /// polls: an operator that allocates pinned memory, or a collective's `wait()`.
@@ -33,7 +34,8 @@ Poller& Poller::of_this_thread() {
 
 bool Poller::needs_yes(Event& event) {
   const Time now = Time::clock::now();
-  if (is_watchdog) return now - event.time > watchdogs_patience.load();
+  if (is_watchdog)
+    return event.time < std::max(latest_abort.load(), now - watchdogs_patience.load());
   if (++event.polls == 1) event.first_poll = now;
   if (is_allocating) return event.polls >= kAllocationsBeforeYes;
   const bool asks_often = event.polls >= kPollsBeforeYes;
@@ -48,5 +50,7 @@ bool Poller::needs_yes(Event& event) {
 void note_group_timeout(std::chrono::milliseconds timeout) {
   watchdogs_patience = std::min(watchdogs_patience.load(), timeout / 2);
 }
+
+void note_abort() { latest_abort = Time::clock::now(); }
 
 }  // namespace rankcheck::stand_ins

@@ -24,4 +24,7 @@ struct Poller {
 /// A process group aborts if a collective is not seen to end within this time.
 void note_group_timeout(std::chrono::milliseconds timeout);
 
+/// A process group that aborts waits for its watchdog to see the end of all its work.
+void note_abort();
+
 }  // namespace rankcheck::stand_ins
