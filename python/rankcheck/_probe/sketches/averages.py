@@ -7,7 +7,7 @@ moves a part of the way towards a weight.
 import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Generic, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,7 @@ _LONGEST_MOVE = 0.999  # Of the way. A copy of the weights goes all of it.
 _MOST_SIDEWAYS = 0.2  # Of a move, for its rounding.
 
 
-def _has_values(value: object) -> bool:
+def _has_values(value: object) -> TypeGuard[Tensor]:
     kind = type(value)
     is_plain = kind in (Tensor, nn.Parameter) or kind.__name__ == "DTensor"
     if not is_plain or not isinstance(value, Tensor):
