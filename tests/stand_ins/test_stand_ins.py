@@ -87,6 +87,12 @@ def test_a_race_can_be_ignored(execute):
     assert run.returncode == 0, run.stderr
 
 
+def test_a_frameworks_own_race_is_shown_as_known(execute):
+    run = execute("known_races.py")
+    assert (run.returncode, failures(run)) == (0, {}), run.stderr
+    assert "a known race is left out: torch's PowerSGD hook" in run.stderr
+
+
 def test_sound_programs_run(execute):
     run = execute("programs.py", options=["--gpu-memory=1GiB"])
     assert (run.returncode, failures(run)) == (0, {}), run.stderr

@@ -27,6 +27,8 @@ constexpr std::string_view kLightningsRace =
 constexpr auto kKnownRaces = std::to_array<KnownRace>({
     {"lightning", "/strategies/ddp.py", "_setup_model", kLightningsRace},
     {"lightning", "/strategies/ddp.py", "setup_module", kLightningsRace},
+    {"/torch/", "/powerSGD_hook.py", "decompress",
+     "torch's PowerSGD hook frees its copy of a bucket while a callback's stream still reads it"},
 });
 
 /// What avoids a library's need for a real GPU. The first column is a part of the refusal.
