@@ -91,6 +91,7 @@ def test_a_frameworks_own_race_is_shown_as_known(execute):
     run = execute("known_races.py")
     assert (run.returncode, failures(run)) == (0, {}), run.stderr
     assert "a known race is left out: torch's PowerSGD hook" in run.stderr
+    assert "a known race is left out: ZeroRedundancyOptimizer" in run.stderr
 
 
 def test_sound_programs_run(execute):

@@ -29,6 +29,8 @@ constexpr auto kKnownRaces = std::to_array<KnownRace>({
     {"lightning", "/strategies/ddp.py", "setup_module", kLightningsRace},
     {"/torch/", "/powerSGD_hook.py", "decompress",
      "torch's PowerSGD hook frees its copy of a bucket while a callback's stream still reads it"},
+    {"/torch/", "/zero_redundancy_optimizer.py", "_recursive_copy_to_device",
+     "ZeroRedundancyOptimizer copies its state to the host, and does not wait for the copies"},
 });
 
 /// What avoids a library's need for a real GPU. The first column is a part of the refusal.
