@@ -18,6 +18,7 @@ gpus := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
 TORCH ?= $(if $(and $(conda),$(filter 0,$(gpus))),cpu,cuda)
 
 environment := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankcheck/env-$(TORCH)
+unexport PYTHONDONTWRITEBYTECODE # Or every rank would compile the same modules anew.
 export PATH := $(environment)/bin:$(PATH)
 
 ifeq ($(TORCH),cpu)

@@ -15,3 +15,5 @@ endforeach()
 
 target_compile_definitions(case_cost PRIVATE
                            TWENTY_STEPS="${CMAKE_CURRENT_SOURCE_DIR}/twenty-steps.toml")
+target_link_libraries(case_cost PRIVATE rankcheck_commands)
+target_link_libraries(all_reduce_timing PRIVATE rankcheck_hardware)

@@ -18,7 +18,6 @@
 #include "harness/rank/warm_up.h"
 #include "harness/rank/workload/models.h"
 #include "harness/rank/workload/samples.h"
-#include "harness/support/layout.h"
 #include "harness/support/scratch.h"
 
 namespace rankcheck {
@@ -65,7 +64,10 @@ void time_case(benchmark::State& state, const Task& task) {
   while (state.KeepRunning()) runner.run({task}, listener);
 }
 
-Task reference_task(const Job& job) { return {{{reference_executable()}}, job, {}}; }
+Task reference_task(const Job& job) {
+  return {
+      {TrainerCommand::Kind::own_program, {"rankcheck-reference"}, TorchPart::reference}, job, {}};
+}
 
 void checked(benchmark::State& state) {
   time_case(state, reference_task(make_job(state.range(0))));

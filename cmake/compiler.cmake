@@ -17,8 +17,9 @@ add_compile_options(-fPIC -pthread -Wall -Wextra)
 add_link_options(-pthread)
 
 # These settings let ccache serve precompiled headers, and serve one checkout from another's work.
+# A part is compiled once, and perhaps where ccache could not write.
 find_program(CCACHE_PROGRAM ccache)
-if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+if(CCACHE_PROGRAM AND WITH_COMMAND AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER
       env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_DEPEND=1 CCACHE_INODECACHE=1
       CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
@@ -30,32 +31,23 @@ target_include_directories(api_headers INTERFACE "${PROJECT_SOURCE_DIR}/harness/
 
 add_library(harness_headers INTERFACE)
 target_include_directories(harness_headers INTERFACE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(harness_headers INTERFACE api_headers fmt_library nlohmann_json::nlohmann_json)
+target_link_libraries(harness_headers INTERFACE api_headers fmt_library nlohmann_json_headers)
 
 set(empty_source "${PROJECT_BINARY_DIR}/empty.cpp")
 file(CONFIGURE OUTPUT "${empty_source}" CONTENT "")
 
-add_library(core_pch OBJECT "${empty_source}")
-target_link_libraries(core_pch PRIVATE harness_headers)
-target_precompile_headers(core_pch PRIVATE
-  <algorithm> <chrono> <filesystem> <functional> <map> <optional> <ranges> <set> <span> <string>
-  <variant> <vector> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
+function(add_precompiled_header target)
+  add_library(${target} OBJECT "${empty_source}")
+  target_link_libraries(${target} PRIVATE harness_headers)
+  target_precompile_headers(${target} PRIVATE ${ARGN}
+    <filesystem> <ranges> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
+  set_property(TARGET ${target} PROPERTY CXX_COMPILER_LAUNCHER
+    sh "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/without_stale_pch" ${CMAKE_CXX_COMPILER_LAUNCHER})
+endfunction()
 
-add_library(torch_pch OBJECT "${empty_source}")
-target_link_libraries(torch_pch PRIVATE harness_headers torch_libraries)
-target_precompile_headers(torch_pch PRIVATE
-  <ATen/ATen.h> <torch/csrc/distributed/c10d/ProcessGroup.hpp> <torch/library.h>
-  <torch/nn/module.h> <torch/optim/optimizer.h> <filesystem> <ranges> <fmt/format.h> <fmt/ranges.h>
-  <nlohmann/json.hpp>)
-
-set_property(TARGET core_pch torch_pch PROPERTY CXX_COMPILER_LAUNCHER
-             sh "${CMAKE_CURRENT_LIST_DIR}/without_stale_pch" ${CMAKE_CXX_COMPILER_LAUNCHER})
+add_precompiled_header(core_pch
+  <algorithm> <chrono> <functional> <map> <optional> <set> <span> <string> <variant> <vector>)
 
 function(compile_without_torch target)
   target_precompile_headers(${target} REUSE_FROM core_pch)
-endfunction()
-
-function(compile_with_torch target)
-  target_precompile_headers(${target} REUSE_FROM torch_pch)
-  target_link_libraries(${target} PRIVATE torch_libraries)
 endfunction()

@@ -60,7 +60,7 @@ if(NOT obstacles)
   cmake_path(GET cuda_runtime PARENT_PATH cuda_runtime_dir)
   list(APPEND TORCH_RUNTIME_DIRS "${cuda_runtime_dir}")
   list(APPEND TORCH_LIBRARIES "${TORCH_LIBRARY_DIR}/libtorch_cuda.so"
-                              "${TORCH_LIBRARY_DIR}/libc10_cuda.so")
+                              "${TORCH_LIBRARY_DIR}/libc10_cuda.so" "${cuda_runtime}")
 elseif(RANKCHECK_NCCL AND NOT nccl_choice STREQUAL AUTO)
   note_missing("CUDA and NCCL, as RANKCHECK_NCCL is ${RANKCHECK_NCCL}. But ${obstacles}.")
 else()

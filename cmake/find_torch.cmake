@@ -15,8 +15,7 @@ execute_process(
 if(failed)
   note_missing(
     "The torch that you use, 2.11 or newer. ${Python_EXECUTABLE} cannot import one: ${error}. "
-    "Install torch first. With pip, pass --no-build-isolation. With CMake, choose the interpreter "
-    "with -DPython_EXECUTABLE=PATH.")
+    "Install torch first, or choose the interpreter with -DPython_EXECUTABLE=PATH.")
   return()
 endif()
 foreach(key version package library_dir cuda has_gloo has_nccl has_cxx11_abi)
@@ -41,7 +40,7 @@ cmake_path(GET TORCH_LIBRARY_DIR PARENT_PATH TORCH_PREFIX)
 find_path(torch_headers ATen/ATen.h PATHS "${TORCH_PACKAGE}/include" "${TORCH_PREFIX}/include"
           NO_DEFAULT_PATH NO_CACHE)
 
-# What a user's trainer needs too; layout.cmake puts these into the installed package.
+# What a user's trainer needs too; parts.cmake puts these into the installed package.
 set(TORCH_INCLUDE_DIRS "${torch_headers}" "${torch_headers}/torch/csrc/api/include")
 set(TORCH_LIBRARIES "${TORCH_LIBRARY_DIR}/libtorch_cpu.so" "${TORCH_LIBRARY_DIR}/libc10.so")
 set(TORCH_DEFINITIONS USE_DISTRIBUTED USE_C10D_GLOO)

@@ -20,23 +20,24 @@ block()
   endforeach()
 endblock()
 
-# PyPI's torch brings fmt's headers along, and they shadow any other copy wherever LibTorch is
-# included. Using them everywhere keeps the program to one version.
 add_library(fmt_library INTERFACE IMPORTED)
-if(EXISTS "${TORCH_PACKAGE}/include/fmt/format.h")
-  include_only(fmt_library INTERFACE "${TORCH_PACKAGE}/include/fmt")
-  target_compile_definitions(fmt_library INTERFACE FMT_HEADER_ONLY=1)
+# The compiled library saves a third of the build. It is used only where it lies beside LibTorch, as
+# under conda, and so is found wherever that is.
+if(EXISTS "${TORCH_LIBRARY_DIR}/libfmt.so" AND fmt_DIR STREQUAL "${TORCH_LIBRARY_DIR}/cmake/fmt")
+  target_link_libraries(fmt_library INTERFACE fmt::fmt)
 else()
-  # The compiled library saves a third of the build. It is used only where it lies beside LibTorch,
-  # as under conda, and so is found wherever that is.
-  if(EXISTS "${TORCH_LIBRARY_DIR}/libfmt.so" AND fmt_DIR STREQUAL "${TORCH_LIBRARY_DIR}/cmake/fmt")
-    target_link_libraries(fmt_library INTERFACE fmt::fmt)
-  else()
-    target_link_libraries(fmt_library INTERFACE fmt::fmt-header-only)
-  endif()
+  include_only(fmt_library INTERFACE "${fmt_HEADERS}/fmt")
+  target_compile_definitions(fmt_library INTERFACE FMT_HEADER_ONLY=1)
 endif()
 
-# Debian's target links a shared library, which a wheel would then need wherever it goes.
-get_target_property(toml_include_dirs tomlplusplus::tomlplusplus INTERFACE_INCLUDE_DIRECTORIES)
-add_library(toml_headers INTERFACE IMPORTED)
-target_include_directories(toml_headers INTERFACE ${toml_include_dirs})
+# Their own targets may link a shared library, which a wheel would then need wherever it goes.
+function(add_headers package folder)
+  add_library(${package}_headers INTERFACE IMPORTED)
+  include_only(${package}_headers INTERFACE "${${package}_HEADERS}/${folder}")
+endfunction()
+
+add_headers(nlohmann_json nlohmann)
+if(WITH_COMMAND)
+  add_headers(CLI11 CLI)
+  add_headers(tomlplusplus toml++)
+endif()

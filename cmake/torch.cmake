@@ -18,7 +18,6 @@ target_link_libraries(torch_backends INTERFACE torch_libraries)
 if(WITH_NCCL)
   target_compile_definitions(torch_backends INTERFACE USE_C10D_NCCL)
   target_include_directories(torch_backends INTERFACE "${nccl_headers}" "${cuda_headers}")
-  target_link_libraries(torch_backends INTERFACE "${cuda_runtime}")
 endif()
 
 # Most packages install ProcessGroupGloo.hpp without the Gloo headers that it includes.
@@ -30,3 +29,13 @@ if(NOT EXISTS "${torch_headers}/gloo/algorithm.h")
   endforeach()
   target_include_directories(torch_backends INTERFACE "${stand_ins}")
 endif()
+
+add_precompiled_header(torch_pch
+  <ATen/ATen.h> <torch/csrc/distributed/c10d/ProcessGroup.hpp> <torch/library.h>
+  <torch/nn/module.h> <torch/optim/optimizer.h>)
+target_link_libraries(torch_pch PRIVATE torch_libraries)
+
+function(compile_with_torch target)
+  target_precompile_headers(${target} REUSE_FROM torch_pch)
+  target_link_libraries(${target} PRIVATE torch_libraries)
+endfunction()

@@ -26,7 +26,7 @@ add_test(NAME torch_tests COMMAND torch_tests --gtest_brief)
 
 add_executable(judge_as_script consistency/judge_as_script.cpp)
 compile_without_torch(judge_as_script)
-target_link_libraries(judge_as_script PRIVATE rankcheck_core)
+target_link_libraries(judge_as_script PRIVATE rankcheck_commands)
 
 add_executable(misbehaving_trainer launch/misbehaving_trainer.cpp)
 compile_with_torch(misbehaving_trainer)

@@ -43,8 +43,14 @@ def output_folder(arguments):
 
 @pytest.fixture(scope="session")
 def build():
-    """The build tree under test: $RANKCHECK_BUILD, or build/."""
+    """What is under test: $RANKCHECK_BUILD, or build/. It may be an environment with the wheel."""
     return (REPOSITORY / os.environ.get("RANKCHECK_BUILD", "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def layout(build):
+    """The folder with its lib/ and share/."""
+    return next(build.glob("lib/python*/site-packages/rankcheck"), build)
 
 
 @pytest.fixture

@@ -3,15 +3,16 @@
 #include <fmt/format.h>
 
 #include "harness/cli/options.h"
+#include "harness/commands/build.h"
 #include "harness/commands/catalog.h"
 #include "harness/commands/compare/compare.h"
 #include "harness/commands/exec/exec.h"
 #include "harness/commands/report.h"
 #include "harness/commands/run/run.h"
+#include "harness/commands/run/trainers.h"
 #include "harness/commands/validate/validate.h"
 #include "harness/job/limits.h"
 #include "harness/support/text.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -46,6 +47,14 @@ constexpr const char* kValidateFooter =
     "  rankcheck validate --expect-gpus 8\n"
     "  rankcheck validate --level standard --like accepted/results.json\n"
     "  srun rankcheck validate --level soak --duration 8h\n\n";
+
+constexpr const char* kBuildFooter = R"(Parts:
+  virtual-gpus  for exec, and for --backend virtual
+  library       for run with a trainer of your own, and for find_package(rankcheck)
+  reference     for reproduce, and for run with the reference trainer
+  validator     for validate, along with the reference trainer
+
+They go into $RANKCHECK_CACHE, which is ~/.cache/rankcheck/parts by default.)";
 
 constexpr const char* kReportFooter = R"(Examples:
   rankcheck report rankcheck-results
@@ -146,10 +155,9 @@ void declare_compare(Command& command) {
 void declare_exec(Command& command) {
   auto& options = command.make_options<exec::ExecOptions>();
   command.summary = "Run any command on virtual GPUs, and report races and deadlocks";
-  const int most = is_built_for_cuda() ? kMaxCudaDevices : kMaxRanks;
   command.value("--gpus", "N", fmt::format("How many there are (default: {})", options.gpus),
-                [&options, most](const std::string& text) {
-                  options.gpus = static_cast<int>(parse_integer(text, 1, most));
+                [&](const std::string& text) {
+                  options.gpus = static_cast<int>(parse_integer(text, 1, kMaxRanks));
                 });
   declare_gpu_memory(command, options.gpu_bytes);
   declare_ignore(command, options.ignored, "streams/reused-too-early");
@@ -210,6 +218,19 @@ void declare_report(Command& command) {
   command.run = [&] { return render_report(options); };
 }
 
+void declare_build(Command& command) {
+  auto& options = command.make_options<BuildOptions>();
+  command.summary = "Compile the parts that link LibTorch now, and not when they are first needed";
+  command.positionals("PART", "Only these, and what they need (default: all)", options.parts);
+  command.value("--python", "PATH", kPythonHelp,
+                [&](const std::string& path) { options.python = usable_python(path); });
+  command.flag("--fresh", "Compile them again, as after installing CUDA's headers", options.afresh);
+  command.flag("--json", "Print torch's version and folder, and the parts' folder",
+               options.as_json);
+  command.footer = kBuildFooter;
+  command.run = [&] { return build_parts(options); };
+}
+
 }  // namespace
 
 Commands declare_commands(const std::string& program) {
@@ -224,6 +245,7 @@ Commands declare_commands(const std::string& program) {
   declare_bisect(commands.emplace_back("bisect", program));
   declare_validate(commands.emplace_back("validate", program));
   declare_report(commands.emplace_back("report", program));
+  declare_build(commands.emplace_back("build", program));
   return commands;
 }
 

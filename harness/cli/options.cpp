@@ -13,7 +13,6 @@
 #include "harness/support/has.h"
 #include "harness/support/layout.h"
 #include "harness/support/text.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -75,9 +74,6 @@ std::int64_t parse_gpu_memory(const std::string& text) {
   if (mib < 1 || mib > kMostMib) {
     throw UsageError(
         fmt::format("expected a size from 1MiB to 4TiB, such as 24GiB, found '{}'", text));
-  }
-  if (!is_built_for_cuda()) {
-    throw UsageError("a CPU-only torch has no CUDA allocator to run out; this needs a CUDA build");
   }
   return static_cast<std::int64_t>(mib) << 20;
 }

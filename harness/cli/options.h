@@ -11,6 +11,9 @@
 
 namespace rankcheck {
 
+inline constexpr const char* kPythonHelp =
+    "The interpreter with your torch (default: rankcheck's own or, if that has none, PATH's)";
+
 inline constexpr const char* kNoBaseline = "--no-baseline";
 
 // The help gives the values that `options` has by then as the defaults.

@@ -97,11 +97,8 @@ void declare_run(Command& command) {
   command.summary = "Run scenarios on a trainer, and check what it does";
   Argument& trainer = command.value("--trainer", "TRAINER", trainer_help(), into(options.trainer));
   trainer.verify = [](const std::string& name) { choose_trainer(name, /*with_faults=*/false); };
-  Argument& python = command.value("--python", "PATH",
-                                   "Runs a Python trainer (default: the interpreter that "
-                                   "rankcheck was built or installed with)",
-                                   into(options.python));
-  python.verify = [](const std::string& path) { choose_trainer("torch-ddp", false, path); };
+  Argument& python = command.value("--python", "PATH", kPythonHelp, into(options.python));
+  python.verify = [](const std::string& path) { usable_python(path); };
   trainer.in_config = python.in_config = InConfig::name_or_path;
   Argument& fault =
       command.value("--fault", "NAME",

@@ -18,7 +18,7 @@
 namespace rankcheck {
 namespace {
 
-fs::path built_in_folder() { return prefix() / "share/rankcheck/python/rankcheck/known"; }
+fs::path built_in_folder() { return python_folder() / "rankcheck/known"; }
 
 std::set<std::string> built_in_names() {
   std::set<std::string> names;

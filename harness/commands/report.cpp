@@ -7,22 +7,22 @@
 #include <optional>
 
 #include "harness/commands/exit_status.h"
+#include "harness/launch/parts.h"
 #include "harness/launch/process.h"
 #include "harness/results/old_reports.h"
 #include "harness/results/results_file.h"
 #include "harness/results/without_secrets.h"
 #include "harness/support/layout.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
 
 [[noreturn]] void become_renderer(const std::vector<std::string>& words) {
   // -P keeps the current folder off the path.
-  Process renderer{{default_python(), "-P", "-Xutf8", "-m", "rankcheck_reports"}};
+  Process renderer{{own_python(), "-P", "-Xutf8", "-m", "rankcheck_reports"}};
   renderer.argv.insert(renderer.argv.end(), words.begin(), words.end());
   prepend_path(renderer.environment, "PYTHONPATH", prefix() / "share/rankcheck/reports");
-  become(renderer, default_python() + ", which renders reports");
+  become(renderer, own_python() + ", which renders reports");
 }
 
 /// Where the renderer can read these results without their credentials, if they have any.

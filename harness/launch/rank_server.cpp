@@ -8,7 +8,6 @@
 
 #include "harness/support/has.h"
 #include "harness/support/layout.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -17,7 +16,7 @@ constexpr Seconds kAnswerLimit{60};
 constexpr auto kListeningThreads =
     std::to_array<std::string_view>({"gloo_tcp_loop", "pt_tcpstore_uv", "rankcheck_gpus"});
 
-Variables server_environment(const TrainerCommand& trainer, Backend backend) {
+Variables server_environment(const Torch& torch, Backend backend) {
   Variables variables = current_environment();
   variables[kBackendVariable] = name_of(backend);
   // A thread pool does not survive a fork, and the ranks fill the cores as it is.
@@ -31,13 +30,26 @@ Variables server_environment(const TrainerCommand& trainer, Backend backend) {
   if (backend == Backend::gloo) variables["CUDA_VISIBLE_DEVICES"] = "";
   if (backend == Backend::virtual_gpus) {
     variables.erase("CUDA_VISIBLE_DEVICES");  // It was meant for real GPUs.
-    if (is_built_for_cuda()) preload(variables, kStandInsLibrary);
+    if (torch.has_cuda) preload(variables, kStandInsLibrary);
   }
   // Each rank would otherwise look up anew every function of LibTorch that it calls.
   variables["LD_BIND_NOW"] = "1";
   preload(variables, kShimLibrary);
-  if (trainer.python_path) prepend_path(variables, "PYTHONPATH", *trainer.python_path);
   return variables;
+}
+
+Process server_process(const TrainerCommand& trainer, Backend backend) {
+  const Torch torch = find_torch(trainer.python, {trainer.part});
+  Process process{trainer.argv, server_environment(torch, backend)};
+  if (trainer.kind == TrainerCommand::Kind::own_program) {
+    return torch.program(trainer.argv.front(), std::move(process.environment));
+  }
+  if (trainer.kind == TrainerCommand::Kind::python) {
+    // -P keeps the current folder off the path, and -u leaves no output behind in a killed rank.
+    process.argv.insert(process.argv.begin(), {torch.python, "-Pu", "-m", "rankcheck._rank"});
+    prepend_path(process.environment, "PYTHONPATH", python_folder());
+  }
+  return process;
 }
 
 /// Each of its threads waits for another, but for those that listen to its peers. So none computes,
@@ -57,10 +69,16 @@ bool waits_for_own_threads(pid_t pid) {
 
 }  // namespace
 
+void require_parts_of(const std::vector<TrainerCommand>& trainers) {
+  std::set<TorchPart> parts;
+  for (const TrainerCommand& trainer : trainers) parts.insert(trainer.part);
+  if (!trainers.empty()) find_torch(trainers.front().python, parts);
+}
+
 RankServer::RankServer(const TrainerCommand& trainer, Backend backend, Seconds timeout)
     : name_("the trainer " + fs::path(trainer.argv.back()).filename().string()),
       start_limit_(server_start_limit(timeout)),
-      child_(name_, {trainer.argv, server_environment(trainer, backend)}) {}
+      child_(name_, server_process(trainer, backend)) {}
 
 const Greeting& RankServer::greeting() {
   if (greeting_) return *greeting_;

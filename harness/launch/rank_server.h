@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/launch/child.h"
+#include "harness/launch/parts.h"
 #include "harness/launch/protocol.h"
 #include "harness/trace/case_folder.h"
 
@@ -15,10 +16,22 @@ inline Seconds server_start_limit(Seconds timeout) { return timeout + Seconds(60
 
 /// How to start a trainer's rank server.
 struct TrainerCommand {
+  enum class Kind : std::uint8_t {
+    executable,
+    python,       ///< `argv` are the arguments of python/rankcheck/_rank.
+    own_program,  ///< `argv` names one of `part`'s.
+  };
+
+  Kind kind = Kind::executable;
   std::vector<std::string> argv;
-  std::optional<fs::path> python_path = {};  ///< Goes in front of PYTHONPATH.
+  TorchPart part = TorchPart::library;  ///< What it needs, along with the judge.
+  NamedPython python = {};              ///< Whose torch the parts are for.
+
   bool operator==(const TrainerCommand&) const = default;
 };
+
+/// Builds all that these need at once, before any clock runs. They share their interpreter.
+void require_parts_of(const std::vector<TrainerCommand>& trainers);
 
 /// Somewhere that ranks run. Their files appear in the launch's folder on this machine. Any call
 /// may throw HarnessError, after which the host is of no more use.

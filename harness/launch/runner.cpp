@@ -10,9 +10,7 @@
 #include "harness/launch/sequence.h"
 #include "harness/launch/supervise.h"
 #include "harness/support/interrupt.h"
-#include "harness/support/layout.h"
 #include "harness/support/scratch.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -34,7 +32,7 @@ class CaseRunner {
   Machines& machines() { return *machines_; }
 
   Greeting greet(const TrainerCommand& trainer, Backend backend) {
-    judge();  // It loads LibTorch while the server does.
+    start_judge(trainer.python);  // It loads LibTorch while the server does.
     return machines_->open(trainer, backend);
   }
 
@@ -48,8 +46,8 @@ class CaseRunner {
       greet(task.trainer, task.job.backend);
       began = Clock::now();
       run_launches(task, folder, [this](const LaunchSpec& spec) { return launch(spec); });
-      judge().send({{"judge", folder.string()}, {"threads", std::min(cores, kMostJudgeThreads)}});
-      result.judgement = judge().receive(kJudgeLimit).get<Judgement>();
+      judge_->send({{"judge", folder.string()}, {"threads", std::min(cores, kMostJudgeThreads)}});
+      result.judgement = judge_->receive(kJudgeLimit).get<Judgement>();
     } catch (const MachineLost&) {
       throw;
     } catch (const std::exception& error) {
@@ -73,17 +71,18 @@ class CaseRunner {
                      spec.errors_spread);
   }
 
-  Child& judge() {
-    if (judge_) return *judge_;
-    const Variables on_one_core = {
-        {"OMP_NUM_THREADS", "1"}, {"MKL_NUM_THREADS", "1"}, {"CUDA_VISIBLE_DEVICES", ""}};
-    return judge_.emplace("the judge",
-                          Process{{judge_executable()}, current_environment(on_one_core)});
+  void start_judge(const NamedPython& python) {
+    if (judge_) return;
+    const Variables on_one_core = current_environment(
+        {{"OMP_NUM_THREADS", "1"}, {"MKL_NUM_THREADS", "1"}, {"CUDA_VISIBLE_DEVICES", ""}});
+    judge_ = std::make_unique<Child>(
+        "the judge",
+        find_torch(python, {TorchPart::library}).program("rankcheck-judge", on_one_core));
   }
 
   RunnerOptions options_;
   std::shared_ptr<Machines> machines_;
-  std::optional<Child> judge_;
+  std::unique_ptr<Child> judge_;
 };
 
 namespace {
@@ -153,7 +152,6 @@ class Schedule {
 }  // namespace
 
 Runner::Runner(const RunnerOptions& options) : cores_(options.cores) {
-  require_matching_torch();
   for (int i = 0; i < (options.cluster ? 1 : options.jobs); ++i) {
     runners_.push_back(std::make_unique<CaseRunner>(options));
   }

@@ -1,26 +1,20 @@
 // What python/rankcheck/_probe/library.py calls, so that Python ranks have the same fork server,
 // devices and probe as C++ ones. These are C functions, so the library does not depend on Python.
-// Most return {"value": ...} or {"error": "..."}, which lasts until that thread's next call. Those
-// that read a tensor are called too often for JSON.
+// Most return {"value": ...} or {"error": "..."}, which lasts until that thread's next call. The
+// one that stores a tensor is called too often for JSON.
 #include <ATen/ATen.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 
 #include <array>
-#include <atomic>
 #include <cstdlib>
 #include <memory>
-#include <mutex>
 
 #include "harness/job/inputs.h"
-#include "harness/rank/probe/collectives.h"
 #include "harness/rank/probe/disruptor.h"
-#include "harness/rank/probe/lineage.h"
 #include "harness/rank/probe/probe.h"
-#include "harness/rank/probe/summary.h"
 #include "harness/rank/setup.h"
 #include "harness/support/choices.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -32,15 +26,6 @@ struct PythonRank {
   Probe& probe;
 };
 PythonRank* this_rank = nullptr;
-
-using Observer = void (*)(const char* event, const char* fields_json);
-std::atomic<Observer> current_observer = nullptr;
-
-void notify(std::string_view event, const Json& fields) {
-  if (const Observer observer = current_observer) {
-    observer(std::string(event).c_str(), to_text(fields).c_str());
-  }
-}
 
 /// The value of a `call` that returns nothing is null.
 template <std::invocable Call>
@@ -130,16 +115,6 @@ Json start_rank(ForkedRank forked) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-/// Compares this build's torch with the one in `package`, which is yet to be imported.
-const char* rankcheck_require_torch(const char* package) {
-  return answer([=] {
-    ::setenv("_RANKCHECK_TORCH_PACKAGE", package, 1);
-    require_matching_torch();
-  });
-}
-
-// For `run`.
-
 /// Returns a rank's description in each child, with its devices open and its probe running, and
 /// null in the server once there is nothing left to serve.
 const char* rankcheck_serve(const char* greeting_json, pid_t (*fork)()) {
@@ -175,34 +150,6 @@ const char* rankcheck_synchronize() {
 
 [[noreturn]] void rankcheck_linger(bool returned) {
   this_rank->forked.linger(returned ? Ending::returned : Ending::threw);
-}
-
-// For `watch`.
-
-/// `observer` is called on the thread that issues the collective. Null ends the calls.
-const char* rankcheck_observe_collectives(Observer observer) {
-  current_observer = observer;
-  static std::once_flag once;
-  return answer([] { std::call_once(once, [] { watch_collectives(notify); }); });
-}
-
-const char* rankcheck_follow_lineage(bool is_wanted) {
-  return answer([=] { follow_lineage(is_wanted); });
-}
-
-const char* rankcheck_first_use(WeightId weight) {
-  return answer([=] { return first_use_of(weight); });
-}
-
-/// `tensor` is a Python tensor's `_cdata`, which also serves as a weight's id.
-ExchangeSet rankcheck_exchanges_behind(c10::TensorImpl* tensor) {
-  using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-  return lineage_of(at::Tensor(Pointer::reclaim_copy(tensor))).exchanges;
-}
-
-void rankcheck_summarize(const char* bytes, std::size_t size, int element, std::size_t most_bytes,
-                         Summary* summary) {
-  *summary = summarize({bytes, size}, static_cast<Element>(element), most_bytes);
 }
 
 }  // extern "C"

@@ -2,11 +2,15 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <caffe2/core/common.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 
 #include "harness/rank/probe/disruptor.h"
 #include "harness/rank/session.h"
@@ -36,6 +40,14 @@ namespace {
   rank.linger(Ending::returned);
 }
 
+/// A trainer that was built before torch was replaced may still load, and then compute anything.
+bool has_torch_of_its_build() {
+  const std::map<std::string, std::string> compiled = CAFFE2_BUILD_STRINGS;
+  return std::ranges::all_of(std::array{"TORCH_VERSION", "CUDA_VERSION"}, [&](const char* key) {
+    return compiled.at(key) == caffe2::GetBuildOptions().at(key);
+  });
+}
+
 }  // namespace
 
 int serve(int argc, char** argv, const Trainer& trainer, const FaultyTrainers& faults) {
@@ -43,6 +55,11 @@ int serve(int argc, char** argv, const Trainer& trainer, const FaultyTrainers& f
   if (!backend) {
     fmt::print(stderr, "This is a trainer for rankcheck to start: rankcheck run --trainer {}\n",
                argc > 0 ? argv[0] : "PATH");
+    return 2;
+  }
+  if (!has_torch_of_its_build()) {
+    fmt::print(stderr, "This trainer was built for torch {}, and has loaded another: rebuild it\n",
+               RANKCHECK_TORCH_VERSION);
     return 2;
   }
   Greeting greeting;

@@ -1,4 +1,5 @@
-// What a collective or a transfer carries between ranks, as harness/rank/probe/lineage.h finds it.
+// What a collective or a transfer carries between ranks, as the probe finds it:
+// see python/rankcheck/_probe/digests/lineage.py.
 #pragma once
 
 #include <cstdint>

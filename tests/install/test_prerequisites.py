@@ -67,7 +67,7 @@ def test_cmake_names_everything_at_once(configure, site):
 def test_cmake_goes_on_without_a_torch(configure, site):
     write(site / "torch/__init__.py", "raise ImportError('No module named torch')")
     message = configure("-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON")
-    assert "--no-build-isolation" in message
+    assert "Install torch first" in message
     assert "libcli11-dev" in message
 
 

@@ -48,7 +48,7 @@ def test_a_missing_framework(rankcheck, tmp_path):
     assert "--python" in run.output
 
 
-def test_an_interpreter_with_no_torch_or_another(rankcheck, tmp_path):
+def test_an_interpreter_with_no_torch_or_an_old_one(rankcheck, tmp_path):
     venv.create(tmp_path / "env", symlinks=True)
     arguments = ["run", *ONE_CASE, "--trainer", "torch-ddp", "--python", "env/bin/python"]
     run = rankcheck(*arguments)
@@ -61,7 +61,7 @@ def test_an_interpreter_with_no_torch_or_another(rankcheck, tmp_path):
     (torch / "version.py").write_text("__version__ = '2.3.0'\ncuda = None\n")
     run = rankcheck(*arguments)
     assert run.status == 125
-    assert f"but finds torch 2.3.0 (no CUDA) in {torch}" in run.output
+    assert f"needs torch 2.11 or newer, and {torch} is 2.3.0" in run.output
 
 
 @pytest.mark.parametrize(

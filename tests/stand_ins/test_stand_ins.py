@@ -124,14 +124,14 @@ def test_what_needs_a_gpu_is_125_even_if_the_error_is_caught(execute, statement,
     assert (run.returncode, named in run.stderr) == (125, True), run.stderr
 
 
-def test_every_function_that_torch_imports_has_a_stand_in(build, torch_libraries):
+def test_every_function_that_torch_imports_has_a_stand_in(layout, torch_libraries):
     def symbols(option, *files):
         listing = subprocess.check_output(["nm", "-D", option, *files], text=True)
         return set(re.findall(r" ((?:__cuda|cuda|nccl|cupti)[A-Z]\w+)", listing))
 
     names = ("c10_cuda", "torch_cuda", "torch_cpu", "torch_python")
     imported = symbols("--undefined-only", *(torch_libraries / f"lib{n}.so" for n in names))
-    defined = symbols("--defined-only", build / "lib/rankcheck/librankcheck_stand_ins.so")
+    defined = symbols("--defined-only", layout / "lib/rankcheck/librankcheck_stand_ins.so")
     assert imported - defined == LEFT_TO_NVIDIA
 
 

@@ -19,16 +19,16 @@ CASES = [
 
 
 @pytest.fixture(scope="module")
-def environment(build):
+def environment(layout):
     return os.environ | {
-        "PYTHONPATH": str(build / "share/rankcheck/python"),
+        "PYTHONPATH": str(layout / "share/rankcheck/python"),
         "OMP_NUM_THREADS": "1",
     }
 
 
 @pytest.fixture(scope="module")
-def library(build):
-    return build / "lib/librankcheck.so"
+def library(layout):
+    return layout / "lib/librankcheck.so"
 
 
 @pytest.fixture(scope="module")

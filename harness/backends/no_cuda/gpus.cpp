@@ -10,11 +10,10 @@ namespace {
 
 std::string why_absent() {
   if (virtual_gpus::torch_has_cuda()) {
-    return "rankcheck was built without NCCL; install the CUDA and NCCL headers that match this "
-           "torch, and build it again";
+    return "rankcheck was built without NCCL; install the CUDA headers that match this torch "
+           "(pip install 'cuda-toolkit[cccl,crt]'), then run `rankcheck build --fresh`";
   }
-  return "this torch is CPU-only; build rankcheck against a CUDA torch (make TORCH=cuda), or use "
-         "the backend virtual";
+  return "this torch is CPU-only; install a CUDA build, or use the backend virtual";
 }
 
 }  // namespace

@@ -12,7 +12,7 @@
 #include "harness/commands/bisect/releases.h"
 #include "harness/commands/bisect/search.h"
 #include "harness/commands/exit_status.h"
-#include "harness/commands/run/trainers.h"
+#include "harness/launch/parts.h"
 #include "harness/results/case_text.h"
 #include "harness/results/comparison.h"
 #include "harness/support/interrupt.h"
@@ -273,9 +273,7 @@ class WorkingFolder {
 /// The interpreter that the trainer, or the watched command, runs in.
 std::string interpreter_of(const InnerCommand& inner) {
   if (inner.options.contains("--python")) return inner.options.at("--python").back().text;
-  if (inner.watched.empty()) {
-    return choose_trainer("torch-ddp", /*with_faults=*/false).command.argv.front();
-  }
+  if (inner.watched.empty()) return find_torch(std::nullopt).python;
   // A launcher, such as torchrun, is installed beside its interpreter.
   const fs::path program = inner.watched.front().text;
   if (program.filename().string().starts_with("python")) return program;

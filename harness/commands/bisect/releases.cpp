@@ -24,8 +24,6 @@ void check_package(const std::string& name) {
   if (name.empty() || !is_letter(name.front()) || !std::ranges::all_of(name, fits)) {
     throw UsageError(fmt::format("--versions: expected the name of a package, found '{}'", name));
   }
-  if (name == "torch")
-    throw UsageError("--versions: rankcheck runs only the torch it was built for");
 }
 
 }  // namespace
@@ -97,10 +95,13 @@ Setting Releases::set_up(const Revision& revision, const std::vector<Word>& comm
                          const fs::path& logs) {
   const fs::path tree = scratch_.path() / "release";
   fs::remove_all(tree);
-  const ProcessEnd end =
-      run_logged(pip({"install", "--no-deps", "--no-user", "--no-compile", "--target", tree,
-                      fmt::format("{}=={}", package_, revision)}),
-                 logs / kBuildLog, kPipLimit);
+  Process install = pip({"install", "--no-user", "--no-compile", "--target", tree,
+                         fmt::format("{}=={}", package_, revision)});
+  // Each release of torch loads only with its own releases of NVIDIA's libraries.
+  if (!std::ranges::equal(package_, std::string_view("torch"), {}, ::tolower)) {
+    install.argv.emplace_back("--no-deps");
+  }
+  const ProcessEnd end = run_logged(install, logs / kBuildLog, kPipLimit);
   if (!end.succeeded()) throw NoVerdict(describe_failure("pip", end, logs / kBuildLog));
 
   Setting setting{{},

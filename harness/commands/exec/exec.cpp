@@ -11,11 +11,11 @@
 #include "harness/checks/streams/deadlocks.h"
 #include "harness/checks/streams/streams.h"
 #include "harness/commands/exit_status.h"
+#include "harness/launch/build_progress.h"
 #include "harness/launch/process.h"
 #include "harness/results/case_text.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/layout.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck::exec {
 namespace {
@@ -25,17 +25,15 @@ constexpr std::chrono::milliseconds kPollPeriod{200};
 constexpr Seconds kPatienceForDeadlock{5};
 
 Variables environment_for(const ExecOptions& options, const fs::path& reports) {
-  Variables variables =
-      current_environment({{kGpuCountVariable, std::to_string(options.gpus)},
-                           {kGpuReportsVariable, reports},
-                           {"_RANKCHECK_EXEC", prefix() / "lib/librankcheck.so"}});
+  Variables variables = current_environment(
+      {{kGpuCountVariable, std::to_string(options.gpus)}, {kGpuReportsVariable, reports}});
   if (options.gpu_bytes) variables[kGpuBytesVariable] = std::to_string(*options.gpu_bytes);
   variables.erase("CUDA_VISIBLE_DEVICES");  // It was meant for real GPUs.
   variables.try_emplace("GLOO_SOCKET_IFNAME", "lo");
-  variables[kSiteVariable] = prefix() / "share/rankcheck/python/rankcheck/_watch/site";
+  variables[kSiteVariable] = python_folder() / "rankcheck/_watch/site";
   prepend_path(variables, "PYTHONPATH", variables[kSiteVariable]);
   preload(variables, kShimLibrary);
-  if (is_built_for_cuda()) preload(variables, kStandInsLibrary);
+  preload(variables, kStandInsLibrary);  // A CPU-only torch never calls them.
   return variables;
 }
 
@@ -81,7 +79,9 @@ ProcessTree start(const Process& process) try {
 int follow(const ExecOptions& options, GpuReports& reports, Judgement& judgement) {
   const TemporaryFolder folder;
   const fs::path file = folder.path() / kGpuReportsFile;
-  ProcessTree tree = start({options.command, environment_for(options, file)});
+  Variables environment = environment_for(options, file);
+  BuildProgress build(environment);
+  ProcessTree tree = start({options.command, environment});
   const bool ends_deadlocks = !is_ignored({.kind = "hang"}, options.ignored);
   DeadlockWatch deadlocks;
   bool has_passed_on = false;
@@ -93,11 +93,13 @@ int follow(const ExecOptions& options, GpuReports& reports, Judgement& judgement
       wait_for_input(std::array{tree.descriptor()}, std::chrono::seconds(5));
     }
     throw_if_interrupted();
+    build.relay();
     reports.read_more(file);
     if (ends_deadlocks) deadlocks.look(reports, judgement);
     wait_for_input(std::array{tree.descriptor()}, kPollPeriod);
   }
   tree.kill();
+  build.relay();
   reports.read_more(file);
   return *status;
 }
@@ -118,7 +120,6 @@ int run_on_virtual_gpus(const ExecOptions& options) {
   constexpr int kSignalBase = 128;
   int own_status = 0;
   const int status = exit_status([&] {
-    require_matching_torch();
     catch_interruptions();
     GpuReports reports;
     Judgement judgement;

@@ -57,8 +57,7 @@ bool is_stale_copy(const Import& import, const fs::path& module, const fs::path&
 
 void record_imports(const Code& code, const fs::path& folder, Variables& environment) {
   fs::create_directories(folder / "imports");
-  fs::copy_file(prefix() / "share/rankcheck/python/rankcheck/_origin.py",
-                folder / "sitecustomize.py");
+  fs::copy_file(python_folder() / "rankcheck/_origin.py", folder / "sitecustomize.py");
   prepend_path(environment, "PYTHONPATH", folder);
   environment["_RANKCHECK_BISECT_TREE"] = code.tree;
   // Under `bisect`, the checkout of `compare` is itself a tree that stands for the user's.

@@ -124,6 +124,10 @@ Conclusion execute(const std::string& command, const std::vector<Case>& cases,
                    SharedOptions& options) {
   check_repeats(cases, options.repeat);
   return Collector::collect(command, options, "", [&](Collector& collector) {
+    std::vector<TrainerCommand> trainers;
+    trainers.reserve(cases.size());
+    for (const Case& each : cases) trainers.push_back(each.trainer.command);
+    require_parts_of(trainers);
     Execution execution(collector, options, cases);
     const Plan& plan = execution.plan();
     collector.begin(plan.results, plan.backends, execution.jobs());
@@ -147,9 +151,11 @@ int run_across_ranks(SharedOptions& options,
     catch_interruptions();
     fit_to_launcher(options, *launcher);
     const std::vector<TrainerCommand> commands = trainers();
+    require_parts_of(commands);
     if (launcher->rank != 0) {
-      leaders_status = serve_leader(join_leader(*launcher, join_limit(options.timeout)), commands,
-                                    options.timeout);
+      leaders_status =
+          serve_leader(join_leader(*launcher, commands.at(0).python, join_limit(options.timeout)),
+                       commands, options.timeout);
       return Conclusion::no_verdict;
     }
     options.cluster = cluster = std::make_shared<Cluster>(*launcher, commands, options.timeout);

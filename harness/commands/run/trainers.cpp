@@ -7,8 +7,6 @@
 #include "harness/support/choices.h"
 #include "harness/support/errors.h"
 #include "harness/support/has.h"
-#include "harness/support/layout.h"
-#include "harness/support/torch_build.h"
 #include "harness/support/user_files.h"
 
 namespace rankcheck {
@@ -34,54 +32,39 @@ fs::path usable_file(const char* option, const std::string& name, bool must_exec
 
 bool is_bare(const std::string& name) { return name.find('/') == std::string::npos; }
 
-/// A name without a slash is left for PATH.
-std::string interpreter(const std::optional<std::string>& python) {
-  if (python) return is_bare(*python) ? *python : usable_file("--python", *python, true).string();
-  return default_python();
-}
-
-/// `arguments` end in the trainer's name or file.
-TrainerChoice python_trainer(const std::vector<std::string>& arguments,
-                             const std::optional<std::string>& python) {
-  TrainerChoice choice;
-  std::vector<std::string>& argv = choice.command.argv;
-  // -P keeps the current folder off the path, and -u leaves no output behind in a killed rank.
-  argv = {interpreter(python), "-Pu", "-m", "rankcheck._rank", prefix() / "lib/librankcheck.so"};
-  argv.insert(argv.end(), arguments.begin(), arguments.end());
-
-  // The folder holds this package alone, so the user's path decides on all the others.
-  choice.command.python_path = prefix() / "share/rankcheck/python";
-
-  choice.options = {"--trainer", arguments.back()};
-  if (python) choice.options.insert(choice.options.end(), {"--python", argv.front()});
-  return choice;
-}
-
-}  // namespace
-
-TrainerChoice choose_trainer(const std::string& name, bool with_faults,
-                             const std::optional<std::string>& python) {
-  TrainerChoice choice;
+TrainerCommand command_of(const std::string& name, bool with_faults) {
+  using Kind = TrainerCommand::Kind;
   if (name == kReferenceTrainer) {
-    choice.command.argv = {with_faults ? faults_executable() : reference_executable()};
-    return choice;
+    return {Kind::own_program,
+            {with_faults ? "rankcheck-faults" : "rankcheck-reference"},
+            TorchPart::reference};
   }
   if (with_faults && (is_built_in_trainer(name) || name.ends_with(".py"))) refuse_fault_in(name);
-  if (is_built_in_trainer(name)) {
-    return python_trainer({"--built-in", name}, python);
-  }
+  if (is_built_in_trainer(name)) return {Kind::python, {"--built-in", name}};
   if (name.ends_with(".py")) {
     refuse_utf16(name);
-    return python_trainer({usable_file("--trainer", name, false)}, python);
+    return {Kind::python, {usable_file("--trainer", name, false)}};
   }
-
   if (std::error_code error; is_bare(name) && !fs::exists(name, error)) {
     throw UsageError(fmt::format("--trainer: {}, or the path of a .py file or an executable",
                                  unknown_name("trainer", name, kBuiltInTrainers)));
   }
-  const fs::path executable = usable_file("--trainer", name, true);
-  choice.command.argv = {executable};
-  choice.options = {"--trainer", executable};
+  return {Kind::executable, {usable_file("--trainer", name, true)}};
+}
+
+}  // namespace
+
+std::string usable_python(const std::string& python) {
+  return is_bare(python) ? python : usable_file("--python", python, true).string();
+}
+
+TrainerChoice choose_trainer(const std::string& name, bool with_faults, const NamedPython& python) {
+  TrainerChoice choice{.command = command_of(name, with_faults), .options = {}};
+  if (name != kReferenceTrainer) choice.options = {"--trainer", choice.command.argv.back()};
+  if (python) {
+    choice.command.python = usable_python(*python);
+    choice.options.insert(choice.options.end(), {"--python", usable_python(*python)});
+  }
   return choice;
 }
 

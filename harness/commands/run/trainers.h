@@ -1,7 +1,6 @@
 // What `--trainer` may name, and how each kind of trainer is started.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,10 +17,13 @@ struct TrainerChoice {
 };
 
 /// `with_faults` picks the build of the reference trainer that faults can be put into, and
-/// `python` the interpreter of a Python trainer. Throws UsageError if `name` is no built-in
+/// `python` the interpreter whose torch to use. Throws UsageError if `name` is no built-in
 /// trainer, Python file or executable.
 TrainerChoice choose_trainer(const std::string& name, bool with_faults,
-                             const std::optional<std::string>& python = std::nullopt);
+                             const NamedPython& python = std::nullopt);
+
+/// The value of --python, as it works from any folder. A name without a slash is left for PATH.
+std::string usable_python(const std::string& python);
 
 /// Throws the UsageError for --fault with a trainer that has none.
 [[noreturn]] void refuse_fault_in(const std::string& trainer);

@@ -5,7 +5,6 @@
 #include "harness/commands/validate/checks.h"
 #include "harness/commands/validate/plan.h"
 #include "harness/support/interrupt.h"
-#include "harness/support/layout.h"
 
 namespace rankcheck::validate {
 namespace {
@@ -15,7 +14,9 @@ constexpr const char* kBusyNote =
 
 }  // namespace
 
-TrainerCommand stage_server() { return {.argv = {validator_executable()}}; }
+TrainerCommand stage_server() {
+  return {TrainerCommand::Kind::own_program, {"rankcheck-validator"}, TorchPart::validator};
+}
 
 Stages::Stages(Machines& machines, Settings settings, std::function<void()> tick)
     : machines_(machines), settings_(std::move(settings)), tick_(std::move(tick)) {

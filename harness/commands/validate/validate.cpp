@@ -20,7 +20,6 @@
 #include "harness/results/verdict.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/layout.h"
-#include "harness/support/torch_build.h"
 #include "harness/support/user_files.h"
 
 namespace rankcheck::validate {
@@ -46,6 +45,10 @@ bool has_unusable_gpus() {
   return (visible == nullptr || !none.contains(visible)) && fs::exists("/dev/nvidiactl", unknown);
 }
 
+std::vector<TrainerCommand> servers() {
+  return {stage_server(), choose_trainer(kReferenceTrainer, /*with_faults=*/false).command};
+}
+
 class Validation {
  public:
   Validation(Collector& collector, ValidateOptions options, std::optional<Accepted> like,
@@ -62,7 +65,7 @@ class Validation {
   }
 
   void run() {
-    require_matching_torch();
+    require_parts_of(servers());
     choose_devices();
     plan();
     stages_.emplace(*machines_, settings_, [this] { collector_.tick(); });
@@ -306,10 +309,6 @@ Conclusion run_validation(ValidateOptions& options) {
 }  // namespace
 
 int validate_hardware(ValidateOptions options) {
-  const auto servers = [] {
-    return std::vector{stage_server(),
-                       choose_trainer(kReferenceTrainer, /*with_faults=*/false).command};
-  };
   return run_across_ranks(options, servers, [&] { return run_validation(options); });
 }
 

@@ -32,11 +32,10 @@ Variables environment_for(const ScriptSpec& spec, int copy, int port, const fs::
     if (spec.gpu_bytes) variables[kGpuBytesVariable] = std::to_string(*spec.gpu_bytes);
   }
 
-  prepend_path(variables, "PYTHONPATH", prefix() / "share/rankcheck/python/rankcheck/_watch/site");
+  prepend_path(variables, "PYTHONPATH", python_folder() / "rankcheck/_watch/site");
   const std::string shim = preload(variables, kShimLibrary);
   variables["_RANKCHECK_WATCH"] = to_text({{"folder", folder.string()},
                                            {"sockets", scratch_root().string()},
-                                           {"library", (prefix() / "lib/librankcheck.so").string()},
                                            {"shim", shim},
                                            {"on_trial", spec.is_on_trial},
                                            {"backend", spec.backend},

@@ -6,6 +6,7 @@
 
 #include "harness/checks/streams/streams.h"
 #include "harness/commands/watch/trace_reader.h"
+#include "harness/launch/build_progress.h"
 #include "harness/launch/memory.h"
 #include "harness/launch/sockets.h"
 #include "harness/support/interrupt.h"
@@ -60,6 +61,7 @@ Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& origin
   const std::int64_t spare_at_start = spare_memory();
   Variables overrides = originals.variables();
   overrides.insert(spec.variables.begin(), spec.variables.end());
+  BuildProgress build(overrides);
   const Variables inherited = current_environment(std::move(overrides));
   std::deque<ProcessTree> trees;
   for (int copy = 0; copy < copies; ++copy) {
@@ -77,7 +79,7 @@ Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& origin
   }
 
   TraceReader reader(folder, observation);
-  const Clock::time_point start = Clock::now();
+  Clock::time_point start = Clock::now();
   Clock::time_point last_event = start;
   Clock::time_point last_progress = start;
   Clock::time_point state_since = start;
@@ -101,6 +103,7 @@ Watched launch(const ScriptSpec& spec, const fs::path& folder, Originals& origin
     const Clock::time_point now = Clock::now();
     if (progress.any_event) last_event = now;
     if (progress.any_work) last_progress = now;
+    if (build.relay()) start = last_event = last_progress = state_since = now;
     if (!progress.is_behind) {
       if (const RunState next = observation.state(); std::exchange(state, next) != next) {
         state_since = now;

@@ -3,7 +3,6 @@
 #include "harness/launch/cluster/transfer.h"
 #include "harness/launch/machines.h"
 #include "harness/support/interrupt.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -47,7 +46,6 @@ class Agent {
   void handle(const Json& request) {
     if (receive_file(request, case_folder())) return;
     if (request.contains("open")) {
-      require_matching_torch();
       const Json& wanted = request.at("open");
       const TrainerCommand& trainer = trainers_.at(wanted.at("trainer").get<std::size_t>());
       leader_.send({{"greeting", machine_.open(trainer, wanted.at("backend").get<Backend>())}});

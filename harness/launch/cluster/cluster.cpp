@@ -26,7 +26,7 @@ Cluster::Cluster(Launcher launcher, std::vector<TrainerCommand> trainers, Second
 
 void Cluster::gather_once() {
   if (std::exchange(tried_to_gather_, true)) return;
-  Gathering gathering = gather_agents(launcher_, join_limit(timeout_));
+  Gathering gathering = gather_agents(launcher_, trainers_.at(0).python, join_limit(timeout_));
   members_ = std::move(gathering.members);
   for (Channel& agent : gathering.agents) agents_.emplace_back(std::move(agent), timeout_);
 }

@@ -10,9 +10,7 @@
 #include "harness/launch/protocol.h"
 #include "harness/launch/sockets.h"
 #include "harness/support/interrupt.h"
-#include "harness/support/layout.h"
 #include "harness/support/text.h"
-#include "harness/support/torch_build.h"
 
 namespace rankcheck {
 namespace {
@@ -31,9 +29,11 @@ Member this_member() {
 
 /// Publishes `port` in torchrun's store or, given none, waits for it there. The store's client is
 /// part of LibTorch, which the command does not link.
-int exchange_port(const Launcher& launcher, std::optional<int> port, Seconds limit) {
-  require_matching_torch();
-  Child client("the client of torchrun's store", {{rendezvous_executable()}});
+int exchange_port(const Launcher& launcher, const NamedPython& python, std::optional<int> port,
+                  Seconds limit) {
+  Child client("the client of torchrun's store",
+               find_torch(python, {TorchPart::library})
+                   .program("rankcheck-rendezvous", current_environment()));
   client.send({{"host", launcher.on_one_machine ? kLoopback : launcher.host},
                {"port", launcher.port},
                {"key", launcher.store_key},
@@ -62,13 +62,13 @@ void settle_addresses(std::vector<Member>& members, const std::string& leader_ad
 
 }  // namespace
 
-Gathering gather_agents(const Launcher& launcher, Seconds limit) {
+Gathering gather_agents(const Launcher& launcher, const NamedPython& python, Seconds limit) {
   Gathering gathering{.members = std::vector(launcher.size, this_member()), .agents = {}};
   if (launcher.size == 1) return gathering;
   // On all addresses, since this machine may know its own name as loopback.
   const Descriptor listener = listen_on(launcher.on_one_machine ? kLoopback : "0.0.0.0",
                                         launcher.store_key ? 0 : launcher.port);
-  if (launcher.store_key) exchange_port(launcher, port_of(listener), limit);
+  if (launcher.store_key) exchange_port(launcher, python, port_of(listener), limit);
 
   std::map<int, Channel> joined;
   std::string leader_address = kLoopback;
@@ -106,10 +106,10 @@ Gathering gather_agents(const Launcher& launcher, Seconds limit) {
   return gathering;
 }
 
-Channel join_leader(const Launcher& launcher, Seconds limit) {
+Channel join_leader(const Launcher& launcher, const NamedPython& python, Seconds limit) {
   const std::string host = launcher.on_one_machine ? kLoopback : launcher.host;
   const int port =
-      launcher.store_key ? exchange_port(launcher, std::nullopt, limit) : launcher.port;
+      launcher.store_key ? exchange_port(launcher, python, std::nullopt, limit) : launcher.port;
   const Clock::time_point deadline = after(limit);
   std::optional<Connection> connection;
   while (!(connection = connect_to(host, port))) {

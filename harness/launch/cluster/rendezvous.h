@@ -7,6 +7,7 @@
 
 #include "harness/launch/channel.h"
 #include "harness/launch/cluster/launcher.h"
+#include "harness/launch/parts.h"
 
 namespace rankcheck {
 
@@ -24,10 +25,12 @@ struct Gathering {
 
 inline Seconds join_limit(Seconds timeout) { return std::max(timeout, Seconds(60)); }
 
+// Under torchrun, both ask its store, with the torch of `python`.
+
 /// For rank 0. Throws HarnessError, naming the absent, unless all have joined within `limit`.
-Gathering gather_agents(const Launcher& launcher, Seconds limit);
+Gathering gather_agents(const Launcher& launcher, const NamedPython& python, Seconds limit);
 
 /// For the other ranks.
-Channel join_leader(const Launcher& launcher, Seconds limit);
+Channel join_leader(const Launcher& launcher, const NamedPython& python, Seconds limit);
 
 }  // namespace rankcheck

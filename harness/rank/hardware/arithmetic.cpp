@@ -7,7 +7,7 @@
 #include "harness/rank/hardware/stages.h"
 #include "harness/rank/hardware/transport.h"
 #include "harness/rank/hardware/workloads.h"
-#include "harness/rank/probe/summary.h"
+#include "harness/rank/summaries/summary.h"
 
 namespace rankcheck::validate {
 namespace {

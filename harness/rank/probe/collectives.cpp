@@ -9,8 +9,6 @@
 #include <map>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "harness/rank/probe/exchanges.h"
-#include "harness/rank/probe/lineage.h"
 #include "harness/rank/probe/probe.h"
 
 namespace rankcheck {
@@ -60,16 +58,6 @@ Json describe_all(const Operands& operands) {
   return entries;
 }
 
-/// An operation with no outputs works in place.
-Exchange exchange_of(const std::string& operation, const std::string& route, bool is_root,
-                     const Operands& inputs, const Operands& outputs) {
-  const bool sends = operation != "recv" && (operation != "broadcast" || is_root);
-  const bool receives_in_place = operation.starts_with("all_reduce") || operation == "recv" ||
-                                 operation == (is_root ? "reduce" : "broadcast");
-  return note_exchange(operation, route, sends ? inputs : Operands(),
-                       receives_in_place ? inputs : outputs);
-}
-
 /// Whether the group sends tensors of this device through NCCL, or through what poses as it.
 bool goes_through_nccl(c10d::ProcessGroup& group, c10::Device device) {
   if (!device.is_cuda()) return false;
@@ -96,7 +84,6 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
   Operands inputs;
   Operands outputs;
   Json fields = roomy_object();
-  std::int64_t root = -1;
   std::vector<std::string> options;
   const c10::ArrayRef<c10::IValue> values = torch::jit::last(stack, schema.arguments().size());
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -107,8 +94,7 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
     } else if (name == "reduce_op") {
       options.push_back(reduction_name(*value.toCustomClass<c10d::ReduceOp>()));
     } else if (name == "root_rank") {
-      root = value.toInt();
-      options.push_back(fmt::format("root {}", root));
+      options.push_back(fmt::format("root {}", value.toInt()));
     } else if (name == "dst" || name == "src") {
       fields["peer"] = value.toInt();
       options.push_back(fmt::format("peer {}", value.toInt()));
@@ -133,10 +119,6 @@ std::optional<Json> describe_call(const c10::FunctionSchema& schema,
   fields["options"] = fmt::format("{}", fmt::join(options, ", "));
   if (const auto members = members_of(*group); !members.empty()) fields["members"] = members;
   if (is_on_nccl) fields["nccl"] = true;
-  if (is_following_lineage()) {
-    const std::string route = to_text(fields["group"]) + to_text(fields["options"]);
-    fields["exchange"] = exchange_of(operation, route, root == group->getRank(), inputs, outputs);
-  }
   return fields;
 }
 

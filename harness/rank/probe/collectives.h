@@ -1,4 +1,5 @@
 // Sees every collective that goes through a ProcessGroup, from C++, Python and DDP's Reducer alike.
+// A script has no such part, and there python/rankcheck/_probe/digests/collectives.py does it.
 #pragma once
 
 #include <string_view>

@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from rankcheck._exec.reports import report_unsupported
 from rankcheck._probe.patching import when_imported
 
-_LIBRARY = Path(os.environ["_RANKCHECK_EXEC"])
 _REFUSAL = "the virtual GPUs do not support "
 
 
@@ -24,16 +22,14 @@ def _or_give_up(step: Callable[[], None]) -> None:
 
 def _before_torch() -> None:
     from rankcheck import virtual_gpus
-    from rankcheck._probe import library
 
-    virtual_gpus.preload(_LIBRARY)
-    library.load(str(_LIBRARY))
+    virtual_gpus.preload()
 
 
 def _after_torch() -> None:
     from rankcheck import virtual_gpus
 
-    virtual_gpus.install(_LIBRARY)
+    virtual_gpus.install()
     count = int(os.environ["_RANKCHECK_GPUS"])
     virtual_gpus.set_device_count(count)
     virtual_gpus.set_unsupported_handler(

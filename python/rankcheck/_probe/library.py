@@ -3,11 +3,11 @@
 import ctypes
 import functools
 import json
-import os
-import sys
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
+
+from rankcheck._parts import loading
+from rankcheck._parts.places import Installation
 
 _library: ctypes.CDLL
 
@@ -16,14 +16,9 @@ class HarnessError(Exception):
     """rankcheck cannot go on. The message is complete without a traceback."""
 
 
-def load(path: str) -> None:
-    """Throws unless this interpreter has the torch that the library was built for."""
+def load() -> None:
     global _library  # noqa: PLW0603 (a process has one, and global hooks need it)
-    torch = find_spec("torch")
-    if torch is None or torch.origin is None:
-        raise HarnessError(f"{sys.executable} has no torch; name another with --python")
-    _library = ctypes.CDLL(path)
-    call("require_torch", os.fsencode(os.path.dirname(torch.origin)))
+    _library = loading.load("library", Installation.of_this_package())
 
 
 def call(name: str, *arguments: object) -> Any:

@@ -1,4 +1,4 @@
-"""Usage: python -m rankcheck._rank LIBRARY [--built-in] TRAINER
+"""Usage: python -m rankcheck._rank [--built-in] TRAINER
 
 The rank server of a Python trainer, as `rankcheck run` starts it. It imports torch and the trainer
 once, and forks a process for each rank of each case. Until then nothing may run a backward pass or
@@ -11,21 +11,21 @@ import os
 import sys
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 
 from rankcheck import virtual_gpus
+from rankcheck._parts.torch_build import PartsError
 from rankcheck._probe import library
 from rankcheck._rank import server
 from rankcheck.virtual_gpus import _stand_ins
 
 
-def preload(path: str, backend: str) -> str:
+def preload(backend: str) -> str:
     """Loads the library, and returns the type of the backend's devices."""
     if backend == "virtual":
-        virtual_gpus.preload(Path(path))
-    library.load(path)
+        virtual_gpus.preload()
+    library.load()
     if backend == "virtual":
-        virtual_gpus.install(Path(path))
+        virtual_gpus.install()
     return "cpu" if backend == "gloo" else "cuda"
 
 
@@ -37,9 +37,9 @@ def warm_up() -> None:
     metadata.entry_points(group="torch.distributed.backends")
 
 
-def main(library_path: str, *trainer: str) -> None:
+def main(*trainer: str) -> None:
     os.environ.pop("LD_BIND_NOW", None)  # As in harness/rank/setup.cpp, for Python's own copy.
-    device_type = preload(library_path, os.environ["RANKCHECK_BACKEND"])
+    device_type = preload(os.environ["RANKCHECK_BACKEND"])
     warm_up()
     from rankcheck._rank import adapter, launch  # These import torch.
 
@@ -54,5 +54,5 @@ def main(library_path: str, *trainer: str) -> None:
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
-    except library.HarnessError as error:
+    except (library.HarnessError, PartsError) as error:
         sys.exit(str(error))

@@ -3,11 +3,10 @@
 import os
 import re
 import traceback
-from pathlib import Path
 from types import ModuleType
 
 from rankcheck import virtual_gpus
-from rankcheck._probe import library
+from rankcheck._parts.torch_build import find_torch
 from rankcheck._probe.digests import endings, trace
 from rankcheck.virtual_gpus import _stand_ins
 
@@ -22,11 +21,9 @@ _COMPILED_OUT = re.compile(
 
 def prepare() -> None:
     """Throws if this interpreter's torch will not do."""
-    if trace.settings["backend"] == "virtual" and virtual_gpus.torch_has_cuda():
-        virtual_gpus.preload(Path(trace.settings["library"]))  # The library brings torch with it.
-    library.load(trace.settings["library"])
+    find_torch()
     if trace.settings["backend"] == "virtual":
-        virtual_gpus.preload(Path(trace.settings["library"]))
+        virtual_gpus.preload()
 
 
 def count_devices() -> None:
@@ -41,7 +38,7 @@ def complete() -> None:
 
     backend = trace.settings["backend"]
     if backend == "virtual":
-        virtual_gpus.install(Path(trace.settings["library"]))
+        virtual_gpus.install()
         count_devices()
         refusals: set[str] = set()
         virtual_gpus.set_unsupported_handler(refusals.add)

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from rankcheck._probe.digests import collectives, lineage, stacks, trace
+from rankcheck._probe.digests import collectives, operators, stacks, trace
 from rankcheck._probe.idleness import stays_idle_for
 from rankcheck._probe.patching import wrap
 from rankcheck._watch import launchers, trials
@@ -116,7 +116,8 @@ def install() -> None:
         original(*args, **kwargs)
         if not is_known:
             _become_rank(dist.get_rank(), dist.get_world_size(), connecting=True)
-        lineage.follow(is_wanted=True)
+        # The recorders of `compare` have no use for it.
+        operators.follow_lineage(is_wanted=not trace.settings["compare"])
         trace.record("connected")
 
     @wrap(torch.nn.DataParallel, "__init__")

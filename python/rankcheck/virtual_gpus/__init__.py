@@ -7,12 +7,13 @@ this package does not import torch.
 from __future__ import annotations
 
 import ctypes
-import functools
-import importlib.util
-import runpy
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+from rankcheck._parts.places import Installation
+from rankcheck._parts.torch_build import find_torch
 
 from . import _stand_ins
 
@@ -33,26 +34,42 @@ _installations: list[ctypes.CDLL] = []  # One, after `install`.
 _handlers: list[object] = []  # C++ holds bare pointers to these.
 
 
-def _register(library: Path) -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(library))
+def _installation(library: Path | None) -> Installation:
+    if library is None:
+        return Installation.of_this_package()
+    return Installation(Path(library).absolute().parent.parent)
+
+
+def _register(library: Path | None) -> ctypes.CDLL:
+    from rankcheck._parts import loading
+
+    loaded = loading.load("virtual-gpus", _installation(library))
     loaded.rankcheck_install_virtual_gpus.restype = ctypes.c_char_p
     if error := loaded.rankcheck_install_virtual_gpus():
         raise RuntimeError(error.decode())
     return loaded
 
 
-def preload(library: Path) -> None:
+def preload(library: Path | None = None) -> None:
     """The part of `install` that must come before torch's own code runs, for an import hook."""
+    from rankcheck._parts import loading
+
     if not torch_has_cuda():
+        if "_RANKCHECK_GPU_BYTES" in os.environ:
+            raise RuntimeError("--gpu-memory needs a CUDA build of torch, and this one is CPU-only")
         _register(library)
     elif not _stand_ins.are_loaded():
         if "torch._C" in sys.modules:
             raise RuntimeError("too late: install the virtual GPUs before torch is imported")
-        _stand_ins.load(Path(library).parent / "rankcheck")
+        loading.require("virtual-gpus", _installation(library))
+        _stand_ins.load(_installation(library).without_torch)
 
 
-def install(library: Path) -> None:
-    """Loads `library`, which is librankcheck.so, and imports torch with one virtual GPU.
+def install(library: Path | None = None) -> None:
+    """Imports torch with one virtual GPU. The first call for a build of torch compiles them.
+
+    `library` picks another installation than this package's, by the path of lib/librankcheck.so
+    under its prefix. That file need not exist.
 
     This must come before `import torch`. The process can still fork afterwards, as a rank server
     does: see `set_device_count`. A second call does nothing.
@@ -137,10 +154,6 @@ def _installed() -> ctypes.CDLL:
     return _installations[0]
 
 
-@functools.cache
 def torch_has_cuda() -> bool:
     """Without importing torch."""
-    package = importlib.util.find_spec("torch")
-    if package is None or package.origin is None:
-        raise ModuleNotFoundError("the virtual GPUs need torch", name="torch")
-    return runpy.run_path(str(Path(package.origin).with_name("version.py")))["cuda"] is not None
+    return find_torch().cuda is not None

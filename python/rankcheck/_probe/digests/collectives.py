@@ -1,31 +1,104 @@
-"""Adds the user's line to each collective that the library's probe sees."""
+"""Records every collective that goes through a process group, from Python and from C++ alike.
 
-import atexit
-import ctypes
+Each is an operator of c10d, and passes the dispatch key BackendSelect last before its backend's
+kernel. So a kernel there sees those of DDP's reducer too, and costs other operators nothing.
+harness/rank/probe/collectives.cpp does the same for the trainers of `run`.
+"""
+
 import functools
 import itertools
-import json
-import math
 import sys
 import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from rankcheck._probe import library
-from rankcheck._probe.digests import endings, stacks, trace
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import distributed_c10d
+
+from rankcheck._probe.compiling import never_compiled
+from rankcheck._probe.digests import endings, exchanges, stacks, trace
 from rankcheck._probe.digests.trace import guarded
+from rankcheck._probe.tensors import dtype_name
 
 # Up to this many elements, an operand is a metric or a flag.
 _SMALL = 8
 _MOST_LABELS = 16
 _LONGEST_LABEL = 48
-# SyncBatchNorm's statistics are no activations, and FSDP declares what its collectives are for.
-_NO_EXCHANGES = (
-    "/torch/nn/modules/_functions.py",
-    "/_fsdp_collectives.py",
-    "/torch/distributed/fsdp/_runtime_utils.py",
-)
-_DIFFERENTIABLE = "/torch/distributed/_functional_collectives.py"
-_Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
+# The names that torch.distributed has for the operators, where those differ.
+_OPERATIONS = {
+    "allreduce": "all_reduce",
+    "allreduce_coalesced": "all_reduce_coalesced",
+    "allgather": "all_gather",
+    "allgather_base": "all_gather_into_tensor",
+    "allgather_coalesced": "all_gather_coalesced",
+    "allgather_into_tensor_coalesced": "all_gather_into_tensor_coalesced",
+    "reduce_scatter_base": "reduce_scatter_tensor",
+    "alltoall": "all_to_all",
+    "alltoall_base": "all_to_all_single",
+    "recv_any_source": "recv",
+}
+_BENEATH = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+
+def _tensors(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _tensors(item)
+
+
+@dataclass
+class _Call:
+    """Goes by the names of the arguments, which all of c10d's operators share."""
+
+    operation: str
+    arguments: dict[str, Any]
+
+    @functools.cached_property
+    def group(self) -> Any:
+        return dist.ProcessGroup.unbox(self.arguments["process_group"])
+
+    def operands(self, *, are_outputs: bool) -> list[Tensor]:
+        """An operation with no outputs works in place."""
+        named = self.arguments.items()
+        return list(_tensors([v for name, v in named if name.startswith("output") == are_outputs]))
+
+    @property
+    def peer(self) -> int | None:
+        return self.arguments.get("dst", self.arguments.get("src"))  # type: ignore[no-any-return]
+
+    @property
+    def tag(self) -> int | None:
+        tag = self.arguments.get("tag")
+        return tag if tag and self.group.name() == "gloo" else None  # NCCL ignores it.
+
+    def options(self) -> str:
+        words = []
+        if (reduction := self.arguments.get("reduce_op")) is not None:
+            words.append(dist.ReduceOp.RedOpType(reduction.op()).name.lower())
+        numbers = {"root": self.arguments.get("root_rank"), "peer": self.peer, "tag": self.tag}
+        words += [f"{name} {number}" for name, number in numbers.items() if number is not None]
+        return ", ".join(words)
+
+    def goes_through_nccl(self, operand: Tensor) -> bool:
+        """Or through what poses as it."""
+        if not operand.is_cuda or all(each.type != "cuda" for each in self.group._device_types):
+            return False
+        return bool(self.group._get_backend(operand.device).name() != "gloo")
+
+    def members(self) -> list[int]:
+        """The global ranks, in the group's order. Empty for the group of all ranks."""
+        if self.group is dist.group.WORLD:
+            return []
+        return list(distributed_c10d._world.pg_group_ranks.get(self.group, ()))
+
+
+def _describe(tensor: Tensor) -> dict[str, object]:
+    return {"dtype": dtype_name(tensor.dtype), "shape": tensor.shape, "device": str(tensor.device)}
 
 
 def _labels() -> dict[str, int]:
@@ -39,41 +112,89 @@ def _labels() -> dict[str, int]:
     return dict(list(labels.items())[-_MOST_LABELS:])
 
 
-def _complete(exchange: dict[str, Any]) -> None:
-    """Adds what only the callers show."""
-    files = [frame.f_code.co_filename for frame, _ in stacks.outwards(sys._getframe())]
-    if any(file.endswith(_NO_EXCHANGES) for file in files):
-        exchange.update(content="other", relays=0)
-    exchange["in_graph"] |= any(file.endswith(_DIFFERENTIABLE) for file in files)
+def _exchange(
+    call: _Call, route: object, inputs: list[Tensor], outputs: list[Tensor]
+) -> dict[str, object]:
+    operation = call.operation
+    is_root = call.arguments.get("root_rank") == call.group.rank()
+    sends = operation != "recv" and (operation != "broadcast" or is_root)
+    in_place = operation.startswith(("all_reduce", "recv"))
+    in_place |= operation == ("reduce" if is_root else "broadcast")
+    return exchanges.note_exchange(
+        operation, route, inputs if sends else [], inputs if in_place else outputs
+    )
 
 
 @guarded
-def _observe(event: bytes, text: bytes) -> None:
-    if trace.process.rank is None:
-        return
-    fields: dict[str, Any] = json.loads(text)
-    if event == b"collective":
-        trace.process.collectives += 1
-        operation, inputs = fields["operation"], fields["inputs"]
-        is_small = sum(math.prod(each["shape"]) for each in inputs) <= _SMALL
-        if "exchange" in fields:
-            _complete(fields["exchange"])
-        if fields.get("nccl") and trace.settings["backend"] != "virtual":
-            trace.process.on_real_gpu = True
-        fields["source"] = stacks.source()
-        if inputs and is_small and operation.startswith(("all_reduce", "reduce", "all_gather")):
-            fields["labels"] = _labels()
-        if isinstance(error := sys.exception(), Exception):
-            fields["handling"] = endings.describe(error)
-    trace.record(event.decode(), **fields)
+def _record(call: _Call, handled: BaseException | None) -> None:
+    """`handled` is the error that the script is handling, if any."""
+    trace.process.collectives += 1
+    operation, group = call.operation, call.group
+    inputs, outputs = call.operands(are_outputs=False), call.operands(are_outputs=True)
+    is_on_nccl = any(map(call.goes_through_nccl, (inputs or outputs)[:1]))
+    if is_on_nccl and trace.settings["backend"] != "virtual":
+        trace.process.on_real_gpu = True
+    if operation.endswith("barrier"):
+        inputs = []  # Its tensor only picks the backend.
+    fields = {
+        "operation": operation,
+        "group": group.group_name if group._device_types else "",
+        "group_size": group.size(),
+        "inputs": [_describe(each) for each in inputs],
+        "outputs": [_describe(each) for each in outputs],
+        "options": call.options(),
+        "source": stacks.source(),
+    }
+    optional = {"members": call.members(), "nccl": is_on_nccl, "tag": call.tag}
+    fields |= {name: value for name, value in optional.items() if value}
+    if call.peer is not None:
+        fields["peer"] = call.peer
+    if trace.process.follows_lineage:
+        fields["exchange"] = _exchange(call, (fields["group"], fields["options"]), inputs, outputs)
+    is_small = sum(each.numel() for each in inputs) <= _SMALL
+    if inputs and is_small and operation.startswith(("all_reduce", "reduce", "all_gather")):
+        fields["labels"] = _labels()
+    if isinstance(handled, Exception):
+        fields["handling"] = endings.describe(handled)
+    trace.record("collective", **fields)
 
 
-_observer = _Observer(_observe)
+def _is_unsent(operation: str, error: BaseException) -> bool:
+    """torch checks the arguments before it sends anything. The other errors come of waiting."""
+    is_gloos = str(error).startswith("[")  # Its errors open with their place in its source.
+    return not (isinstance(error, dist.DistError) or is_gloos or operation == "monitored_barrier")
+
+
+def _kernel(operator: torch._ops.OpOverload[..., Any]) -> Callable[..., Any]:
+    name = operator._schema.name.removeprefix("c10d::").strip("_")
+    operation = _OPERATIONS.get(name, name)
+    parameters = [each.name for each in operator._schema.arguments]
+
+    @never_compiled
+    def observe(keys: torch._C.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+        is_rank = trace.process.rank is not None
+        if is_rank:  # Before the call, since the call may never return.
+            arguments = dict(zip(parameters, args, strict=False)) | kwargs
+            with torch._C.DisableTorchFunction():
+                _record(_Call(operation, arguments), sys.exception())
+        try:
+            return operator._handle.redispatch_boxed(keys & _BENEATH, *args, **kwargs)
+        except Exception as error:
+            if is_rank:
+                trace.record("refused", unsent=_is_unsent(operation, error))
+            raise
+
+    return observe
 
 
 @functools.cache
-def start() -> None:
-    """The probe slows every operator a little, so it waits for the first process group."""
-    library.call("observe_collectives", _observer)
-    # No thread may call into an interpreter that is shutting down.
-    atexit.register(library.call, "observe_collectives", None)
+def start() -> torch.library.Library:
+    """The kernels last as long as the library, which the cache keeps."""
+    library = torch.library.Library("c10d", "IMPL")
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("c10d::"):
+            packet, _, overload = name.removeprefix("c10d::").partition(".")
+            operator = getattr(getattr(torch.ops.c10d, packet), overload or "default")
+            if any(each.name == "process_group" for each in operator._schema.arguments):
+                library.impl(operator, _kernel(operator), "BackendSelect", with_keyset=True)
+    return library

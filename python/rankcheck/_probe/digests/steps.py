@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from rankcheck._probe.digests import endings, lineage, models, optimizers, stacks, trace
 from rankcheck._probe.digests.batches import Batches
 from rankcheck._probe.digests.gradients import Entry, ParameterTable, is_spot_check
+from rankcheck._probe.digests.operators import follow_lineage
 from rankcheck._probe.digests.passes import Passes, Window
 from rankcheck._probe.digests.shuffles import Shuffles
 from rankcheck._probe.digests.summaries import Summary, combine, finite, summarize
@@ -104,7 +105,7 @@ class Steps:
             follows_load=self._weights.has_loaded,
             **optimizers.describe(optimizer, entries),
         )
-        lineage.follow(is_wanted=dist.is_initialized() and not self._table.is_declared())
+        follow_lineage(is_wanted=dist.is_initialized() and not self._table.is_declared())
 
     def _eval_mode(self, entries: list[Entry]) -> dict[str, object] | None:
         found: dict[str, object] | None = None

@@ -8,21 +8,21 @@ from ctypes import c_int, c_size_t, c_void_p
 import torch
 from torch import Tensor
 
-from rankcheck._probe import library
+from rankcheck._parts.places import Installation
 from rankcheck._probe.digests import trace
 from rankcheck._probe.tensors import local
 from rankcheck.virtual_gpus._stand_ins import unobserved
 
 # A larger tensor is sampled, unless the caller asks for all of it.
 _SAMPLE_BYTES = 16 * 1024
-# As `Element` in harness/rank/probe/summary.h. Any other dtype is bytes.
+# As `Element` in harness/rank/summaries/summary.h. Any other dtype is bytes.
 _ELEMENTS = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4}
 # The poser's kernels have ended when they return, so its memory can be read as it is.
 _ON_POSER = trace.settings["backend"] == "virtual" and torch.version.cuda is None
 
 
 class Summary(ctypes.Structure):
-    """As in harness/rank/probe/summary.h."""
+    """As in harness/rank/summaries/summary.h."""
 
     digest: int  # Never 0, which stands for no tensor.
     total: float
@@ -46,9 +46,11 @@ class Summary(ctypes.Structure):
 
 NOTHING = Summary()
 
-_function = library.reader(
-    "summarize", None, c_void_p, c_size_t, c_int, c_size_t, ctypes.POINTER(Summary)
-)
+# Its calls keep the interpreter's lock, so that no other thread frees the tensor meanwhile.
+_library = ctypes.PyDLL(Installation.of_this_package().without_torch / "librankcheck_summaries.so")
+_function = _library.rankcheck_summarize
+_function.argtypes = (c_void_p, c_size_t, c_int, c_size_t, ctypes.POINTER(Summary))
+_function.restype = None
 
 
 def _summarize(address: int, size: int, element: int, most_bytes: int) -> Summary:

@@ -82,8 +82,15 @@ def record_last(event: str, **fields: object) -> None:
     process.closed = True
 
 
-def guarded(observer: Callable[..., object]) -> Callable[..., None]:
+def record_failure(error: Exception) -> None:
     """A failure of the probe's own leaves the script running, and the case without a verdict."""
+    traceback.print_exception(error)
+    record_last("unwatchable", why=f"the probe failed: {error!r}")
+    process.follows_lineage = False
+
+
+def guarded(observer: Callable[..., object]) -> Callable[..., None]:
+    """For what the probe does in the midst of the script's own calls."""
 
     @functools.wraps(observer)
     def observe(*args: Any, **kwargs: Any) -> None:
@@ -93,8 +100,7 @@ def guarded(observer: Callable[..., object]) -> Callable[..., None]:
             with unobserved():
                 observer(*args, **kwargs)
         except Exception as error:
-            traceback.print_exc()
-            record_last("unwatchable", why=f"the probe failed: {error!r}")
+            record_failure(error)
 
     return observe
 

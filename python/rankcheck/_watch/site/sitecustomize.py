@@ -11,7 +11,7 @@ def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
     sys.path.insert(0, os.path.normpath(os.path.join(folder, "../../..")))
     try:
-        is_exec = "_RANKCHECK_EXEC" in os.environ and "_RANKCHECK_WATCH" not in os.environ
+        is_exec = "_RANKCHECK_SITE" in os.environ and "_RANKCHECK_WATCH" not in os.environ
         startup = importlib.import_module(f"rankcheck._{'exec' if is_exec else 'watch'}.startup")
     finally:
         del sys.path[0]

@@ -1,12 +1,12 @@
-#include "harness/rank/probe/summary.h"
-
-#include <c10/util/BFloat16.h>
-#include <c10/util/Half.h>
+#include "harness/rank/summaries/summary.h"
 
 #include <algorithm>
 #include <array>
 #include <functional>
 #include <span>
+#include <type_traits>
+
+#include "harness/support/small_floats.h"
 
 namespace rankcheck {
 namespace {
@@ -14,6 +14,11 @@ namespace {
 constexpr std::size_t kBlockBytes = 256;
 constexpr std::size_t kWidestElement = 8;
 constexpr std::uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
+
+template <class Number>
+double widen(Number number) {
+  return static_cast<std::conditional_t<std::is_class_v<Number>, float, Number>>(number);
+}
 
 /// In a random sequence, two numbers in three are above or below both of their neighbours.
 template <class Number>
@@ -23,9 +28,9 @@ bool looks_random(std::span<const Number> numbers) {
   const std::size_t count = std::min(numbers.size(), kEnough);
   std::size_t turns = 0;
   for (std::size_t i = 2; i < count; ++i) {
-    const double middle = numbers[i - 1];
-    const double rise = middle - static_cast<double>(numbers[i - 2]);
-    turns += rise * (static_cast<double>(numbers[i]) - middle) < 0 ? 1 : 0;
+    const double middle = widen(numbers[i - 1]);
+    const double rise = middle - widen(numbers[i - 2]);
+    turns += rise * (widen(numbers[i]) - middle) < 0 ? 1 : 0;
   }
   return count >= kFewest && 3 * turns >= count - 2;
 }
@@ -44,9 +49,9 @@ void add_up(std::string_view bytes, Summary& summary) {
   };
   std::size_t done = 0;
   for (; done + kLanes <= numbers.size(); done += kLanes) {
-    for (std::size_t lane = 0; lane < kLanes; ++lane) add(lane, numbers[done + lane]);
+    for (std::size_t lane = 0; lane < kLanes; ++lane) add(lane, widen(numbers[done + lane]));
   }
-  for (; done < numbers.size(); ++done) add(0, numbers[done]);
+  for (; done < numbers.size(); ++done) add(0, widen(numbers[done]));
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
     summary.total += totals[lane];
     summary.squares += squares[lane];
@@ -55,8 +60,8 @@ void add_up(std::string_view bytes, Summary& summary) {
 }
 
 void add_block(std::string_view bytes, Element element, Summary& summary) {
-  if (element == Element::float16) add_up<c10::Half>(bytes, summary);
-  if (element == Element::bfloat16) add_up<c10::BFloat16>(bytes, summary);
+  if (element == Element::float16) add_up<Float16>(bytes, summary);
+  if (element == Element::bfloat16) add_up<BFloat16>(bytes, summary);
   if (element == Element::float32) add_up<float>(bytes, summary);
   if (element == Element::float64) add_up<double>(bytes, summary);
   summary.digest = (summary.digest * kOddMultiplier) + std::hash<std::string_view>()(bytes);
@@ -79,6 +84,14 @@ Summary summarize(std::string_view bytes, Element element, std::size_t most_byte
   }
   summary.digest |= 1;
   return summary;
+}
+
+/// For Python, which has it from a library of its own: librankcheck_summaries.so.
+extern "C" [[gnu::visibility("default")]] void rankcheck_summarize(const char* bytes,
+                                                                   std::size_t size, int element,
+                                                                   std::size_t most_bytes,
+                                                                   Summary* summary) {
+  *summary = summarize({bytes, size}, static_cast<Element>(element), most_bytes);
 }
 
 }  // namespace rankcheck

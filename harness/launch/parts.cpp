@@ -1,0 +1,116 @@
+#include "harness/launch/parts.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <ranges>
+
+#include "harness/support/interrupt.h"
+#include "harness/support/layout.h"
+
+namespace rankcheck {
+namespace {
+
+class NoTorch : public HarnessError {
+ public:
+  using HarnessError::HarnessError;
+};
+
+/// Returns the output. Standard error stays the user's, who reads the progress there.
+std::string output_of(const Process& process) {
+  const Descriptor input(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  const Descriptor output(::memfd_create("answer", MFD_CLOEXEC));
+  ProcessTree tree(process, {input.get(), output.get(), STDERR_FILENO}, std::nullopt);
+  while (!tree.take_status()) {
+    throw_if_interrupted();
+    wait_for_input(std::array{tree.descriptor()}, std::chrono::milliseconds(100));
+  }
+  return read_file(fmt::format("/proc/self/fd/{}", output.get()));
+}
+
+Torch ask_python(const std::string& python, const std::vector<std::string>& words) {
+  // Unlike -P, the variable leaves an old Python able to say that it is too old.
+  Process process{{python, "-m", "rankcheck._parts", prefix()},
+                  current_environment({{"PYTHONSAFEPATH", "1"}})};
+  process.argv.insert(process.argv.end(), words.begin(), words.end());
+  prepend_path(process.environment, "PYTHONPATH", python_folder());
+  const std::string output = output_of(process);
+  const std::size_t line = output.rfind("\n{");
+  const Json answer = Json::parse(output.substr(std::min(line, output.size())), nullptr,
+                                  /*allow_exceptions=*/false);
+  if (!answer.is_object()) throw HarnessError(python + " does not say which torch it has");
+  if (answer.contains("error")) {
+    const auto error = answer.at("error").get<std::string>();
+    if (answer.at("has_torch")) throw HarnessError(error);
+    throw NoTorch(error);
+  }
+  auto torch = answer.get<Torch>();
+  torch.python = python;
+  return torch;
+}
+
+Torch locate_torch(const NamedPython& python) {
+  if (python) return ask_python(*python, {});
+  for (const std::string& each : {own_python(), std::string("python"), std::string("python3")}) {
+    try {
+      return ask_python(each, {});
+    } catch (const NoTorch&) {
+      continue;
+    } catch (const CannotStart&) {
+      continue;
+    }
+  }
+  throw HarnessError(fmt::format(
+      "neither {} nor the python on PATH has torch. Install torch, or activate an environment "
+      "that has it",
+      own_python()));
+}
+
+std::vector<std::string> names_of(const std::set<TorchPart>& parts) {
+  std::vector<std::string> names;
+  names.reserve(parts.size());
+  for (const TorchPart part : parts) names.emplace_back(name_of(part));
+  return names;
+}
+
+}  // namespace
+
+std::string own_python() {
+  // A wheel may be installed anywhere. Its launcher knows where, and CMake's package has to guess.
+  if (const char* const launcher = std::getenv("_RANKCHECK_PYTHON")) return launcher;
+  const Json settings = Json::parse(read_file(prefix() / "share/rankcheck/installation.json"));
+  const fs::path python = (prefix() / settings.at("python").get<std::string>()).lexically_normal();
+  return fs::exists(python) ? python.string() : "python3";
+}
+
+Process Torch::program(const std::string& name, Variables environment) const {
+  for (const std::string& folder : std::views::reverse(library_folders)) {
+    prepend_path(environment, "LD_LIBRARY_PATH", folder);
+  }
+  return {{fs::path(parts) / "libexec" / name}, std::move(environment)};
+}
+
+Torch find_torch(const NamedPython& python, const std::set<TorchPart>& parts) {
+  static std::mutex mutex;
+  static std::map<NamedPython, Torch> answers;
+  const std::scoped_lock lock(mutex);
+  if (!answers.contains(python)) answers.emplace(python, locate_torch(python));
+  Torch& torch = answers.at(python);
+  if (!std::ranges::includes(torch.ready, parts)) torch = ask_python(torch.python, names_of(parts));
+  return torch;
+}
+
+Torch rebuild_parts(const NamedPython& python, const std::set<TorchPart>& parts) {
+  std::vector<std::string> words = names_of(parts);
+  words.emplace_back("--fresh");
+  return ask_python(locate_torch(python).python, words);
+}
+
+}  // namespace rankcheck

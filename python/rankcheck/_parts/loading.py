@@ -1,0 +1,46 @@
+"""Loads a part into this process, which is about to use it with its torch."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from rankcheck._parts import progress
+from rankcheck._parts.places import Installation, Parts
+from rankcheck._parts.torch_build import PartsError, find_torch
+
+_LIBRARIES = {"virtual-gpus": "librankcheck_gpus.so", "library": "librankcheck.so"}
+_KEPT_VARIABLES = (progress.VARIABLE, "_RANKCHECK_PYTHON")
+
+
+def _build_elsewhere(parts: Parts, part: str) -> None:
+    """In a process that is not watched, as `compare` would take back each file that it writes."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _KEPT_VARIABLES or not name.startswith(("_RANKCHECK_", "LD_PRELOAD"))
+    }
+    path = [parts.installation.share / "python", parts.torch.package.parent]
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, path))
+    command = [sys.executable, "-P", "-m", "rankcheck._parts", str(parts.installation.prefix), part]
+    end = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
+    if end.returncode != 0:
+        raise PartsError(f"the build of {part} has ended with status {end.returncode}")
+    if error := json.loads(end.stdout.splitlines()[-1]).get("error"):
+        raise PartsError(error)
+
+
+def require(part: str, installation: Installation) -> Path:
+    """Returns the part's library, and builds that first if need be."""
+    parts = Parts(installation, find_torch())
+    if parts.missing([part]):
+        _build_elsewhere(parts, part)
+    return parts.folder / "lib" / _LIBRARIES[part]
+
+
+def load(part: str, installation: Installation) -> ctypes.CDLL:
+    return find_torch().load(require(part, installation))
