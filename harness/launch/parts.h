@@ -1,5 +1,5 @@
 // The parts of rankcheck that link LibTorch, which keeps no stable C++ ABI. python/rankcheck/_parts
-// finds them, or builds them for the torch at hand. This is how the command asks it.
+// finds them, or builds them for the torch at hand, and the command asks it through this.
 #pragma once
 
 #include <cstdint>
