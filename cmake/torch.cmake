@@ -18,6 +18,10 @@ target_link_libraries(torch_backends INTERFACE torch_libraries)
 if(WITH_NCCL)
   target_compile_definitions(torch_backends INTERFACE USE_C10D_NCCL)
   target_include_directories(torch_backends INTERFACE "${nccl_headers}" "${cuda_headers}")
+elseif(TORCH_CUDA)
+  # Nothing calls it then, but the virtual GPUs need what it registers as it loads.
+  target_link_options(torch_backends INTERFACE
+    "LINKER:--push-state,--no-as-needed,${TORCH_LIBRARY_DIR}/libtorch_cuda.so,--pop-state")
 endif()
 
 # Most packages install ProcessGroupGloo.hpp without the Gloo headers that it includes.

@@ -102,8 +102,10 @@ def test_those_were_different_torches():
     assert len(versions) == len(PYTHONS) >= 2
 
 
-def test_reproduce_builds_what_it_needs_and_no_more(rankcheck):
-    variables = activated(PYTHONS[0])
+def test_reproduce_builds_what_it_needs_and_no_more(rankcheck, tmp_path):
+    # As on a machine without CUDA's headers, which is what `pip install torch` leaves.
+    (tmp_path / "no-headers.cmake").write_text("set(RANKCHECK_NCCL OFF)")
+    variables = activated(PYTHONS[0], CMAKE_TOOLCHAIN_FILE=tmp_path / "no-headers.cmake")
     run = rankcheck("reproduce", "founding", env=variables, timeout=3000)
     assert run.status == 0, run.output
     assert any(case["fault"] and case["findings"] for case in run.cases)
@@ -111,6 +113,9 @@ def test_reproduce_builds_what_it_needs_and_no_more(rankcheck):
 
     built = json.loads(rankcheck("build", "library", "--json", env=variables).stdout)
     assert built["ready"] == ["virtual-gpus", "library", "reference"]
+
+    run = rankcheck("reproduce", "scaled-loss", "--backend=nccl", env=variables)
+    assert (run.status, "cuda-toolkit[cccl,crt]" in run.output) == (125, True), run.output
 
 
 def test_a_cpp_trainer_finds_the_package(rankcheck, build, tmp_path):
