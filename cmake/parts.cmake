@@ -19,7 +19,7 @@ endfunction()
 
 # Makes `target` the library that an earlier build has put into the cache, if one has.
 function(reuse_from_cache target part)
-  if(NOT WITH_COMMAND AND EXISTS "${CMAKE_INSTALL_PREFIX}/${part}.built")
+  if(part IN_LIST RANKCHECK_CACHED)
     add_library(${target} SHARED IMPORTED)
     set_target_properties(${target} PROPERTIES IMPORTED_SONAME lib${target}.so
                           IMPORTED_LOCATION "${CMAKE_INSTALL_PREFIX}/lib/lib${target}.so")

@@ -36,7 +36,7 @@ std::string output_of(const Process& process) {
 }
 
 Torch ask_python(const std::string& python, const std::vector<std::string>& words) {
-  // Unlike -P, the variable leaves an old Python able to say that it is too old.
+  // Python 3.10 has torch too, but would refuse -P before it could say that it is too old.
   Process process{{python, "-m", "rankcheck._parts", prefix()},
                   current_environment({{"PYTHONSAFEPATH", "1"}})};
   process.argv.insert(process.argv.end(), words.begin(), words.end());
@@ -45,7 +45,8 @@ Torch ask_python(const std::string& python, const std::vector<std::string>& word
   const std::size_t line = output.rfind("\n{");
   const Json answer = Json::parse(output.substr(std::min(line, output.size())), nullptr,
                                   /*allow_exceptions=*/false);
-  if (!answer.is_object()) throw HarnessError(python + " does not say which torch it has");
+  if (!answer.is_object())
+    throw HarnessError(python + " does not run as a Python of 3.11 or newer would");
   if (answer.contains("error")) {
     const auto error = answer.at("error").get<std::string>();
     if (answer.at("has_torch")) throw HarnessError(error);
@@ -58,7 +59,7 @@ Torch ask_python(const std::string& python, const std::vector<std::string>& word
 
 Torch locate_torch(const NamedPython& python) {
   if (python) return ask_python(*python, {});
-  for (const std::string& each : {own_python(), std::string("python"), std::string("python3")}) {
+  for (const std::string& each : {own_python(), std::string("python3")}) {
     try {
       return ask_python(each, {});
     } catch (const NoTorch&) {
@@ -68,7 +69,7 @@ Torch locate_torch(const NamedPython& python) {
     }
   }
   throw HarnessError(fmt::format(
-      "neither {} nor the python on PATH has torch. Install torch, or activate an environment "
+      "neither {} nor the python3 on PATH has torch. Install torch, or activate an environment "
       "that has it",
       own_python()));
 }

@@ -29,7 +29,7 @@ struct Names<TorchPart> {
 std::string own_python();
 
 /// An interpreter that the user has named. Without one, the torch at hand is that of `own_python`
-/// or, if that has none, as under pipx, of the `python` on PATH.
+/// or, if that has none, as under pipx, of the `python3` on PATH.
 using NamedPython = std::optional<std::string>;
 
 struct Torch {
@@ -51,7 +51,7 @@ RANKCHECK_JSON_FIELDS(Torch, version, has_cuda, package, library_folders, parts,
 /// HarnessError if there is no torch or no build. A later call for the same parts costs nothing.
 Torch find_torch(const NamedPython& python, const std::set<TorchPart>& parts = {});
 
-/// Forgets all parts for that torch, and builds these.
+/// Builds these parts, and again all that were built for that torch before.
 Torch rebuild_parts(const NamedPython& python, const std::set<TorchPart>& parts);
 
 }  // namespace rankcheck

@@ -86,6 +86,7 @@ def test_the_installations_own_torch_needs_no_build(rankcheck, build, tmp_path):
     run = rankcheck("build", "--json", env={"RANKCHECK_CACHE": tmp_path / "cache"})
     assert (json.loads(run.stdout)["parts"], run.stderr) == (str(build), "")
     assert not (tmp_path / "cache").exists()
+    assert "run `make` or CMake again" in rankcheck("build", "--fresh").stderr
 
 
 def test_only_what_is_missing_is_built(machine, start):
@@ -98,8 +99,15 @@ def test_only_what_is_missing_is_built(machine, start):
     assert machine.targets() == [
         "part-virtual-gpus",
         "part-library part-reference",
-        "part-virtual-gpus part-library",
+        "part-virtual-gpus part-library part-reference",
     ]
+
+
+def test_a_fresh_build_that_fails_leaves_the_parts(machine, start):
+    finish(start("virtual-gpus"))
+    (machine.tools / "fail").touch()
+    finish(start("virtual-gpus", "--fresh"), 125)
+    assert finish(start("virtual-gpus"))[1] == ""
 
 
 def test_the_cache_goes_by_the_build_of_torch_and_not_by_its_place(machine, start):
@@ -153,7 +161,7 @@ def test_a_failed_build_shows_its_error_and_is_not_kept(machine, start):
 
 def test_a_cache_that_cannot_be_written(machine, start):
     machine.cache.touch()
-    assert "Set RANKCHECK_CACHE to a folder" in finish(start(), 125)[1]
+    assert "RANKCHECK_CACHE names another" in finish(start(), 125)[1]
 
 
 def test_a_missing_compiler_is_named_when_a_script_needs_it(machine, rankcheck, build):
@@ -163,9 +171,11 @@ def test_a_missing_compiler_is_named_when_a_script_needs_it(machine, rankcheck, 
         "CXX": shutil.which("false"),
     }
     script = ["--", build / "bin/python", "-c", "import torch"]
-    for command in (["watch", "--backend=virtual", "--ranks=2"], ["exec"]):
+    for command in (["exec"], ["watch", "--backend=virtual", "--ranks=2"]):
         run = rankcheck(*command, *script, env=variables)
         assert (run.status, "apt-get install g++" in run.output) == (125, True), run.output
+    # The cache is in the working folder, but the build's files are not the script's.
+    assert "build.log" not in run.output
 
 
 def test_an_unknown_part_is_refused(rankcheck):

@@ -90,6 +90,31 @@ for step in range(2):
 assert len(graphs) == 1
 """
 
+UNDER_A_MODE = """
+import copy
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+@torch.library.custom_op("own::is_on_meta", mutates_args=())
+def is_on_meta(x: torch.Tensor) -> torch.Tensor:
+    with torch.device("meta"):
+        return x + torch.zeros(1).is_meta
+
+assert is_on_meta(torch.zeros(1)) == 1
+with torch._subclasses.FakeTensorMode():
+    assert nn.Linear(4, 3)(torch.randn(2, 4)).shape == (2, 3)
+
+torch.manual_seed(0)
+model = copy.deepcopy(nn.Linear(4, 4))
+model.bias.data.zero_()
+fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(2):
+    model(torch.randn(2, 4) + rank).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
 
 def test_collectives_from_python_and_from_ddps_reducer(watch, tmp_path):
     run = watch(START + CALLS, "--ranks=2", env={"RANKCHECK_KEEP": tmp_path / "kept"})
@@ -128,3 +153,8 @@ def test_one_that_does_not_is_not(watch):
 def test_a_scripts_own_mode_and_torch_compile_work_as_unwatched(watch):
     run = watch(OWN_MODE_AND_COMPILER, "--ranks=2")
     assert run.status == 0, run.output
+
+
+def test_what_a_dispatch_mode_could_break(watch):
+    run = watch(START + UNDER_A_MODE, "--ranks=2")
+    assert (run.status, run.cases[0]["strategy"]) == (0, "fsdp"), run.output

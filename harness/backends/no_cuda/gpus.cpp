@@ -11,7 +11,8 @@ namespace {
 std::string why_absent() {
   if (virtual_gpus::torch_has_cuda()) {
     return "rankcheck was built without NCCL; install the CUDA headers that match this torch "
-           "(pip install 'cuda-toolkit[cccl,crt]'), then run `rankcheck build --fresh`";
+           "(pip install 'cuda-toolkit[cccl,crt]'), then run `rankcheck build --fresh` or, in a "
+           "checkout, `make`";
   }
   return "this torch is CPU-only; install a CUDA build, or use the backend virtual";
 }

@@ -12,6 +12,7 @@
 #include "harness/commands/bisect/releases.h"
 #include "harness/commands/bisect/search.h"
 #include "harness/commands/exit_status.h"
+#include "harness/commands/run/trainers.h"
 #include "harness/launch/parts.h"
 #include "harness/results/case_text.h"
 #include "harness/results/comparison.h"
@@ -281,6 +282,16 @@ std::string interpreter_of(const InnerCommand& inner) {
   return fs::exists(beside) ? beside : "python3";
 }
 
+/// It would go on loading the torch that it was linked with.
+void refuse_compiled_trainer(const InnerCommand& inner) {
+  if (!inner.options.contains("--trainer")) return;
+  const std::string& name = inner.options.at("--trainer").back().text;
+  if (choose_trainer(name, /*with_faults=*/false).command.kind ==
+      TrainerCommand::Kind::executable) {
+    throw UsageError("--versions: a C++ trainer runs only with the torch that it was built for");
+  }
+}
+
 /// With the checkout's rankcheck.toml, or else the bad end's.
 InnerCommand command_for(const revisions::Repository& repository, const Commits& commits,
                          const BisectOptions& options) {
@@ -303,6 +314,7 @@ Conclusion search_history(const BisectOptions& options) {
   const fs::path out = options.out.value_or(BisectOptions::kDefaultOut);
   if (options.package) {
     const InnerCommand command = options.spell_out(/*with_config=*/true);
+    if (is_torch(*options.package)) refuse_compiled_trainer(command);
     Releases releases(interpreter_of(command), *options.package, options.good, options.bad);
     return Bisection(releases, command, out).run();
   }

@@ -28,6 +28,11 @@ void check_package(const std::string& name) {
 
 }  // namespace
 
+bool is_torch(std::string_view package) {
+  return std::ranges::equal(package, std::string_view("torch"), {},
+                            [](unsigned char each) { return std::tolower(each); });
+}
+
 Releases::Releases(std::string python, std::string package, const std::string& good,
                    const std::string& bad)
     : python_(std::move(python)), package_(std::move(package)) {
@@ -98,9 +103,7 @@ Setting Releases::set_up(const Revision& revision, const std::vector<Word>& comm
   Process install = pip({"install", "--no-user", "--no-compile", "--target", tree,
                          fmt::format("{}=={}", package_, revision)});
   // Each release of torch loads only with its own releases of NVIDIA's libraries.
-  if (!std::ranges::equal(package_, std::string_view("torch"), {}, ::tolower)) {
-    install.argv.emplace_back("--no-deps");
-  }
+  if (!is_torch(package_)) install.argv.emplace_back("--no-deps");
   const ProcessEnd end = run_logged(install, logs / kBuildLog, kPipLimit);
   if (!end.succeeded()) throw NoVerdict(describe_failure("pip", end, logs / kBuildLog));
 

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "harness/commands/bisect/series.h"
 #include "harness/launch/process.h"
 
 namespace rankcheck::bisect {
+
+/// pip ignores the case of a name.
+bool is_torch(std::string_view package);
 
 class Releases : public Series {
  public:

@@ -16,7 +16,7 @@ def _or_give_up(step: Callable[[], None]) -> None:
     try:
         step()
     except Exception as error:
-        report_unsupported(f"the torch of {sys.executable}: {error}")
+        report_unsupported(f"{sys.executable} as it is: {error}")
         os._exit(125)
 
 

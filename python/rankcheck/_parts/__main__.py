@@ -28,7 +28,7 @@ def _answer(prefix: str, *words: str) -> dict[str, object]:
         "package": str(parts.torch.package),
         "library_folders": [str(each) for each in parts.torch.library_folders],
         "parts": str(parts.folder),
-        "ready": [each for each in NEEDS if not parts.missing([each])],
+        "ready": parts.ready(),
     }
 
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from rankcheck._parts.places import CACHE_VARIABLE, Parts
+from rankcheck._parts.places import CACHE_VARIABLE, NEEDS, Parts
 from rankcheck._parts.progress import Say
 from rankcheck._parts.torch_build import PartsError
 
@@ -22,7 +22,7 @@ _BYTES_PER_JOB = 2 * 2**30
 _LOG_LINES = 15
 _STEP = re.compile(r"(\[\d+/\d+\]) (?:Building|Linking) .*?([^/ ]+?)(?:\.cpp\.o)?$")
 # cmake/prerequisites.cmake words it.
-_LACKING = re.compile(r"rankcheck cannot be built here.*?has the details\.", re.DOTALL)
+_LACKING = re.compile(r"^ +(- .*)$", re.MULTILINE)
 
 
 def _jobs() -> int:
@@ -39,10 +39,13 @@ def _jobs() -> int:
 def _find_tool(name: str, parts: Parts) -> str:
     """pip installs both beside rankcheck's own interpreter, which may not be this one."""
     installation = parts.installation
-    own = os.environ.get("_RANKCHECK_PYTHON") or installation.settings["python"]
-    folders = [(installation.prefix / own).parent, Path(sys.executable).parent, *os.get_exec_path()]
-    if found := shutil.which(name, path=os.pathsep.join(map(str, folders))):
-        return os.path.normpath(found)
+    own = Path(installation.settings["python"])
+    # A wheel's is relative, and so leads to where pip puts programs even with --user.
+    pythons = [] if own.is_absolute() else [os.path.normpath(installation.prefix / own)]
+    pythons += [os.environ.get("_RANKCHECK_PYTHON") or str(own), sys.executable]
+    folders = [*map(os.path.dirname, pythons), *os.get_exec_path()]
+    if found := shutil.which(name, path=os.pathsep.join(folders)):
+        return found
     raise PartsError(f"building needs {name}, which is not on PATH: pip install cmake ninja")
 
 
@@ -76,11 +79,17 @@ class _Build:
 
     def _describe_failure(self) -> str:
         text = self._log.read_text()
-        if lacking := _LACKING.search(text):
-            return re.sub(r"\n\s*\n", "\n", lacking[0])
+        if lacking := _LACKING.findall(text.partition("rankcheck cannot be built here")[2]):
+            remedy = (
+                f"Or run `rankcheck build` on a machine like this one, and set {CACHE_VARIABLE}"
+            )
+            heading = "rankcheck must first compile a part for this torch. That needs:"
+            return "\n".join([heading, *lacking, f"{remedy} to a copy of its cache"])
         lines = text.splitlines()
         errors = [line for line in lines if "error" in line.lower()] or lines[-_LOG_LINES:]
-        return "\n".join([f"the build has failed, and its log is {self._log}", *errors[:_LOG_LINES]])
+        return "\n".join(
+            [f"the build has failed, and its log is {self._log}", *errors[:_LOG_LINES]]
+        )
 
     def run(self, names: list[str]) -> None:
         parts, share = self._parts, self._parts.installation.share
@@ -95,11 +104,14 @@ class _Build:
                 "-DCMAKE_BUILD_TYPE=Release",
                 f"-DPython_EXECUTABLE={sys.executable}",
                 "-DRANKCHECK_SCOPE=parts",
+                f"-DRANKCHECK_CACHED={';'.join(part for part in parts.ready() if part not in names)}",
                 f"-DRANKCHECK_HEADERS={share / 'include'}",
                 f"-DRANKCHECK_NCCL={parts.installation.settings['nccl']}",
             )
             targets = [f"part-{name}" for name in names]
             self._cmake("--build", self._tree, "--parallel", _jobs(), "--target", *targets)
+            for name in names:
+                parts.receipt(name).unlink(missing_ok=True)
             for name in names:
                 self._cmake("--install", self._tree, "--component", name)
                 parts.receipt(name).touch()
@@ -120,14 +132,17 @@ def _locked(folder: Path, say: Say) -> Iterator[IO[str]]:
 
 
 def build(parts: Parts, wanted: list[str], say: Say, *, afresh: bool = False) -> None:
-    """Builds those that are missing. `afresh` forgets all that were built before."""
-    if parts.are_installed or not (afresh or parts.missing(wanted)):
+    """Builds those that are missing. With `afresh`, also all those that were built before."""
+    if afresh and parts.are_installed:
+        raise PartsError(
+            "the parts for this torch belong to the installation: run `make` or CMake again"
+        )
+    if not (afresh or parts.missing(wanted)):
         return
     try:
         with _locked(parts.folder, say) as lock:
-            for receipt in parts.folder.glob("*.built") if afresh else ():
-                receipt.unlink()
-            if not (missing := parts.missing(wanted)):
+            due = parts.missing(wanted) + (parts.ready() if afresh else [])
+            if not (missing := [part for part in NEEDS if part in due]):
                 return
             start = time.monotonic()
             length = "about a minute" if missing == ["virtual-gpus"] else "a few minutes"
@@ -139,6 +154,5 @@ def build(parts: Parts, wanted: list[str], say: Say, *, afresh: bool = False) ->
             say(f"built in {time.monotonic() - start:.0f} s, into {parts.folder}")
     except OSError as error:
         raise PartsError(
-            f"cannot build in {parts.folder}: {error.strerror}. "
-            f"Set {CACHE_VARIABLE} to a folder that you can write to."
+            f"cannot build in {parts.folder}: {error.strerror}. {CACHE_VARIABLE} names another cache"
         ) from error

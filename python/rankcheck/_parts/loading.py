@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -27,11 +26,15 @@ def _build_elsewhere(parts: Parts, part: str) -> None:
     path = [parts.installation.share / "python", parts.torch.package.parent]
     environment["PYTHONPATH"] = os.pathsep.join(map(str, path))
     command = [sys.executable, "-P", "-m", "rankcheck._parts", str(parts.installation.prefix), part]
-    end = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
-    if end.returncode != 0:
-        raise PartsError(f"the build of {part} has ended with status {end.returncode}")
-    if error := json.loads(end.stdout.splitlines()[-1]).get("error"):
-        raise PartsError(error)
+    # `watch` would put its shim back into the environment of a `subprocess`.
+    with open(os.memfd_create("answer"), "rb") as output:
+        to_output = (os.POSIX_SPAWN_DUP2, output.fileno(), 1)
+        child = os.posix_spawn(sys.executable, command, environment, file_actions=[to_output])
+        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            raise PartsError(f"the build of {part} has ended with status {status}")
+        output.seek(0)
+        if error := json.loads(output.readlines()[-1]).get("error"):
+            raise PartsError(error)
 
 
 def require(part: str, installation: Installation) -> Path:

@@ -69,7 +69,9 @@ def _cache() -> Path:
 def _cache_key(installation: Installation, torch: TorchBuild) -> str:
     """It leaves out paths and times, so a cache serves a new environment with the same packages."""
     digest = hashlib.sha256((installation.share / "sources.sha256").read_bytes())
-    digest.update(installation.settings["nccl"].encode())
+    # Machines that share a home folder may have different systems.
+    system = (os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION"))
+    digest.update(f"{system} {installation.settings['nccl']}".encode())
     digest.update((torch.package / "version.py").read_bytes())
     # Two builds of one commit, as from PyPI and from conda, differ in little but their libraries.
     for library in sorted(torch.package.glob("lib/libtorch*.so")):
@@ -105,3 +107,6 @@ class Parts:
             return []
         needed = {each for part in wanted for each in (part, *NEEDS[part])}
         return [part for part in NEEDS if part in needed and not self.receipt(part).exists()]
+
+    def ready(self) -> list[str]:
+        return [part for part in NEEDS if not self.missing([part])]

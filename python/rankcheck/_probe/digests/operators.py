@@ -38,6 +38,7 @@ _AFFINE = tuple(
     f"aten::{name}"
     for name in ("linear", "addmm", "baddbmm", "conv", "lstm", "gru", "mkldnn_rnn", "_cudnn_rnn")
 )
+_TRACING_MODES = tuple(torch._C._TorchDispatchModeKey.__members__.values())
 
 
 class _Operator(NamedTuple):
@@ -172,6 +173,21 @@ class _Running(threading.local):
 running = _Running()
 
 
+def _is_tracing() -> bool:
+    """As DTensor does to learn a result's shape. Such tensors hold no values."""
+    return any(map(torch._C._get_dispatch_mode, _TRACING_MODES))
+
+
+def _guarded(function: Callable[..., Any], *arguments: object) -> Any:
+    """A leaner `trace.guarded`, which also keeps a `__torch_function__` from seeing the probe."""
+    try:
+        with torch._C.DisableTorchFunction():
+            return function(*arguments)
+    except Exception as error:
+        trace.record_failure(error)
+        return None
+
+
 class _Follower(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -189,25 +205,19 @@ class _Follower(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         operator = _describe(func)
-        if operator is None or not trace.process.follows_lineage:
+        if operator is None or not trace.process.follows_lineage or _is_tracing():
             return func(*args, **kwargs)
-        if any(each is not Tensor for each in types):
-            return NotImplemented  # The subclass unwraps its tensors, and those come back here.
-        # A `__torch_function__` has had its turn, further up.
-        with torch._C.DisableTorchFunction():
-            try:
-                running.lineages = lineages = _derive(operator, (*args, *kwargs.values()))
-            except Exception as error:
-                trace.record_failure(error)
-                return func(*args, **kwargs)
-            try:
-                result = func(*args, **kwargs)
-            finally:
-                running.lineages = None
-            if result is None and operator.overwrites_first:
-                _pass_on(lineages, args[:1])
-            else:
-                _pass_on(lineages, result if isinstance(result, tuple) else [result])
+        if any(hasattr(each, "__tensor_flatten__") for each in types):
+            return NotImplemented  # A wrapper, such as a DTensor. Its own tensors come back here.
+        lineages = running.lineages = _guarded(_derive, operator, (*args, *kwargs.values()))
+        try:
+            result = func(*args, **kwargs)
+        finally:
+            running.lineages = None
+        if lineages is not None:
+            outputs = result if isinstance(result, tuple) else (result,)
+            is_in_place = result is None and operator.overwrites_first
+            _guarded(_pass_on, lineages, args[:1] if is_in_place else outputs)
         return result
 
 
