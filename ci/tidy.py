@@ -1,7 +1,10 @@
 """Runs clang-tidy, except on the sources that it has passed before exactly as they are now.
 
-A pass is stored outside the checkout with the hashes of the source and of the project's headers
-that it included, under a key made of its flags, .clang-tidy, this script and the tool's version.
+It checks a source along with its folder, as the build compiles it (cmake/sources.cmake), which is
+three times as fast as one by one.
+
+A pass is stored outside the checkout with the hashes of the project's files that
+went into it, under a key made of its flags, .clang-tidy, this script and the tool's version.
 """
 
 import argparse
@@ -29,7 +32,7 @@ HEADER_LINE = re.compile(r"^\.+ (.*)\n", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Unit:
-    """One source, with GCC's command for it translated for clang."""
+    """What the compiler is given, with GCC's command for it translated for clang."""
 
     source: Path
     flags: tuple[str, ...]
@@ -50,7 +53,6 @@ def toolchain_flags(compiler: str) -> list[str]:
 
 
 def sources_in(compiled: Path) -> list[Path]:
-    """Each is checked alone, which also shows that it does not lean on the rest of its folder."""
     if compiled.parent.name != "units":
         return [compiled]
     names = re.findall(r'#include "(.*)"', compiled.read_text())
@@ -69,8 +71,8 @@ def read_units(build: Path) -> dict[Path, Unit]:
                 flags += [word, following]
             elif word == "-include":
                 prefix_header = Path(following).resolve()
-        for source in sources_in(Path(entry["file"]).resolve()):
-            units[source] = Unit(source, tuple(flags), prefix_header)
+        unit = Unit(Path(entry["file"]).resolve(), tuple(flags), prefix_header)
+        units |= dict.fromkeys(sources_in(unit.source), unit)
     return units
 
 
@@ -154,15 +156,16 @@ def main() -> int:
     known: dict[Path, Unit] = {}
     for build in arguments.build:
         known = read_units(build) | known
-    units = []
+    units = set()
     for source in arguments.sources:
         if source.resolve() in known:
-            units.append(known[source.resolve()])
+            units.add(known[source.resolve()])
         else:
             print(f"clang-tidy: leaving out {source}, which these builds do not compile")
 
     due = [unit for unit in units if not has_passed(unit)]
-    print(f"clang-tidy: checking {len(due)} of {len(units)} sources", flush=True)
+    due.sort(key=lambda unit: -len(sources_in(unit.source)))  # So that no core is idle at the end.
+    print(f"clang-tidy: checking {len(due)} of {len(units)} units", flush=True)
     failures = check_all(due, known)
     if failures:
         print(f"clang-tidy: {failures} failed")

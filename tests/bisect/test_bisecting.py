@@ -262,6 +262,7 @@ def test_a_signal_ends_the_build_and_leaves_nothing(build, project, scratch, tmp
         ("-- run --trainer acelerate", 2, "did you mean 'accelerate'"),
         ("-- run --trainer build/trainer", 2, "it has no build/trainer"),
         ("--versions x --build make -- run", 2, "--build is for commits"),
+        ("--versions torch -- run --trainer /bin/true", 2, "only with the torch that it was built"),
         ("--build false -- run", 125, "--bad gives no verdict: the build exited with status 1"),
         ("-- run gradient-sync --backend gloo --ranks 2", 2, "nothing fails at --bad"),
         ("-- run --fault undivided-loss --backend gloo --ranks 1", 2, "nothing is new at --bad"),

@@ -67,7 +67,7 @@ def test_a_missing_package_is_named_with_the_cure(rankcheck, tmp_path):
 def test_make_and_pip_install_the_same_packages(pytestconfig):
     lines = (pytestconfig.rootpath / "reports/requirements.txt").read_text().splitlines()
     project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
-    assert project["dependencies"][1:] == [line for line in lines if not line.startswith("#")]
+    assert project["dependencies"][2:] == [line for line in lines if not line.startswith("#")]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -305,13 +305,13 @@ def test_a_script_in_utf16_is_refused(rankcheck, python, tmp_path):
     assert (run.status, "UTF-16" in run.stderr) == (2, True)
 
 
-def test_another_torch_is_an_error(watch, tmp_path):
+def test_an_old_torch_is_an_error(watch, tmp_path):
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/__init__.py").touch()
     (tmp_path / "torch/version.py").write_text("__version__ = '1.13.0'\ncuda = None\n")
     run = watch("try:\n    import torch\nexcept BaseException:\n    pass\n")
     assert (run.status, run.cases[0]["findings"]) == (125, [])
-    assert "torch 1.13.0" in run.cases[0]["reason"]
+    assert f"2.11 or newer, and {tmp_path}/torch is 1.13.0" in run.cases[0]["reason"]
 
 
 @pytest.mark.parametrize(

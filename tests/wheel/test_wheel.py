@@ -1,8 +1,8 @@
 """One wheel, installed outside the checkout, serves several builds of torch.
 
 These tests compile parts for real, so `make test` leaves them to ci/torches. That names the wheel
-in RANKCHECK_WHEEL, an empty RANKCHECK_CACHE, and in RANKCHECK_TORCHES the interpreters of two or
-more versions of torch.
+in RANKCHECK_WHEEL, an empty RANKCHECK_CACHE, and in RANKCHECK_TORCHES the interpreters of two
+versions of torch.
 """
 
 import json
@@ -99,7 +99,7 @@ def test_the_readmes_finding(rankcheck, python, tmp_path):
 
 def test_those_were_different_torches():
     versions = {each.name.split("-")[1] for each in Path(os.environ["RANKCHECK_CACHE"]).iterdir()}
-    assert len(versions) == len(PYTHONS) >= 2
+    assert len(versions) == len(PYTHONS) == 2
 
 
 def test_reproduce_builds_what_it_needs_and_no_more(rankcheck, tmp_path):

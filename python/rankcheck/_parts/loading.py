@@ -27,14 +27,16 @@ def _build_elsewhere(parts: Parts, part: str) -> None:
     environment["PYTHONPATH"] = os.pathsep.join(map(str, path))
     command = [sys.executable, "-P", "-m", "rankcheck._parts", str(parts.installation.prefix), part]
     # `watch` would put its shim back into the environment of a `subprocess`.
-    with open(os.memfd_create("answer"), "rb") as output:
-        to_output = (os.POSIX_SPAWN_DUP2, output.fileno(), 1)
-        child = os.posix_spawn(sys.executable, command, environment, file_actions=[to_output])
-        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-            raise PartsError(f"the build of {part} has ended with status {status}")
-        output.seek(0)
-        if error := json.loads(output.readlines()[-1]).get("error"):
-            raise PartsError(error)
+    readable, writable = os.pipe()
+    with open(readable, "rb") as output:
+        with open(writable, "wb"):
+            to_output = (os.POSIX_SPAWN_DUP2, writable, 1)
+            child = os.posix_spawn(sys.executable, command, environment, file_actions=[to_output])
+        lines = output.readlines()
+    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        raise PartsError(f"the build of {part} has ended with status {status}")
+    if error := json.loads(lines[-1]).get("error"):
+        raise PartsError(error)
 
 
 def require(part: str, installation: Installation) -> Path:

@@ -157,4 +157,4 @@ def test_a_scripts_own_mode_and_torch_compile_work_as_unwatched(watch):
 
 def test_what_a_dispatch_mode_could_break(watch):
     run = watch(START + UNDER_A_MODE, "--ranks=2")
-    assert (run.status, run.cases[0]["strategy"]) == (0, "fsdp"), run.output
+    assert (run.status, "gradient" in run.cases[0]["judged"]) == (0, True), run.output
