@@ -60,7 +60,7 @@ def sources_in(compiled: Path) -> list[Path]:
 
 
 def read_units(build: Path) -> dict[Path, Unit]:
-    units = {}
+    units: dict[Path, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_bytes()):
         compiler, *words = shlex.split(entry["command"])
         flags, prefix_header = [*toolchain_flags(compiler)], None

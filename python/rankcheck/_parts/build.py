@@ -93,6 +93,7 @@ class _Build:
 
     def run(self, names: list[str]) -> None:
         parts, share = self._parts, self._parts.installation.share
+        cached = [part for part in parts.ready() if part not in names]
         # The tree is large, and may be left from a build that was killed.
         shutil.rmtree(self._tree, ignore_errors=True)
         self._log.unlink(missing_ok=True)
@@ -104,7 +105,7 @@ class _Build:
                 "-DCMAKE_BUILD_TYPE=Release",
                 f"-DPython_EXECUTABLE={sys.executable}",
                 "-DRANKCHECK_SCOPE=parts",
-                f"-DRANKCHECK_CACHED={';'.join(part for part in parts.ready() if part not in names)}",
+                f"-DRANKCHECK_CACHED={';'.join(cached)}",
                 f"-DRANKCHECK_HEADERS={share / 'include'}",
                 f"-DRANKCHECK_NCCL={parts.installation.settings['nccl']}",
             )
@@ -154,5 +155,6 @@ def build(parts: Parts, wanted: list[str], say: Say, *, afresh: bool = False) ->
             say(f"built in {time.monotonic() - start:.0f} s, into {parts.folder}")
     except OSError as error:
         raise PartsError(
-            f"cannot build in {parts.folder}: {error.strerror}. {CACHE_VARIABLE} names another cache"
+            f"cannot build in {parts.folder}: {error.strerror}. "
+            f"{CACHE_VARIABLE} names another cache"
         ) from error

@@ -69,7 +69,7 @@ class _Call:
 
     @property
     def peer(self) -> int | None:
-        return self.arguments.get("dst", self.arguments.get("src"))  # type: ignore[no-any-return]
+        return self.arguments.get("dst", self.arguments.get("src"))
 
     @property
     def tag(self) -> int | None:
@@ -188,9 +188,9 @@ def _kernel(operator: torch._ops.OpOverload[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def start() -> torch.library.Library:
+def start() -> object:
     """The kernels last as long as the library, which the cache keeps."""
-    library = torch.library.Library("c10d", "IMPL")
+    library: Any = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
     for name in torch._C._dispatch_get_all_op_names():
         if name.startswith("c10d::"):
             packet, _, overload = name.removeprefix("c10d::").partition(".")

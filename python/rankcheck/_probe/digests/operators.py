@@ -188,7 +188,7 @@ def _guarded(function: Callable[..., Any], *arguments: object) -> Any:
         return None
 
 
-class _Follower(TorchDispatchMode):
+class _Follower(TorchDispatchMode):  # type: ignore[no-untyped-call]
     supports_higher_order_operators = True
 
     @classmethod

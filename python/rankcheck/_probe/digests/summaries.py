@@ -47,7 +47,7 @@ class Summary(ctypes.Structure):
 NOTHING = Summary()
 
 # Its calls keep the interpreter's lock, so that no other thread frees the tensor meanwhile.
-_library = ctypes.PyDLL(Installation.of_this_package().without_torch / "librankcheck_summaries.so")
+_library = ctypes.PyDLL(f"{Installation.of_this_package().without_torch}/librankcheck_summaries.so")
 _function = _library.rankcheck_summarize
 _function.argtypes = (c_void_p, c_size_t, c_int, c_size_t, ctypes.POINTER(Summary))
 _function.restype = None
