@@ -38,6 +38,7 @@ _AFFINE = tuple(
     f"aten::{name}"
     for name in ("linear", "addmm", "baddbmm", "conv", "lstm", "gru", "mkldnn_rnn", "_cudnn_rnn")
 )
+_FOR_EACH = ("aten::_foreach_", "aten::_fused_ada", "aten::_fused_sgd")
 _TRACING_MODES = tuple(torch._C._TorchDispatchModeKey.__members__.values())
 
 
@@ -46,6 +47,7 @@ class _Operator(NamedTuple):
     is_affine: bool
     is_foreach: bool
     overwrites_first: bool
+    statistics: tuple[int, ...]  # Where BatchNorm has those that it updates and does not return.
 
 
 @functools.cache
@@ -54,8 +56,13 @@ def _describe(function: Any) -> _Operator | None:
     if not isinstance(function, torch._ops.OpOverload) or function.namespace == "c10d":
         return None
     name = function._schema.name
+    names = [each.name for each in function._schema.arguments]
     return _Operator(
-        name, name.startswith(_AFFINE), name.startswith("aten::_foreach_"), name.endswith("_")
+        name,
+        is_affine=name.startswith(_AFFINE),
+        is_foreach=name.startswith(_FOR_EACH),
+        overwrites_first=name.endswith("_"),
+        statistics=tuple(at for at, each in enumerate(names) if each.startswith("running_")),
     )
 
 
@@ -117,7 +124,7 @@ def _derive_forward(operator: _Operator, inputs: list[_Input]) -> Lineage:
         first_uses.note(
             weight,
             before if is_matrix else origin,
-            adds=operator.name.startswith("aten::add") or (operator.is_affine and not is_matrix),
+            adds=not is_matrix if operator.is_affine else operator.name.startswith("aten::add"),
             looks_up=operator.name == "aten::embedding",
         )
     return Lineage(Content.ACTIVATIONS, result.exchanges, origin)
@@ -209,6 +216,8 @@ class _Follower(TorchDispatchMode):  # type: ignore[no-untyped-call]
             return func(*args, **kwargs)
         if any(hasattr(each, "__tensor_flatten__") for each in types):
             return NotImplemented  # A wrapper, such as a DTensor. Its own tensors come back here.
+        if operator.name == "aten::detach" and is_inside_backward_node():
+            return func(*args, **kwargs)  # A saved activation, which is no gradient.
         lineages = running.lineages = _guarded(_derive, operator, (*args, *kwargs.values()))
         try:
             result = func(*args, **kwargs)
@@ -218,6 +227,8 @@ class _Follower(TorchDispatchMode):  # type: ignore[no-untyped-call]
             outputs = result if isinstance(result, tuple) else (result,)
             is_in_place = result is None and operator.overwrites_first
             _guarded(_pass_on, lineages, args[:1] if is_in_place else outputs)
+            if operator.statistics and not is_inside_backward_node():
+                _guarded(_pass_on, lineages, [args[at] for at in operator.statistics])
         return result
 
 
