@@ -45,7 +45,8 @@ def listening_addresses():
     addresses = set()
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, 0) as found:
-            if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+            is_local = found.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN) == socket.AF_UNIX
+            if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN) and not is_local:
                 addresses.add(found.getsockname()[0])
     return addresses
 

@@ -124,6 +124,7 @@ def test_collectives_from_python_and_from_ddps_reducer(watch, tmp_path):
         for file in (tmp_path / "kept").rglob("*.trace")
     ]
     (events,) = (each for each in traces if each[0]["rank"] == 0)
+    events = [each for each in events if each["event"] in ("collective", "refused")]
     calls = [each for each in events if each["event"] == "collective"]
     assert [(each["operation"], each["options"]) for each in calls[:6]] == [
         ("all_reduce", "max"),
