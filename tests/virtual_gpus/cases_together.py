@@ -26,6 +26,8 @@ def in_group(name):
     def run(rank, folder):
         if "without_set_device" not in name:
             torch.get_device_module().set_device(rank)
+        if "where_they_are_told" in name:  # First, as a later group may be a split of this one.
+            virtual_gpus.set_address("127.0.0.5")
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if "with_gloo" in name else virtual_gpus.backend_name(),
             device_id=gpu(rank) if "bound_group" in name else None,
@@ -182,12 +184,15 @@ def case_pipeline_schedules(rank):
         assert_close(layers[rank].weight.grad, whole[rank].weight.grad)
 
 
-def case_groups_listen_where_they_are_told(_rank):
+def case_groups_listen_on_loopback(_rank):
     dist.new_group(backend="gloo")
     assert listening_addresses() == {"127.0.0.1"}
-    virtual_gpus.set_address("127.0.0.5")
+
+
+def case_groups_listen_where_they_are_told(_rank):
+    dist.barrier()
     dist.barrier(dist.new_group())
-    assert listening_addresses() == {"127.0.0.1", "127.0.0.5"}
+    assert listening_addresses() == {"127.0.0.5"}
 
 
 def case_ddp(rank):
