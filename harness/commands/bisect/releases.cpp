@@ -98,7 +98,8 @@ std::vector<Revision> Releases::parents(const Revision& revision) const {
 
 Setting Releases::set_up(const Revision& revision, const std::vector<Word>& command,
                          const fs::path& logs) {
-  const fs::path tree = scratch_.path() / "release";
+  // By this name the probe tells a library from the user's code, whose lines a finding names.
+  const fs::path tree = scratch_.path() / "site-packages";
   fs::remove_all(tree);
   Process install = pip({"install", "--no-user", "--no-compile", "--target", tree,
                          fmt::format("{}=={}", package_, revision)});
