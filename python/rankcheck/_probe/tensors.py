@@ -1,6 +1,6 @@
 """What every recorder asks of a tensor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -14,6 +14,15 @@ def dtype_name(dtype: torch.dtype) -> str:
 def local(tensor: Tensor) -> Tensor:
     """This rank's part of a DTensor, and all of any other tensor."""
     return getattr(tensor, "_local_tensor", tensor)
+
+
+def operands_in(values: object) -> Iterator[Tensor]:
+    """All tensors among an operator's arguments or results, which may be in nested lists."""
+    if isinstance(values, Tensor):
+        yield values
+    elif isinstance(values, list | tuple):
+        for value in values:
+            yield from operands_in(value)
 
 
 def ranks_along(mesh: Any, dimensions: Iterable[bool]) -> Any:

@@ -9,7 +9,7 @@ import functools
 import itertools
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from torch.distributed import distributed_c10d
 from rankcheck._probe.compiling import never_compiled
 from rankcheck._probe.digests import endings, exchanges, stacks, trace
 from rankcheck._probe.digests.trace import guarded
-from rankcheck._probe.tensors import dtype_name
+from rankcheck._probe.tensors import dtype_name, operands_in
 
 # Up to this many elements, an operand is a metric or a flag.
 _SMALL = 8
@@ -43,14 +43,6 @@ _OPERATIONS = {
 _BENEATH = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
 
-def _tensors(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _tensors(item)
-
-
 @dataclass
 class _Call:
     """Goes by the names of the arguments, which all of c10d's operators share."""
@@ -65,7 +57,9 @@ class _Call:
     def operands(self, *, are_outputs: bool) -> list[Tensor]:
         """An operation with no outputs works in place."""
         named = self.arguments.items()
-        return list(_tensors([v for name, v in named if name.startswith("output") == are_outputs]))
+        return list(
+            operands_in([v for name, v in named if name.startswith("output") == are_outputs])
+        )
 
     @property
     def peer(self) -> int | None:

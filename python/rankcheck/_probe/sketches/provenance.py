@@ -9,7 +9,7 @@ import contextlib
 import copy
 import enum
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Protocol
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from rankcheck._probe.patching import wrap
-from rankcheck._probe.tensors import local
+from rankcheck._probe.tensors import local, operands_in
 
 _MARK = "_rankcheck_origin"
 _FILLED = frozenset(("empty", "empty_strided", "zeros", "ones", "full", "scalar_tensor", "eye"))
@@ -95,14 +95,6 @@ def unobserved() -> contextlib.AbstractContextManager[Any]:
 
 def is_in_backward() -> bool:
     return torch._C._current_autograd_node() is not None
-
-
-def _tensors(values: Any) -> Iterator[Tensor]:
-    if isinstance(values, Tensor):
-        yield values
-    elif isinstance(values, list | tuple):
-        for value in values:
-            yield from _tensors(value)
 
 
 @dataclass(frozen=True)
@@ -183,7 +175,7 @@ class Provenance(TorchDispatchMode):
         if not hasattr(func, "_schema"):
             return func(*args, **kwargs)
         operator = _describe(func)
-        operands = list(_tensors((args, tuple(kwargs.values()))))
+        operands = list(operands_in((args, tuple(kwargs.values()))))
         origins = {mark_of(each).origin for each in operands}
         is_forward = torch.is_grad_enabled() or not is_in_backward()
         meets = max(origins, default=Origin.CONSTANT) >= Origin.WEIGHT
@@ -193,7 +185,7 @@ class Provenance(TorchDispatchMode):
         if operator.name == "allreduce_" and is_forward and not self._listener.is_stepping:
             self.reduces_counts |= self._listener.is_training and _has_counts(operands[0])
         result = func(*args, **kwargs)
-        outputs = list(_tensors(result))
+        outputs = list(operands_in(result))
         if func.namespace == "c10d":
             self._after_collective(operator, operands, result)
         elif outputs:
