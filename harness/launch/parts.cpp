@@ -1,18 +1,13 @@
 #include "harness/launch/parts.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <map>
 #include <mutex>
 #include <ranges>
 
-#include "harness/support/interrupt.h"
 #include "harness/support/layout.h"
 
 namespace rankcheck {
@@ -22,18 +17,6 @@ class NoTorch : public HarnessError {
  public:
   using HarnessError::HarnessError;
 };
-
-/// Returns the output. Standard error stays the user's, who reads the progress there.
-std::string output_of(const Process& process) {
-  const Descriptor input(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-  const Descriptor output(::memfd_create("answer", MFD_CLOEXEC));
-  ProcessTree tree(process, {input.get(), output.get(), STDERR_FILENO}, std::nullopt);
-  while (!tree.take_status()) {
-    throw_if_interrupted();
-    wait_for_input(std::array{tree.descriptor()}, std::chrono::milliseconds(100));
-  }
-  return read_file(fmt::format("/proc/self/fd/{}", output.get()));
-}
 
 Torch ask_python(const std::string& python, const std::vector<std::string>& words) {
   // Python 3.10 has torch too, but would refuse -P before it could say that it is too old.

@@ -108,10 +108,11 @@ std::optional<int> await_exit(ProcessTree& tree, const auto& give_up) {
   }
 }
 
-ProcessEnd run_to_end(const Process& process, std::optional<Seconds> limit, const Descriptor& input,
-                      const Descriptor& output, const Descriptor& errors) try {
+/// Throws CannotStart.
+ProcessEnd start_and_await(const Process& process, std::optional<Seconds> limit,
+                           const std::vector<int>& streams) {
   throw_if_interrupted();
-  ProcessTree tree(process, {input.get(), output.get(), errors.get()}, std::nullopt);
+  ProcessTree tree(process, streams, std::nullopt);
   const auto deadline = limit ? after(*limit) : Clock::time_point::max();
   const std::optional<int> status =
       await_exit(tree, [&] { return interruption() != 0 || Clock::now() > deadline; });
@@ -125,6 +126,11 @@ ProcessEnd run_to_end(const Process& process, std::optional<Seconds> limit, cons
   if (!status) return {{}, fmt::format("was stopped after {:g} s", limit->count())};
   return {WIFEXITED(*status) ? std::optional(WEXITSTATUS(*status)) : std::nullopt,
           describe_status(*status)};
+}
+
+ProcessEnd run_to_end(const Process& process, std::optional<Seconds> limit, const Descriptor& input,
+                      const Descriptor& output, const Descriptor& errors) try {
+  return start_and_await(process, limit, {input.get(), output.get(), errors.get()});
 } catch (const CannotStart& error) {
   const bool has_folder = process.folder.empty() || ::access(process.folder.c_str(), X_OK) == 0;
   const std::string culprit = has_folder ? process.argv.front() : process.folder.string();
@@ -209,6 +215,13 @@ ProcessEnd capture(const Process& process, std::optional<Seconds> limit, std::st
     if (text->ends_with('\n')) text->pop_back();
   }
   return end;
+}
+
+std::string output_of(const Process& process) {
+  const MemoryFile output;
+  start_and_await(process, std::nullopt,
+                  {open_file("/dev/null", O_RDONLY).get(), output.descriptor.get(), STDERR_FILENO});
+  return read_file(output.path);
 }
 
 std::string describe_failure(std::string_view what, const ProcessEnd& end, const fs::path& log) {

@@ -77,6 +77,9 @@ ProcessEnd run_logged(const Process& process, const fs::path& log,
 ProcessEnd capture(const Process& process, std::optional<Seconds> limit = {},
                    std::string_view input = "");
 
+/// Runs a process to its end, and leaves its standard error to the user. Throws CannotStart.
+std::string output_of(const Process& process);
+
 /// Such as "the build exited with status 2", and on further lines the end of its log.
 std::string describe_failure(std::string_view what, const ProcessEnd& end, const fs::path& log);
 

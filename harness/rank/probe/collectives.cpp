@@ -9,14 +9,12 @@
 #include <map>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "harness/rank/probe/probe.h"
-
 namespace rankcheck {
 namespace {
 
 constexpr std::string_view kOperatorPrefix = "c10d::";
 
-EventSink record = nullptr;
+Probe* listening_probe = nullptr;
 
 /// The name that torch.distributed has for an operator.
 std::string operation_name(std::string_view name) {
@@ -128,20 +126,20 @@ constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
 
 /// Records before the call, since the call may never return.
 void observe(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  const EventSink sink = record;
+  Probe* const probe = listening_probe;
   const std::optional<Json> fields =
-      sink != nullptr ? describe_call(op.schema(), *stack) : std::nullopt;
-  if (fields) sink("collective", *fields);
+      probe != nullptr ? describe_call(op.schema(), *stack) : std::nullopt;
+  if (fields) probe->record("collective", *fields);
   try {
     op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), stack);
   } catch (const c10::Error& error) {
     // torch checks the arguments before it sends anything. The other errors come of waiting.
     const bool has_waited = dynamic_cast<const c10::DistError*>(&error) != nullptr ||
                             op.schema().name().ends_with("monitored_barrier_");
-    if (fields) sink("refused", {{"unsent", !has_waited}});
+    if (fields) probe->record("refused", {{"unsent", !has_waited}});
     throw;
   } catch (...) {
-    if (fields) sink("refused", {{"unsent", false}});
+    if (fields) probe->record("refused", {{"unsent", false}});
     throw;
   }
 }
@@ -160,9 +158,9 @@ void intercept_collectives() {
   }();
 }
 
-void watch_collectives(EventSink sink) {
+void watch_collectives(Probe& probe) {
   intercept_collectives();
-  record = sink;
+  listening_probe = &probe;
 }
 
 }  // namespace rankcheck

@@ -78,8 +78,7 @@ Probe& Probe::start(const fs::path& launch_folder, int rank,
   for (const at::Device device : devices) names.push_back(device.str());
   running_probe->record(
       "start", {{"format", kTraceFormat}, {"devices", names}, {"watches_files", watch_writes()}});
-  watch_collectives(
-      [](std::string_view event, const Json& fields) { running_probe->record(event, fields); });
+  watch_collectives(*running_probe);
   if (stand_ins::Gpus* const gpus = virtual_gpus::find_stand_ins()) {
     gpus->set_report_file(launch_folder / kGpuReportsFile);
   }

@@ -39,10 +39,11 @@ def _jobs() -> int:
 def _find_tool(name: str, parts: Parts) -> str:
     """pip installs both beside rankcheck's own interpreter, which may not be this one."""
     installation = parts.installation
-    own = Path(installation.settings["python"])
+    setting = installation.settings["python"]
+    own = os.path.normpath(installation.prefix / setting)
     # A wheel's is relative, and so leads to where pip puts programs even with --user.
-    pythons = [] if own.is_absolute() else [os.path.normpath(installation.prefix / own)]
-    pythons += [os.environ.get("_RANKCHECK_PYTHON") or str(own), sys.executable]
+    pythons = [] if os.path.isabs(setting) else [own]
+    pythons += [os.environ.get("_RANKCHECK_PYTHON", own), sys.executable]
     folders = [*map(os.path.dirname, pythons), *os.get_exec_path()]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
