@@ -102,9 +102,9 @@ void train_bare(const Job& job, const Inputs& inputs, int rank, const Descriptor
   for (int step = 0; step < job.total_steps(); ++step) {
     const std::int64_t size = job.data.batch_size;
     const Samples batch = samples_of(inputs, ((step * job.ranks) + rank) * size, size);
-    const at::Tensor logits = compute_logits(Architecture::mlp, batch.inputs, weights, {});
+    const at::Tensor logits = compute_logits(job.model, batch.inputs, weights, {});
     optimizer.zero_grad();
-    (target_losses(logits, batch.targets).mean() / job.ranks).backward();
+    (target_losses(job.model, logits, batch.targets).mean() / job.ranks).backward();
 
     std::vector<at::Tensor> gradients;
     for (const auto& weight : weights) gradients.push_back(weight->grad());

@@ -64,10 +64,20 @@ void Augmenter::apply(Window& window, int step) {
   }
 }
 
+void Augmenter::seed_dropout(at::Device device, int step) {
+  if (!job_.model.dropout) return;
+  at::Generator source = at::globalContext().defaultGenerator(device);
+  source.set_current_seed(~seed_of(step));  // Not the numbers that made the noise.
+}
+
 at::Generator Augmenter::generator(int step) {
+  return at::make_generator<at::CPUGeneratorImpl>(seed_of(step));
+}
+
+std::uint64_t Augmenter::seed_of(int step) const {
   const std::uint64_t place = (static_cast<std::uint64_t>(step) * job_.processes()) + rank_;
   const std::uint64_t places = static_cast<std::uint64_t>(job_.total_steps()) * job_.processes();
-  return at::make_generator<at::CPUGeneratorImpl>((job_.seed * places) + place);
+  return (job_.seed * places) + place;
 }
 
 }  // namespace reference

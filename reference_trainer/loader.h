@@ -68,8 +68,8 @@ class StreamLoader : public Loader {
   std::int64_t position_ = 0;
 };
 
-/// Adds noise to the inputs. Each step of each rank has a generator of its own, so there is no
-/// random state to save, and none to forget.
+/// A step's randomness: noise on the inputs, and the model's dropout. Each step of each rank has a
+/// seed of its own, so there is no random state to save, and none to forget.
 class Augmenter {
  public:
   Augmenter(rankcheck::Job job, int rank);
@@ -78,8 +78,12 @@ class Augmenter {
   /// `step` counts from the job's first. Does nothing unless the job augments.
   void apply(Window& window, int step);
 
+  /// Dropout draws from the default generator of its device.
+  virtual void seed_dropout(at::Device device, int step);
+
  protected:
   [[nodiscard]] virtual at::Generator generator(int step);
+  [[nodiscard]] std::uint64_t seed_of(int step) const;
 
  private:
   rankcheck::Job job_;

@@ -39,9 +39,19 @@ void Optimizer::update() {
 
 void Optimizer::clip() {
   if (!job_.clip_norm) return;
-  const at::Tensor norm = weights_.sum_over_shards(flatten(gradients()).square().sum()).sqrt();
-  const at::Tensor factor = (*job_.clip_norm / (norm + 1e-6)).clamp_max(1);
+  const at::Tensor factor = clipping_factor();
   for (const at::Tensor& gradient : gradients()) gradient.mul_(factor);
+}
+
+at::Tensor Optimizer::clipping_factor() const {
+  std::vector<at::Tensor> counted = {
+      weights_.masters().front()->new_zeros({1})};  // There may be no other.
+  for (const auto& master : weights_.masters()) {
+    if (master->grad().defined() && weights_.counts_in_norm(master.key()))
+      counted.push_back(master->grad());
+  }
+  const at::Tensor norm = weights_.sum_over_shards(flatten(counted).square().sum()).sqrt();
+  return (job_.clip_norm.value() / (norm + 1e-6)).clamp_max(1);
 }
 
 void Optimizer::clear_gradients() {
@@ -53,8 +63,8 @@ Optimizer::State Optimizer::state() const {
   State state{.updates = updates_, .moments = {}};
   for (const auto& parameter : weights_.masters()) {
     rankcheck::NamedTensors moments = rankcheck::optimizer_state(*algorithm_, parameter.value());
-    for (auto& moment : moments) {
-      if (moment->dim() > 0) moment.value() = weights_.whole(*moment);  // Not a step count.
+    for (auto& moment : moments) {  // A step count has no dimension, and is not split.
+      if (moment->dim() > 0) moment.value() = weights_.whole(parameter.key(), *moment);
     }
     if (!moments.is_empty()) state.moments.emplace(parameter.key(), std::move(moments));
   }
@@ -63,9 +73,10 @@ Optimizer::State Optimizer::state() const {
 
 void Optimizer::load(const State& state) {
   for (const auto& [name, saved] : state.moments) {
+    if (!weights_.masters().contains(name)) continue;  // It is another pipeline stage's.
     rankcheck::NamedTensors moments = saved;
     for (auto& moment : moments) {
-      if (moment->dim() > 0) moment.value() = weights_.own_part(*moment);
+      if (moment->dim() > 0) moment.value() = weights_.own_part(name, *moment);
     }
     rankcheck::set_optimizer_state(*algorithm_, weights_.masters()[name], moments);
   }

@@ -18,7 +18,8 @@ namespace reference {
 double scheduled_rate(const rankcheck::Job& job, int update);
 
 /// SGD or AdamW, with the job's clipping and schedule. Replicas hold the same gradients by now,
-/// so each takes the same step by itself. Only over sharded weights does anything here communicate.
+/// so each takes the same step by itself. Only over sharded or split weights does anything here
+/// communicate.
 class Optimizer {
  public:
   struct State {
@@ -54,6 +55,8 @@ class Optimizer {
  protected:
   /// Scales the gradients down to the job's limit for their norm, if it has one.
   virtual void clip();
+  /// What it multiplies them by. Collective, if the weights are sharded or split.
+  [[nodiscard]] at::Tensor clipping_factor() const;
 
   void advance_schedule(int updates);
 

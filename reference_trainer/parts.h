@@ -19,6 +19,9 @@
 #include "reference_trainer/logger.h"
 #include "reference_trainer/loss_scaler.h"
 #include "reference_trainer/optimizer.h"
+#include "reference_trainer/parallel/pipeline.h"
+#include "reference_trainer/parallel/sequence.h"
+#include "reference_trainer/parallel/split_weights.h"
 #include "reference_trainer/preemption.h"
 #include "reference_trainer/reducer.h"
 #include "reference_trainer/sampler.h"
@@ -71,6 +74,17 @@ struct Parts {
   Factory<Weights, rankcheck::Model&, Session&, const World&> sharded_weights =
       make<ShardedWeights>;
   Factory<StatisticsPool, const World&> statistics = make<StatisticsPool>;
+
+  // Used only if the job splits the model.
+  Factory<Weights, rankcheck::Model&, const Job&, const World&, const Mesh&> split_weights =
+      make<SplitWeights>;
+  Factory<TensorParallel, const Axis&> tensor_parallel = make<TensorParallel>;
+  Factory<TensorParallel, const Axis&> sequence_parallel = make<SequenceParallel>;
+  Factory<Vocabulary, const TensorParallel&> vocabulary = make<Vocabulary>;
+  Factory<ContextParallel, const Axis&> context_parallel = make<ContextParallel>;
+  Factory<Experts, const Axis&, const TensorParallel&> experts = make<Experts>;
+  Factory<Recomputation, const Job&, const Mesh&> recomputation = make<Recomputation>;
+  Factory<Pipeline, const Mesh&, const Stage&, LossScaler&> pipeline = make<Pipeline>;
 
   Factory<LossScaler, const Job&> scaler = make<LossScaler>;
   Factory<Optimizer, const Job&, const Weights&, std::unique_ptr<torch::optim::Optimizer>>

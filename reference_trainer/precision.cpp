@@ -59,6 +59,17 @@ void Weights::replace_master(const std::string& name, const at::Tensor& values) 
   masters_[name] = values.detach().clone().requires_grad_();
 }
 
+void Weights::keep_only(const rankcheck::NamedTensors& parts) {
+  const at::ScalarType dtype = parameters_.front()->scalar_type();
+  masters_ = parameters_ = parts;
+  for (const auto& part : parts) {
+    replace_master(part.key(), part->contiguous());
+    const at::Tensor& master = masters_[part.key()];
+    parameters_[part.key()] =
+        dtype == at::kFloat ? master : master.detach().to(dtype).requires_grad_();
+  }
+}
+
 std::unique_ptr<torch::optim::Optimizer> Weights::make_algorithm(
     rankcheck::Session& session) const {
   return session.make_optimizer(masters_);
@@ -88,14 +99,14 @@ void Weights::freeze(const std::string& layer) {
 
 rankcheck::NamedTensors Weights::state() const {
   rankcheck::NamedTensors state;
-  for (const auto& master : masters_) state.insert(master.key(), whole(*master));
+  for (const auto& master : masters_) state.insert(master.key(), whole(master.key(), *master));
   state.update(buffers_);
   return state;
 }
 
 void Weights::load(const rankcheck::NamedTensors& state) {
   const torch::NoGradGuard no_grad;
-  for (auto& master : masters_) master->copy_(own_part(state[master.key()]));
+  for (auto& master : masters_) master->copy_(own_part(master.key(), state[master.key()]));
   for (auto& buffer : buffers_) buffer->copy_(state[buffer.key()]);
   refresh_model();
 }

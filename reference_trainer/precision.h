@@ -30,7 +30,8 @@ class Autocast {
 };
 
 /// The model's parameters and their fp32 masters. If the model stays in fp32, each parameter is
-/// its own master. sharding.h has masters that are split over the ranks.
+/// its own master. sharding.h has masters that are split over the ranks, and
+/// parallel/split_weights.h parameters that are.
 class Weights {
  public:
   /// Collective. Moves `model` to this rank's device, gives it the main rank's weights, and casts
@@ -38,6 +39,8 @@ class Weights {
   Weights(rankcheck::Model& model, const rankcheck::Job& job, const World& world);
   virtual ~Weights() = default;
 
+  /// What the forward pass uses.
+  [[nodiscard]] const rankcheck::NamedTensors& parameters() const { return parameters_; }
   /// What the optimizer updates.
   [[nodiscard]] const rankcheck::NamedTensors& masters() const { return masters_; }
   [[nodiscard]] virtual std::unique_ptr<torch::optim::Optimizer> make_algorithm(
@@ -58,18 +61,27 @@ class Weights {
 
   // With all of the masters on every rank, these have nothing to do.
 
-  /// From a tensor in the shape of a master to one in the shape of its parameter.
-  [[nodiscard]] virtual at::Tensor whole(const at::Tensor& part) const { return part; }
+  /// From a tensor in the shape of the master `name` to one in the shape of its parameter.
+  [[nodiscard]] virtual at::Tensor whole(const std::string& /*name*/,
+                                         const at::Tensor& part) const {
+    return part;
+  }
   /// And back.
-  [[nodiscard]] virtual at::Tensor own_part(const at::Tensor& whole) const { return whole; }
+  [[nodiscard]] virtual at::Tensor own_part(const std::string& /*name*/,
+                                            const at::Tensor& whole) const {
+    return whole;
+  }
   /// The sum of a figure that each rank has computed from its masters, over one whole model.
   [[nodiscard]] virtual at::Tensor sum_over_shards(const at::Tensor& value) const { return value; }
   /// Likewise, whether a condition holds for any part of the model.
   [[nodiscard]] virtual bool on_any_shard(bool condition) const { return condition; }
+  /// False if another rank of that sum has the same elements, and counts them.
+  [[nodiscard]] virtual bool counts_in_norm(const std::string& /*name*/) const { return true; }
 
  protected:
-  [[nodiscard]] const rankcheck::NamedTensors& parameters() const { return parameters_; }
   void replace_master(const std::string& name, const at::Tensor& values);
+  /// From now on the masters are copies of `parts`, and each parameter is of its master's shape.
+  void keep_only(const rankcheck::NamedTensors& parts);
 
  private:
   rankcheck::NamedTensors parameters_;

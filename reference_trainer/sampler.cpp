@@ -46,7 +46,8 @@ std::vector<Rows> Sampler::remaining_batches(int epoch, int steps_done) const {
 
 std::vector<Rows> Sampler::local_batches(const Rows& rows) const {
   const std::size_t devices_per_process = job_.ranks / job_.processes();
-  return cut(deal(rows, rank_, job_.processes()), job_.data.batch_size * devices_per_process);
+  const std::size_t replicas = job_.processes() / job_.model_ranks();
+  return cut(deal(rows, rank_, replicas), job_.data.batch_size * devices_per_process);
 }
 
 std::vector<Rows> Sampler::validation_batches() const {

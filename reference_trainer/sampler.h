@@ -24,6 +24,7 @@ std::vector<Rows> cut(const Rows& rows, std::size_t length);
 
 class Sampler {
  public:
+  /// `rank` is the data-parallel one: ranks that split one model get the same samples.
   Sampler(rankcheck::Job job, int rank);
   virtual ~Sampler() = default;
 

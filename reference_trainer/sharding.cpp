@@ -9,13 +9,9 @@
 namespace reference {
 namespace {
 
-std::vector<int> spaced(int first, int count, int stride) {
-  std::vector<int> ranks(count);
-  for (int i = 0; i < count; ++i) ranks[i] = first + (i * stride);
-  return ranks;
+std::vector<int> shard_group(int rank, int size) {
+  return spaced_ranks(rank / size * size, size, 1);
 }
-
-std::vector<int> shard_group(int rank, int size) { return spaced(rank / size * size, size, 1); }
 
 World among(const std::vector<int>& ranks, rankcheck::Session& session, const World& world) {
   return std::ssize(ranks) == world.size() ? world
@@ -36,10 +32,10 @@ ShardedWeights::ShardedWeights(rankcheck::Model& model, rankcheck::Session& sess
     : Weights(model, session.job(), world),
       holders_(shard_group(world.rank(), session.job().shard_group_size())),
       shards_(among(holders_, session, world)),
-      replicas_(among(spaced(shards_.rank(), world.size() / shards_.size(), shards_.size()),
+      replicas_(among(spaced_ranks(shards_.rank(), world.size() / shards_.size(), shards_.size()),
                       session, world)) {
   for (const std::string& name : masters().keys()) {
-    replace_master(name, ShardedWeights::own_part(masters()[name]));
+    replace_master(name, ShardedWeights::own_part(name, masters()[name]));
   }
 }
 
@@ -101,11 +97,11 @@ void ShardedWeights::refresh_model() {
   }
 }
 
-at::Tensor ShardedWeights::whole(const at::Tensor& part) const {
+at::Tensor ShardedWeights::whole(const std::string& /*name*/, const at::Tensor& part) const {
   return shards_.all_gather_uneven(part.detach());
 }
 
-at::Tensor ShardedWeights::own_part(const at::Tensor& whole) const {
+at::Tensor ShardedWeights::own_part(const std::string& /*name*/, const at::Tensor& whole) const {
   const std::int64_t rows = block_rows(whole);
   return whole.slice(0, shards_.rank() * rows, (shards_.rank() + 1) * rows);
 }

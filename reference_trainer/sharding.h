@@ -37,8 +37,9 @@ class ShardedWeights : public Weights {
   void pass_gradients_to_masters() override;
   void refresh_model() override;
 
-  [[nodiscard]] at::Tensor whole(const at::Tensor& part) const override;
-  [[nodiscard]] at::Tensor own_part(const at::Tensor& whole) const override;
+  [[nodiscard]] at::Tensor whole(const std::string& name, const at::Tensor& part) const override;
+  [[nodiscard]] at::Tensor own_part(const std::string& name,
+                                    const at::Tensor& whole) const override;
   [[nodiscard]] at::Tensor sum_over_shards(const at::Tensor& value) const override;
   [[nodiscard]] bool on_any_shard(bool condition) const override;
 

@@ -31,7 +31,8 @@ at::Tensor logits_of(const c10::IValue& output) { return output.to<Dictionary>()
 // averaged, not summed, so the count is measured against the average rank's.
 double loss_weight(const rankcheck::Job& job, const rankcheck::Samples& micro_batch,
                    const Window& window) {
-  const double targets_per_rank = static_cast<double>(window.targets) / job.processes();
+  const int replicas = job.processes() / job.model_ranks();
+  const double targets_per_rank = static_cast<double>(window.targets) / replicas;
   return micro_batch.target_count() / targets_per_rank;
 }
 

@@ -5,9 +5,11 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "reference_trainer/parallel/split_model.h"
 #include "reference_trainer/precision.h"
 #include "reference_trainer/snapshot.h"
 #include "reference_trainer/step.h"
@@ -21,7 +23,8 @@ using rankcheck::Samples;
 using rankcheck::Session;
 
 std::unique_ptr<Weights> make_weights(Session& session, Model& model, const World& world,
-                                      const Parts& parts) {
+                                      const std::optional<Mesh>& mesh, const Parts& parts) {
+  if (mesh) return parts.split_weights(model, session.job(), world, *mesh);
   if (session.job().sharding) return parts.sharded_weights(model, session, world);
   return std::make_unique<Weights>(model, session.job(), world);
 }
@@ -29,8 +32,8 @@ std::unique_ptr<Weights> make_weights(Session& session, Model& model, const Worl
 std::unique_ptr<Strategy> make_strategy(const Job& job, const Model& model, const World& world,
                                         const Parts& parts) {
   if (job.strategy == rankcheck::Strategy::dp) return parts.data_parallel(model, world);
-  // Sharded weights average their gradients themselves.
-  if (job.strategy == rankcheck::Strategy::single || job.sharding)
+  // Sharded and split weights average their gradients themselves.
+  if (job.strategy == rankcheck::Strategy::single || job.sharding || job.parallel)
     return std::make_unique<Strategy>(model, world);
   return parts.distributed(model, world, parts.reducer(model.named_parameters(), world));
 }
@@ -47,7 +50,7 @@ class Trainer {
   /// Returns false if the job is to stop early.
   bool finish_epoch();
   void take_step(Window& window);
-  at::Tensor compute_gradients(const Window& window);
+  at::Tensor run_whole_model(const Window& window);
   void apply_gradients();
   void freeze_if_due();
   void validate();
@@ -57,6 +60,7 @@ class Trainer {
   Session& session_;
   const Job& job_;
   World world_;
+  std::optional<Mesh> mesh_;  ///< If the job splits the model.
   std::unique_ptr<Preemption> preemption_;
   Datasets data_;
   std::shared_ptr<Model> model_;
@@ -73,6 +77,7 @@ class Trainer {
   std::unique_ptr<Evaluator> evaluator_;
   std::unique_ptr<Logger> logger_;
   std::unique_ptr<Checkpointer> checkpointer_;
+  std::optional<SplitModel> split_model_;
   Progress progress_;
 };
 
@@ -80,15 +85,16 @@ Trainer::Trainer(Session& session, const Parts& parts)
     : session_(session),
       job_(session.job()),
       world_(parts.world(session)),
+      mesh_(job_.parallel ? std::optional(make_mesh(session, world_)) : std::nullopt),
       preemption_(parts.preemption(job_, world_)),
       data_(parts.data(session, world_)),
       model_(session.model()),
-      weights_(make_weights(session, *model_, world_, parts)),
+      weights_(make_weights(session, *model_, world_, mesh_, parts)),
       statistics_(parts.statistics(world_)),
       strategy_(make_strategy(job_, *model_, world_, parts)),
       optimizer_(parts.optimizer(job_, *weights_, weights_->make_algorithm(session))),
       scaler_(parts.scaler(job_)),
-      sampler_(parts.sampler(job_, world_.rank())),
+      sampler_(parts.sampler(job_, mesh_ ? mesh_->data.rank() : world_.rank())),
       loader_(job_.data.streamed ? parts.stream(job_, world_, data_.training)
                                  : std::make_unique<SampledLoader>(data_.training, *sampler_)),
       augmenter_(parts.augmenter(job_, world_.rank())),
@@ -97,6 +103,7 @@ Trainer::Trainer(Session& session, const Parts& parts)
       logger_(parts.logger(session, world_)),
       checkpointer_(parts.checkpointer(job_, world_)) {
   model_->synchronize_batch_norm(std::bind_front(&StatisticsPool::pool, statistics_.get()));
+  if (mesh_) split_model_.emplace(session, parts, *mesh_, *weights_, *scaler_);
 }
 
 void Trainer::run() {
@@ -129,16 +136,17 @@ bool Trainer::finish_epoch() {
 void Trainer::take_step(Window& window) {
   freeze_if_due();
   augmenter_->apply(window, progress_.steps);
-  const at::Tensor local_loss = compute_gradients(window);
+  augmenter_->seed_dropout(world_.device(), progress_.steps);
+  const at::Tensor local_loss = split_model_ ? split_model_->run(window) : run_whole_model(window);
+  weights_->pass_gradients_to_masters();
   apply_gradients();
   ++progress_.steps;
   logger_->log(progress_.steps, "loss", world_.all_gather(local_loss).mean());
 }
 
-/// Computes the scaled gradient of the mean loss over all targets of the step, and leaves it with
-/// the masters. Returns this rank's loss, weighted so that the mean of the ranks' is that mean
-/// loss.
-at::Tensor Trainer::compute_gradients(const Window& window) {
+/// Computes the scaled gradient of the mean loss over all targets of the step. Returns this rank's
+/// loss, weighted so that the mean of the ranks' is that mean loss.
+at::Tensor Trainer::run_whole_model(const Window& window) {
   const Step step = make_step(*model_, job_.precision, job_.model.step_output);
   at::Tensor local_loss = at::zeros({}, world_.device());
   for (int pass = 0; pass < job_.accumulation; ++pass) {
@@ -153,7 +161,6 @@ at::Tensor Trainer::compute_gradients(const Window& window) {
     local_loss = local_loss + loss.detach();
   }
   strategy_->average_gradients();
-  weights_->pass_gradients_to_masters();
   return local_loss;
 }
 
@@ -196,7 +203,7 @@ void Trainer::save() {
                           .weights = weights_->state(),
                           .optimizer = optimizer_->state(),
                           .scaler = scaler_->state()};
-  checkpointer_->save(snapshot, path);
+  checkpointer_->save(split_model_ ? split_model_->with_all_stages(snapshot) : snapshot, path);
   session_.report_checkpoint(path);
 }
 
@@ -222,18 +229,41 @@ rankcheck::Trainer description() {
       .train = [](Session& session) { train(session, Parts{}); },
       .strategies = {single, dp, ddp},
       .precisions = {fp32, fp16, bf16, fp16_weights, bf16_weights},
-      .features = {accumulation,    clipping,
-                   schedule,        uneven_data,
-                   validation,      auc,
-                   checkpoints,     checkpoint_names,
-                   resume,          custom_sampler,
-                   drop_last,       unordered_keys,
-                   sharding,        hybrid_sharding,
-                   batch_norm,      freezing,
-                   streamed_data,   augmentation,
-                   skip_non_finite, mid_step_validation,
-                   interim_metrics, background_checkpoints,
-                   resized_resume},
+      .features = {accumulation,
+                   clipping,
+                   schedule,
+                   uneven_data,
+                   validation,
+                   auc,
+                   checkpoints,
+                   checkpoint_names,
+                   resume,
+                   custom_sampler,
+                   drop_last,
+                   unordered_keys,
+                   sharding,
+                   hybrid_sharding,
+                   batch_norm,
+                   freezing,
+                   streamed_data,
+                   augmentation,
+                   skip_non_finite,
+                   mid_step_validation,
+                   interim_metrics,
+                   background_checkpoints,
+                   resized_resume,
+                   dropout,
+                   tensor_parallel,
+                   sequence_parallel,
+                   pipeline_parallel,
+                   context_parallel,
+                   expert_parallel,
+                   recomputation,
+                   resharding,
+                   unused_parameters,
+                   short_batches,
+                   ordered_data,
+                   mid_epoch_checkpoints},
   };
 }
 

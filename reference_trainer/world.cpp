@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <numeric>
 #include <utility>
 
 namespace reference {
@@ -14,6 +15,12 @@ at::Tensor dense_copy(const at::Tensor& tensor) {
 }
 
 }  // namespace
+
+std::vector<int> spaced_ranks(int first, int count, int stride) {
+  std::vector<int> ranks(count);
+  for (int i = 0; i < count; ++i) ranks[i] = first + (i * stride);
+  return ranks;
+}
 
 World::World(c10::intrusive_ptr<c10d::ProcessGroup> group, std::vector<at::Device> devices)
     : group_(std::move(group)), devices_(std::move(devices)) {}
@@ -69,6 +76,35 @@ at::Tensor World::all_gather_uneven(const at::Tensor& rows) const {
     pieces[peer] = pieces[peer].narrow(0, 0, counts[peer].item<std::int64_t>());
   }
   return at::cat(pieces);
+}
+
+at::Tensor World::all_to_all(const at::Tensor& rows, Counts sent, Counts received) const {
+  std::vector<std::int64_t> shape = rows.sizes().vec();
+  if (!received.empty()) shape[0] = std::reduce(received.begin(), received.end());
+  at::Tensor outgoing = dense_copy(rows);
+  at::Tensor incoming = outgoing.new_empty(shape);
+  // Torch 2.14 deprecates this name, and 2.11 has no other.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  group_->alltoall_base(incoming, outgoing, received, sent)->wait();
+#pragma GCC diagnostic pop
+  return incoming;
+}
+
+// Gloo's transfers go on side by side as they are. NCCL runs them in turn unless they are batched,
+// and a batched one meets only another that is batched.
+void World::send_and_receive(int peer, const at::Tensor& sent, const at::Tensor& room) const {
+  if (!sent.defined() && !room.defined()) return;
+  const bool batches = group_->getBackend(device().type())->supportsCoalescing();
+  std::vector<at::Tensor> outgoing{sent.defined() ? dense_copy(sent) : sent};
+  std::vector<at::Tensor> incoming{room};
+  std::vector<c10::intrusive_ptr<c10d::Work>> works;
+
+  if (batches) group_->startCoalescing(device().type());
+  if (sent.defined()) works.push_back(group_->send(outgoing, peer, /*tag=*/0));
+  if (room.defined()) works.push_back(group_->recv(incoming, peer, /*tag=*/0));
+  if (batches) works = {group_->endCoalescing(device().type())};
+  for (const auto& work : works) work->wait();
 }
 
 void World::barrier() const {

@@ -8,6 +8,12 @@
 
 namespace reference {
 
+/// A number of rows for each rank.
+using Counts = std::vector<std::int64_t>;
+
+/// `first`, `first + stride` and so on.
+std::vector<int> spaced_ranks(int first, int count, int stride);
+
 /// A process group, and the devices that this member of it drives.
 ///
 /// A collective is matched with its peers' by order alone. So every rank makes the same calls in
@@ -47,6 +53,15 @@ class World {
 
   /// Every rank's `rows`, end to end. Ranks may hold different numbers of rows, or none.
   [[nodiscard]] at::Tensor all_gather_uneven(const at::Tensor& rows) const;
+
+  /// Sends `sent[i]` of the rows, in order, to each rank `i`. Returns the rows that arrive, by
+  /// rank, of which this one must know the numbers already. With no counts, all are equal.
+  [[nodiscard]] at::Tensor all_to_all(const at::Tensor& rows, Counts sent = {},
+                                      Counts received = {}) const;
+
+  /// Sends `sent` to `peer` and receives into `room`, both at once. Either may be undefined. Only
+  /// the peer takes part.
+  void send_and_receive(int peer, const at::Tensor& sent, const at::Tensor& room) const;
 
   /// Returns once every rank has called it.
   void barrier() const;

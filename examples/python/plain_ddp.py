@@ -9,7 +9,7 @@ from rankcheck.trainer import Session
 
 def train(session: Session) -> None:
     job, data = session.job, session.training_data
-    model = DistributedDataParallel(session.model.to(session.device), find_unused_parameters=True)
+    model = DistributedDataParallel(session.model.to(session.device))
     optimizer = session.make_optimizer(model.parameters())
     sampler = DistributedSampler[int](data, shuffle=job.data.shuffle, seed=job.seed)
     for epoch in range(job.epochs):

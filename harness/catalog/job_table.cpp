@@ -6,6 +6,7 @@
 
 #include "harness/job/job_rules.h"
 #include "harness/job/limits.h"
+#include "harness/job/parallel_rules.h"
 
 namespace rankcheck {
 namespace {
@@ -57,6 +58,11 @@ void read_spec(const TomlValue& table, ModelSpec& spec) {
       {"step_output", choice(spec.step_output)},
       {"batch_norm", flag(spec.batch_norm)},
       {"freeze_step", integer(spec.freeze_step, 0, kMaxSteps)},
+      {"unused_parameter", flag(spec.unused_parameter)},
+      {"dropout", flag(spec.dropout)},
+      {"blocks", integer(spec.blocks, 1, kMaxBlocks)},
+      {"experts", integer(spec.experts, 0, kMaxExperts)},
+      {"label_smoothing", fraction(spec.label_smoothing)},
   });
 }
 
@@ -77,6 +83,24 @@ void read_spec(const TomlValue& table, DataSpec& spec) {
 
 void read_spec(const TomlValue& table, ShardingSpec& spec) {
   table.read({{"max_group_size", integer(spec.max_group_size, 0, kMaxRanks)}});
+}
+
+auto ranks_or_all(int& target) {
+  return [&target](const TomlValue& value) {
+    if (value.is_text() && value.text() != "all") value.expected(R"(a number of ranks, or "all")");
+    target = value.is_text() ? kAllRanks : value.integer(1, kMaxRanks);
+  };
+}
+
+void read_spec(const TomlValue& table, ParallelSpec& spec) {
+  table.read({
+      {"tensor", integer(spec.tensor, 1, kMaxRanks)},
+      {"sequence", flag(spec.sequence)},
+      {"pipeline", ranks_or_all(spec.pipeline)},
+      {"context", integer(spec.context, 1, kMaxRanks)},
+      {"expert", ranks_or_all(spec.expert)},
+      {"recompute", flag(spec.recompute)},
+  });
 }
 
 void read_spec(const TomlValue& table, OptimizerSpec& spec) {
@@ -124,6 +148,8 @@ void read_spec(const TomlValue& table, CheckpointSpec& spec) {
       {"resume_step", integer(spec.resume_step, 1, kMaxSteps)},
       {"resume_ranks", choice(spec.resume_ranks)},
       {"background", flag(spec.background)},
+      {"resume_parallel",
+       [&](const TomlValue& value) { read_spec(value, spec.resume_parallel.emplace()); }},
   });
 }
 
@@ -176,6 +202,7 @@ void JobTable::read(const TomlValue& table) {
       {"schedule", section(job_.schedule)},
       {"loss_scale", section(job_.loss_scale)},
       {"sharding", section(job_.sharding)},
+      {"parallel", section(job_.parallel)},
       {"validation", section(job_.validation)},
       {"checkpoint", section(job_.checkpoint)},
       {"disruption", section(disruption_)},
@@ -191,6 +218,7 @@ Job JobTable::at(const Point& point, std::uint64_t seed) const {
   job.precision = point.precision;
   job.ranks = point.ranks;
   job.seed = seed;
+  spread_over_all_ranks(job);
 
   const std::optional<JobConflict> conflict = find_conflict(job, disruption_);
   if (!conflict) return job;

@@ -64,6 +64,11 @@ InnerCommand spell_out(const Invocation& invocation, bool with_config) {
     std::cout << printable(process_secrets().hide(note)) << '\n';
   }
 
+  if (invocation.command != "run" && !given.contains("COMMAND")) {
+    throw UsageError(
+        fmt::format("`{}` needs a command of its own, after a second '--'", invocation.command));
+  }
+
   // The good end is the baseline, and each step has its own output folder.
   for (const char* name : {"--baseline", "--out", kNoConfig}) given.erase(name);
   InnerCommand inner{invocation.command, {}};

@@ -47,7 +47,7 @@ Argument& Command::positionals(std::string option, std::string help,
 Argument& Command::rest(std::string option, std::string help, std::vector<std::string>& target) {
   Argument& argument =
       add(Argument::Form::rest, std::move(option), "...", std::move(help), into(target));
-  argument.in_config = Argument::InConfig::refused;
+  argument.required = true;
   return argument;
 }
 

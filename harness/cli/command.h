@@ -81,7 +81,8 @@ class Command {
   Argument& positional(std::string option, std::string help, std::string& target);
   /// Any number of words; at least one if it is `required`.
   Argument& positionals(std::string option, std::string help, std::vector<std::string>& target);
-  /// All the words after the first "--", untouched. There must be at least one.
+  /// All the words after the first "--", untouched. It is `required`, but rankcheck.toml may give
+  /// it.
   Argument& rest(std::string option, std::string help, std::vector<std::string>& target);
 
   /// One that is declared already, so that a command can reword a shared option's help.

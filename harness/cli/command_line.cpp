@@ -125,15 +125,20 @@ class Parser {
     invocation_.command = app_.get_subcommands().front()->get_name();
     command_ = find_command(commands_, invocation_.command);
     if (rest != nullptr) {
-      if (invocation_.given[rest->name].empty()) refuse_rest(*rest);
       std::ranges::for_each(invocation_.given[rest->name], rest->read);
+      if (invocation_.given[rest->name].empty()) invocation_.given.erase(rest->name);
     }
     return std::nullopt;
   }
 
   /// Adds what the command line leaves to rankcheck.toml, or to an earlier run.
   void complete() {
-    apply_config(commands_, invocation_);
+    const std::set<std::string> configured = apply_config(commands_, invocation_);
+    const Argument* rest = rest_of(*command_);
+    if (rest != nullptr && rest->required && !invocation_.given.contains(rest->name) &&
+        !configured.contains(rest->name)) {
+      refuse_rest(*rest);
+    }
     if (command_->complete) command_->complete(invocation_);
   }
 
@@ -188,7 +193,9 @@ class Parser {
     if (const Argument* rest = rest_of(command)) {
       constexpr std::string_view kUsageEnd = "[OPTIONS]";
       if (const std::size_t at = text.find(kUsageEnd); at != std::string::npos) {
-        text.insert(at + kUsageEnd.size(), fmt::format(" -- {}...", rest->name));
+        text.insert(
+            at + kUsageEnd.size(),
+            fmt::format(fmt::runtime(rest->required ? " -- {}..." : " [-- {}...]"), rest->name));
       }
       text += fmt::format("\n{}: {}\n", rest->name, rest->help);
     }

@@ -7,6 +7,7 @@
 #include "harness/commands/catalog.h"
 #include "harness/commands/compare/compare.h"
 #include "harness/commands/exec/exec.h"
+#include "harness/commands/init.h"
 #include "harness/commands/report.h"
 #include "harness/commands/run/run.h"
 #include "harness/commands/run/trainers.h"
@@ -16,6 +17,12 @@
 
 namespace rankcheck {
 namespace {
+
+constexpr const char* kInitFooter = R"(Examples:
+  rankcheck init                      for `run`: it also writes an adapter to fill in
+  rankcheck init -- python train.py   for `compare`
+
+It writes into the working folder, and overwrites nothing.)";
 
 constexpr const char* kWatchFooter =
     "The script really runs, once for each case, and writes its usual files. A copy of each file\n"
@@ -89,6 +96,16 @@ std::pair<std::string, int> parse_sharded(const std::string& text) {
     throw UsageError(fmt::format("expected NAME:AXIS, such as '*.up.weight:0', found '{}'", text));
   }
   return {text.substr(0, colon), parse_integer(text.substr(colon + 1), 0, kLastAxis)};
+}
+
+void declare_init(Command& command) {
+  auto& script = command.make_options<std::vector<std::string>>();
+  command.summary = "Write a starting rankcheck.toml, for a trainer or for a script";
+  Argument& rest = command.rest(
+      "COMMAND", "What starts one rank of a script, such as `python train.py`", script);
+  rest.required = false;
+  command.footer = kInitFooter;
+  command.run = [&] { return write_starting_files(script); };
 }
 
 void declare_list(Command& command) {
@@ -235,6 +252,7 @@ void declare_build(Command& command) {
 
 Commands declare_commands(const std::string& program) {
   Commands commands;
+  declare_init(commands.emplace_back("init", program));
   declare_list(commands.emplace_back("list", program));
   declare_explain(commands.emplace_back("explain", program));
   declare_run(commands.emplace_back("run", program));

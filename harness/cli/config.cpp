@@ -26,10 +26,10 @@ constexpr std::size_t kMaxFileBytes = 65'536;
 /// Under --failed, the earlier run decides the rest.
 constexpr auto kKeysForReruns = name_list("out", "jobs", "known", "baseline");
 
-/// "share-gpus" for --share-gpus, and "scenarios" for SCENARIO.
+/// "share-gpus" for --share-gpus, "scenarios" for SCENARIO, and "command" for COMMAND.
 std::string key_of(const Argument& argument) {
   if (argument.name.starts_with("--")) return argument.name.substr(2);
-  std::string key = argument.name + "s";
+  std::string key = argument.name + (argument.form == Form::rest ? "" : "s");
   for (char& c : key) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return key;
 }
@@ -71,9 +71,25 @@ std::string word_of(const TomlValue& value, const Argument& argument, const fs::
   return folder / (text.starts_with("./") ? text.substr(2) : text);
 }
 
+/// A command's words are not ours to change, and its paths start at the working folder.
+std::vector<std::string> read_command(const TomlValue& value, const Argument& argument,
+                                      const fs::path& folder) {
+  if (!folder.empty())
+    value.refuse(
+        "this runs in the file's folder: start rankcheck there, or give a command after '--'");
+  std::vector<std::string> words;
+  for (const TomlValue& word : value.list(R"(words, such as ["python", "train.py"])")) {
+    words.push_back(word.is_text() ? word.text() : digits_of(word));
+  }
+  std::ranges::for_each(words, argument.read);
+  words.insert(words.begin(), "--");
+  return words;
+}
+
 /// Returns the words of a command line that would do the same.
 std::vector<std::string> read_key(const TomlValue& value, const Argument& argument,
                                   const fs::path& folder) {
+  if (argument.form == Form::rest) return read_command(value, argument, folder);
   if (argument.form == Form::flag) {
     if (!value.boolean()) return {};
     argument.read("true");
@@ -162,11 +178,11 @@ std::optional<fs::path> configured_output(const std::string& command) {
   return std::nullopt;
 }
 
-void apply_config(Commands& commands, const Invocation& invocation) {
+std::set<std::string> apply_config(Commands& commands, const Invocation& invocation) {
   const Command& command = *find_command(commands, invocation.command);
-  if (command.config_note == nullptr || invocation.given.contains(kNoConfig)) return;
+  if (command.config_note == nullptr || invocation.given.contains(kNoConfig)) return {};
   const std::optional<fs::path> file = find_config();
-  if (!file) return;
+  if (!file) return {};
   const TomlValue root = TomlValue::load(*file, kMaxFileBytes);
   if (root.find("format") != nullptr) check_format(root, kConfigFile, kFormat);  // None means 1.
   Tables tables;
@@ -180,8 +196,13 @@ void apply_config(Commands& commands, const Invocation& invocation) {
   const bool has_exclusive = std::ranges::any_of(command.all(), [&](const Argument& each) {
     return each.is_exclusive && invocation.given.contains(each.name);
   });
+  std::vector<TomlValue> values = values_for(invocation.command, root, tables);
+  // On a command line, the words after "--" come last.
+  std::ranges::stable_partition(
+      values, [&](const TomlValue& value) { return keys.at(value.name())->form != Form::rest; });
+  std::set<std::string> names;
   std::vector<std::string> taken;
-  for (const TomlValue& value : values_for(invocation.command, root, tables)) {
+  for (const TomlValue& value : values) {
     const Argument& argument = *keys.at(value.name());
     if (invocation.given.contains(argument.name)) continue;
     if (argument.is_exclusive && has_exclusive) continue;
@@ -189,9 +210,11 @@ void apply_config(Commands& commands, const Invocation& invocation) {
     if (reruns && std::ranges::count(kKeysForReruns, value.name()) == 0) continue;
     const std::vector<std::string> words = read_key(value, argument, file->parent_path());
     taken.insert(taken.end(), words.begin(), words.end());
+    names.insert(argument.name);
   }
-  if (taken.empty()) return;
-  *command.config_note = fmt::format("From {}: {}", file->string(), shell_command(taken));
+  if (!taken.empty())
+    *command.config_note = fmt::format("From {}: {}", file->string(), shell_command(taken));
+  return names;
 }
 
 }  // namespace rankcheck

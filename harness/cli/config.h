@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "harness/cli/command.h"
@@ -14,7 +15,7 @@ namespace rankcheck {
 std::optional<fs::path> configured_output(const std::string& command);
 
 /// Hands the invoked command's arguments the file's values, but for those that the command line
-/// gave. Throws UsageError.
-void apply_config(Commands& commands, const Invocation& invocation);
+/// gave. Returns the names of those that got one. Throws UsageError.
+std::set<std::string> apply_config(Commands& commands, const Invocation& invocation);
 
 }  // namespace rankcheck

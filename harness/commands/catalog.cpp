@@ -11,6 +11,7 @@
 #include "harness/commands/run/cases.h"
 #include "harness/job/job_json.h"
 #include "harness/job/limits.h"
+#include "harness/job/parallel_rules.h"
 #include "harness/results/case_text.h"
 #include "harness/results/text.h"
 #include "harness/support/layout.h"
@@ -69,13 +70,15 @@ std::string describe_settings(const Job& job, Job base) {
     settings.emplace_back("with a sharded optimizer");
     base.sharding.emplace();
   }
+  if (job.parallel && !base.parallel) base.parallel.emplace();
   const Json before = Json(base).flatten();
   const Json after = Json(job).flatten();
   for (const auto& [pointer, value] : after.items()) {
     if (before.contains(pointer) && before.at(pointer) == value) continue;
     std::string key = pointer.substr(1);
     std::ranges::replace(key, '/', '.');
-    settings.push_back(fmt::format("{}={}", key, to_text(value)));
+    const bool is_all = key.find("parallel.") != std::string::npos && value == kAllRanks;
+    settings.push_back(fmt::format("{}={}", key, to_text(is_all ? Json("all") : value)));
   }
   return settings.empty() ? "the defaults" : fmt::to_string(fmt::join(settings, ", "));
 }

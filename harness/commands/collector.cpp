@@ -13,6 +13,7 @@
 #include "harness/results/case_copies.h"
 #include "harness/results/verdict.h"
 #include "harness/results/without_secrets.h"
+#include "harness/support/has.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/secrets.h"
 #include "harness/support/text.h"
@@ -192,11 +193,12 @@ Conclusion Collector::end() {
   return conclusion;
 }
 
-/// Leaves out the entries that a deselected case may need.
+/// Leaves out the entries that a case outside this run may need.
 std::vector<UnmatchedEntry> Collector::unmatched_known() const {
   if (options_.rerun_of) return {};  // It does not even plan the other cases.
   std::vector<KnownDeviation> entries = options_.known.entries;
   std::erase_if(entries, [&](const KnownDeviation& entry) {
+    if (has(entry.scenarios, kEveryScenario) && !options_.named_scenarios.empty()) return true;
     return std::ranges::any_of(
         cases_, [&](const CaseResult& each) { return applies(entry, each) && !is_selected(each); });
   });

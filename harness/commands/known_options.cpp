@@ -10,6 +10,7 @@
 
 #include "harness/catalog/catalog.h"
 #include "harness/commands/exit_status.h"
+#include "harness/results/known_draft.h"
 #include "harness/results/known_file.h"
 #include "harness/support/choices.h"
 #include "harness/support/errors.h"
@@ -37,9 +38,11 @@ void warn_of_unknown_scenarios(const std::vector<KnownDeviation>& entries,
   for (const Scenario& scenario : scenarios) names.insert(scenario.name);
   std::set<std::string_view> unknown;
   for (const KnownDeviation& entry : entries) {
-    if (names.contains(entry.scenario) || !unknown.insert(entry.scenario).second) continue;
-    print_error(fmt::format("warning: {}: {}", entry.place,
-                            unknown_name("scenario", entry.scenario, names)));
+    for (const std::string& name : entry.scenarios) {
+      if (name == kEveryScenario || names.contains(name) || !unknown.insert(name).second) continue;
+      print_error(
+          fmt::format("warning: {}: {}", entry.place, unknown_name("scenario", name, names)));
+    }
   }
 }
 

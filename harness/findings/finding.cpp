@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
+#include <cmath>
+#include <limits>
 
 #include "harness/findings/compare_kinds.h"
 #include "harness/findings/hardware_kinds.h"
@@ -27,7 +30,8 @@ constexpr auto kKinds = std::to_array<Kind>({
     {loss, "scaled", "The logged loss carries the loss scale, the world size or the accumulation"},
     {loss, "wrong", "The logged loss is not that of the step, the rank or a micro-batch"},
     {loss, "forward", "The model's loss is not the oracle's for the same weights and samples"},
-    {gradient, "scaled", "The gradient is a multiple of the oracle's"},
+    {gradient, "scaled",
+     "The gradient, or in a split model a part of it, is a multiple of the oracle's"},
     {gradient, "unsynchronized", "The gradient is that of the rank's own samples alone"},
     {gradient, "mean-of-means", "Batches with unequal numbers of targets were weighted equally"},
     {gradient, "missing", "A parameter that the step used has no gradient"},
@@ -36,8 +40,7 @@ constexpr auto kKinds = std::to_array<Kind>({
     {gradient, "wrong", "The gradient differs from the oracle's in another way"},
     {update, "wrong", "The new weights or optimizer state do not follow from the gradient"},
     {update, "learning-rate", "The learning rate is not the schedule's"},
-    {update, "loss-scale",
-     "The loss scale does not follow from the job's settings and the skipped steps"},
+    {update, "loss-scale", "An fp16 loss is not scaled, or its scale moves the wrong way"},
     {update, "changed-between-steps", "Weights or optimizer state changed outside a step"},
     {update, "buffers", "BatchNorm's running statistics do not follow from the global batch"},
     {update, "partial-skip", "Some ranks skipped a step that others took"},
@@ -51,18 +54,20 @@ constexpr auto kKinds = std::to_array<Kind>({
     {placement, "collective-operand", "A collective got a tensor from the host or another device"},
     {placement, "idle-device", "A device of a data-parallel process did not do its share"},
     {placement, "shards", "The ranks' shards of a tensor overlap, or leave a part of it out"},
-    {placement, "not-sharded", "A job's optimizer is to be sharded, and a rank has all of it"},
+    {placement, "not-sharded",
+     "The job shards the optimizer or splits the model, and each rank has all of it"},
     {collectives, "mismatch", "The ranks disagree on a collective's operation, shapes or dtypes"},
     {collectives, "missing", "A rank finished without a collective that its peers issued"},
     {metrics, "summed", "A metric is the ranks' sum where their mean was due"},
     {metrics, "one-shard", "A metric is that of one rank's samples"},
     {metrics, "mean-of-shards", "A metric is the mean of the ranks' metrics, not the whole set's"},
-    {metrics, "missing", "A validation that the job asks for was not reported"},
+    {metrics, "missing", "A metric that the job asks for was never reported"},
     {metrics, "wrong", "A metric differs from the oracle's in another way"},
     {data, "step-count", "The run has more or fewer steps than the job"},
     {data, "batch-size", "A step's micro-batches are not of the job's number and size"},
-    {data, "duplicated", "An epoch used a sample more than once"},
+    {data, "duplicated", "An epoch used a sample more than once, other than to pad its last step"},
     {data, "missed", "An epoch left samples out"},
+    {data, "not-shared", "Ranks that hold parts of one model trained on different samples"},
     {data, "unknown-sample", "A step trained on a sample that is not in the training set"},
     {data, "reordered", "Data that the job keeps in order was shuffled"},
     {data, "not-shuffled", "Data that the job shuffles came in its stored order"},
@@ -71,7 +76,6 @@ constexpr auto kKinds = std::to_array<Kind>({
     {data, "not-augmented", "Inputs that the job augments reached the model as they are stored"},
     {data, "same-noise", "Two micro-batches were augmented with the same random numbers"},
     {checkpoint, "missing", "A checkpoint that is due was not saved"},
-    {checkpoint, "unexpected", "A checkpoint or a file that is not due was saved"},
     {checkpoint, "names-differ", "The ranks disagree on a checkpoint's path"},
     {checkpoint, "misnamed", "A checkpoint's name does not follow the job's template"},
     {checkpoint, "several-writers", "More than one rank wrote a file"},
@@ -83,7 +87,8 @@ constexpr auto kKinds = std::to_array<Kind>({
     {resume, "learning-rate", "The learning rate differs from the uninterrupted run's"},
     {resume, "loss-scale", "The loss scale differs from the uninterrupted run's"},
     {resume, "order", "The samples differ from the uninterrupted run's"},
-    {resume, "random-state", "The augmentation differs from the uninterrupted run's"},
+    {resume, "random-state",
+     "The augmentation or the dropout differs from the uninterrupted run's"},
     {resume, "step-count", "The resumed run ends at another step than the uninterrupted one"},
 });
 
@@ -101,6 +106,12 @@ std::vector<std::string_view> kinds_of(Check check) {
     }
   }
   return names;
+}
+
+double relative_error(double distance, double size, double other_size) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  const double error = std::abs(distance) / std::min(std::abs(size), std::abs(other_size));
+  return error < kLargest ? error : kLargest;  // A NaN too.
 }
 
 std::string check_and_kind(Check check, std::string_view kind) {

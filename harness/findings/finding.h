@@ -46,7 +46,8 @@ struct Kind {
 /// Every kind that `run` reports, grouped by check.
 std::span<const Kind> all_kinds();
 
-/// The names of one check's kinds, with those that only `watch`, `compare` or `validate` reports.
+/// The names of one check's kinds, with those that only `watch`, `compare` or `validate` reports,
+/// and those that only stored files have.
 std::vector<std::string_view> kinds_of(Check check);
 
 struct Finding {
@@ -63,10 +64,17 @@ struct Finding {
   std::optional<double> observed = {};
   std::optional<double> tolerance = {};
   std::optional<std::string> source = {};  ///< Under `watch`, the user's "file:line".
+  /// The largest of all the findings of its kind that this one stands for. If a check leaves it
+  /// out, it follows from `expected` and `observed`.
+  std::optional<double> relative_error = {};
 };
 
 RANKCHECK_JSON_FIELDS(Finding, check, kind, rank, step, tensor, message, detail, likely, expected,
-                      observed, tolerance, source)
+                      observed, tolerance, source, relative_error)
+
+/// `distance` over the smaller of two sizes, so that half of the right value is as far off as twice
+/// that value. It is always finite.
+double relative_error(double distance, double size, double other_size);
 
 /// "gradient/scaled"
 std::string check_and_kind(Check check, std::string_view kind);
@@ -81,8 +89,10 @@ struct Judgement {
   /// Findings that one of `findings` may have caused. They count once all of those are accepted.
   std::vector<Finding> consequences = {};
   bool took_step = false;  ///< Some rank came to an optimizer step, if only to skip it.
+  /// Features that the job needs and the trainer is seen to lack. See job/fallbacks.h.
+  std::vector<Feature> lacks = {};
 };
 
-RANKCHECK_JSON_FIELDS(Judgement, findings, judged, gaps, exhibits, consequences, took_step)
+RANKCHECK_JSON_FIELDS(Judgement, findings, judged, gaps, exhibits, consequences, took_step, lacks)
 
 }  // namespace rankcheck

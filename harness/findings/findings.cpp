@@ -18,10 +18,27 @@ auto find_kind(std::vector<Finding>& findings, const Finding& finding) {
   });
 }
 
+void measure(Finding& finding) {
+  if (finding.relative_error || !finding.expected || !finding.observed) return;
+  finding.relative_error =
+      relative_error(*finding.observed - *finding.expected, *finding.observed, *finding.expected);
+}
+
+/// `kept` is to stand for `dropped` too. If either has no size, then both together have none.
+void absorb(Finding& kept, const Finding& dropped) {
+  kept.relative_error = kept.relative_error && dropped.relative_error
+                            ? std::max(kept.relative_error, dropped.relative_error)
+                            : std::nullopt;
+}
+
 }  // namespace
 
 void CheckResult::note(std::optional<Finding> finding) {
-  if (finding && find_kind(findings, *finding) == findings.end()) {
+  if (!finding) return;
+  measure(*finding);
+  if (const auto same = find_kind(findings, *finding); same != findings.end()) {
+    absorb(*same, *finding);
+  } else {
     findings.push_back(*std::move(finding));
   }
 }
@@ -35,20 +52,27 @@ void Findings::note(Finding finding) {
     return std::pair(each.step.value_or(std::numeric_limits<int>::max()), each.rank);
   };
   judge(finding.check);
-  if (const auto same = find_kind(findings_, finding); same == findings_.end()) {
-    findings_.push_back(std::move(finding));
-  } else if (order(finding) < order(*same)) {
-    *same = std::move(finding);
-  }
+  measure(finding);
+  const auto same = find_kind(findings_, finding);
+  if (same == findings_.end()) return findings_.push_back(std::move(finding));
+  if (order(finding) < order(*same)) std::swap(finding, *same);
+  absorb(*same, finding);
 }
 
 void Findings::add(Check check, CheckResult result) {
   if (result.gap) gaps_.emplace_back(check, fmt::format("{}: {}", check, *result.gap));
   if (result.applies && !result.gap) judge(check);
-  for (Finding& finding : result.findings) finding.check = check;
-  std::erase_if(result.findings,
-                [&](const Finding& each) { return find_kind(findings_, each) != findings_.end(); });
-  std::ranges::move(result.findings, std::back_inserter(findings_));
+  std::vector<Finding> new_kinds;
+  for (Finding& finding : result.findings) {
+    finding.check = check;
+    measure(finding);
+    if (const auto same = find_kind(findings_, finding); same != findings_.end()) {
+      absorb(*same, finding);
+    } else {
+      new_kinds.push_back(std::move(finding));
+    }
+  }
+  std::ranges::move(new_kinds, std::back_inserter(findings_));
 }
 
 void Findings::merge(const Findings& other) {

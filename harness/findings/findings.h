@@ -23,7 +23,8 @@ struct CheckResult {
   static CheckResult not_applicable() { return {.applies = false}; }
   static CheckResult no_evidence(std::string why) { return {.gap = std::move(why)}; }
 
-  /// Keeps the first finding of each kind, as later ones have the same cause.
+  /// Keeps the first finding of each kind, as later ones have the same cause. It gets the largest
+  /// relative error of them all, here and in `Findings`.
   void note(std::optional<Finding> finding);
 };
 

@@ -17,7 +17,7 @@ constexpr std::int64_t kVocabulary = 32;
 constexpr std::int64_t kFirstWord = kRareToken + 1;  // Token 0 pads.
 constexpr std::int64_t kWidth = 16;
 constexpr std::int64_t kMinLength = 2;
-constexpr std::int64_t kMaxLength = 12;
+constexpr std::int64_t kLanguageLength = 12;
 // A prime, so that the rare samples fall on different ranks at every world size.
 constexpr std::int64_t kRarePeriod = 29;
 
@@ -33,7 +33,7 @@ class WeightDrawer {
   }
 
   void matrix(const std::string& layer, std::int64_t rows, std::int64_t columns) {
-    normal(layer + ".weight", {rows, columns}, 0.7 / std::sqrt(static_cast<double>(columns)));
+    normal(layer + ".weight", {rows, columns}, deviation_for(columns));
   }
 
   void linear(const std::string& layer, std::int64_t outputs, std::int64_t inputs) {
@@ -41,7 +41,23 @@ class WeightDrawer {
     normal(layer + ".bias", {outputs}, 0.05);
   }
 
+  /// So many linear layers of one size, stacked.
+  void experts(const std::string& layer, std::int64_t count, std::int64_t outputs,
+               std::int64_t inputs) {
+    normal(layer + ".weight", {count, outputs, inputs}, deviation_for(inputs));
+    normal(layer + ".bias", {count, outputs}, 0.2);
+  }
+
+  void norm(const std::string& layer, std::int64_t width) {
+    normal(layer + ".weight", {width}, 0.05, 1);
+    normal(layer + ".bias", {width}, 0.05);
+  }
+
  private:
+  static double deviation_for(std::int64_t inputs) {
+    return 0.7 / std::sqrt(static_cast<double>(inputs));
+  }
+
   Inputs& inputs_;
   Generator& generator_;
 };
@@ -52,8 +68,7 @@ Inputs generate_mlp(std::int64_t samples, bool batch_norm, Generator& generator)
   WeightDrawer weights(inputs, generator);
   weights.linear("input", kHidden, kFeatures);
   if (batch_norm) {
-    weights.normal("batch_norm.weight", {kHidden}, 0.05, 1);
-    weights.normal("batch_norm.bias", {kHidden}, 0.05);
+    weights.norm("batch_norm", kHidden);
     weights.normal("batch_norm.running_mean", {kHidden}, 0.05);
     weights.normal("batch_norm.running_var", {kHidden}, 0.05, 1);
   }
@@ -79,42 +94,76 @@ Inputs generate_mlp(std::int64_t samples, bool batch_norm, Generator& generator)
 }
 
 /// Words follow Zipf's law, and each has a favourite successor.
-Inputs generate_language(std::int64_t samples, bool rare_branch, Generator& generator) {
-  Inputs inputs;
-  WeightDrawer weights(inputs, generator);
-  weights.matrix("embedding", kVocabulary, kWidth);
-  weights.matrix("position", kMaxLength, kWidth);
-  weights.linear("attention", 3 * kWidth, kWidth);
-  weights.matrix("unused", kWidth, kWidth);
-  if (rare_branch) weights.matrix("rare", kWidth, kWidth);
-  weights.linear("feed_forward", kWidth, kWidth);
-  weights.normal("norm.weight", {kWidth}, 0.05, 1);
-  weights.normal("norm.bias", {kWidth}, 0.05);
-  weights.normal("decoder.bias", {kVocabulary}, 0.05);
-
+void draw_text(Inputs& inputs, std::int64_t samples, std::int64_t max_length,
+               Generator& generator) {
   Values frequencies(kVocabulary);
   for (std::int64_t word = kFirstWord; word < kVocabulary; ++word) {
     frequencies[word] = 1.0 / static_cast<double>(word - kFirstWord + 1);
   }
   std::discrete_distribution<std::int64_t> any_word(frequencies.begin(), frequencies.end());
-  std::uniform_int_distribution<std::int64_t> any_length(kMinLength, kMaxLength);
+  std::uniform_int_distribution<std::int64_t> any_length(kMinLength, max_length);
   std::bernoulli_distribution follows(0.6);
   Ids successor(kVocabulary);
   for (std::int64_t& word : successor) word = any_word(generator);
 
-  Ids tokens(samples * kMaxLength, 0);
-  Ids targets(samples * kMaxLength, kPaddingTarget);
+  Ids tokens(samples * max_length, 0);
+  Ids targets(samples * max_length, kPaddingTarget);
   for (std::int64_t id = 0; id < samples; ++id) {
     std::int64_t token = id % kRarePeriod == 0 ? kRareToken : any_word(generator);
     const std::int64_t length = any_length(generator);
-    for (std::int64_t at = id * kMaxLength; at < (id * kMaxLength) + length; ++at) {
+    for (std::int64_t at = id * max_length; at < (id * max_length) + length; ++at) {
       tokens[at] = token;
       token = follows(generator) ? successor[token] : any_word(generator);
       targets[at] = token;
     }
   }
-  inputs.features = TensorData::of(tokens, {samples, kMaxLength});
-  inputs.targets = TensorData::of(targets, {samples, kMaxLength});
+  inputs.features = TensorData::of(tokens, {samples, max_length});
+  inputs.targets = TensorData::of(targets, {samples, max_length});
+}
+
+Inputs generate_language(std::int64_t samples, const ModelSpec& model, Generator& generator) {
+  Inputs inputs;
+  WeightDrawer weights(inputs, generator);
+  weights.matrix("embedding", kVocabulary, kWidth);
+  weights.matrix("position", kLanguageLength, kWidth);
+  weights.linear("attention", 3 * kWidth, kWidth);
+  // It is drawn either way, so that the other weights and the data do not depend on it.
+  weights.matrix("unused", kWidth, kWidth);
+  if (!model.unused_parameter) inputs.weights.pop_back();
+  if (model.rare_branch) weights.matrix("rare", kWidth, kWidth);
+  weights.linear("feed_forward", kWidth, kWidth);
+  weights.norm("norm", kWidth);
+  weights.normal("decoder.bias", {kVocabulary}, 0.05);
+  draw_text(inputs, samples, kLanguageLength, generator);
+  return inputs;
+}
+
+/// No bias is zero, since a zero may be added any number of times and nothing shows.
+Inputs generate_transformer(std::int64_t samples, const ModelSpec& model, Generator& generator) {
+  Inputs inputs;
+  WeightDrawer weights(inputs, generator);
+  weights.matrix("embedding", kVocabulary, kWidth);
+  weights.matrix("position", kTransformerLength, kWidth);
+  for (int index = 0; index < model.blocks; ++index) {
+    const std::string block = "blocks." + std::to_string(index) + ".";
+    weights.norm(block + "attention_norm", kWidth);
+    for (const char* layer : {"query", "key", "value"})
+      weights.linear(block + layer, kWidth, kWidth);
+    weights.norm(block + "head_norm", kWidth / kTransformerHeads);
+    weights.linear(block + "projection", kWidth, kWidth);
+    weights.norm(block + "feed_forward_norm", kWidth);
+    if (model.experts > 0) {
+      weights.matrix(block + "router", model.experts, kWidth);
+      weights.experts(block + "experts.up", model.experts, kHidden, kWidth);
+      weights.experts(block + "experts.down", model.experts, kWidth, kHidden);
+    } else {
+      weights.linear(block + "up", kHidden, kWidth);
+      weights.linear(block + "down", kWidth, kHidden);
+    }
+  }
+  weights.norm("norm", kWidth);
+  weights.normal("decoder.bias", {kVocabulary}, 0.05);
+  draw_text(inputs, samples, kTransformerLength, generator);
   return inputs;
 }
 
@@ -124,7 +173,10 @@ Inputs generate_inputs(const Job& job) {
   Generator generator(job.seed);
   const std::int64_t samples = job.training_samples() + job.validation_samples();
   if (job.model.architecture == Architecture::language) {
-    return generate_language(samples, job.model.rare_branch, generator);
+    return generate_language(samples, job.model, generator);
+  }
+  if (job.model.architecture == Architecture::transformer) {
+    return generate_transformer(samples, job.model, generator);
   }
   return generate_mlp(samples, job.model.batch_norm, generator);
 }

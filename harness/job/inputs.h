@@ -17,6 +17,10 @@ inline constexpr std::int64_t kPaddingTarget = -100;
 /// A sample that starts with this token takes the language model's rare branch.
 inline constexpr std::int64_t kRareToken = 1;
 
+/// The Transformer's sizes, which a parallel layout has to divide.
+inline constexpr int kTransformerHeads = 4;
+inline constexpr int kTransformerLength = 16;
+
 /// BatchNorm's running statistics come with the weights, as in a state dictionary.
 inline bool is_buffer(std::string_view name) {
   return name.find(".running_") != std::string_view::npos;
@@ -24,6 +28,10 @@ inline bool is_buffer(std::string_view name) {
 
 /// The layer that `ModelSpec::freeze_step` freezes.
 inline bool is_freezable(std::string_view name) { return name.starts_with("input."); }
+
+inline bool is_embedding(std::string_view name) {
+  return name == "embedding.weight" || name == "position.weight";
+}
 
 struct Inputs {
   std::vector<std::pair<std::string, TensorData>> weights;  ///< In the model's order.

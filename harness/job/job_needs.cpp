@@ -1,6 +1,7 @@
 // What a job asks of its trainer and of the runner, beyond its keys.
 #include "harness/job/job_rules.h"
 #include "harness/job/limits.h"
+#include "harness/job/parallel_rules.h"
 
 namespace rankcheck {
 
@@ -12,8 +13,9 @@ std::vector<Feature> needed_features(const Job& job, const std::optional<Disrupt
   need(Feature::accumulation, job.accumulation > 1);
   need(Feature::clipping, job.clip_norm.has_value());
   need(Feature::schedule, job.schedule.decay != Decay::constant || job.schedule.warmup_steps > 0);
-  need(Feature::uneven_data, (job.training_samples() % job.ranks != 0 && !job.data.streamed) ||
-                                 job.validation_samples() % job.ranks != 0);
+  need(Feature::uneven_data,
+       (job.training_samples() % job.data_ranks() != 0 && !job.data.streamed) ||
+           job.validation_samples() % job.ranks != 0);
   need(Feature::validation, job.validation.has_value());
   need(Feature::auc, job.validation && job.validation->auc);
   need(Feature::checkpoints, job.checkpoint.has_value());
@@ -34,6 +36,17 @@ std::vector<Feature> needed_features(const Job& job, const std::optional<Disrupt
   need(Feature::interim_metrics, job.validation && job.validation->interim);
   need(Feature::background_checkpoints, job.checkpoint && job.checkpoint->background);
   need(Feature::resized_resume, resumed_job(job).ranks != job.ranks);
+  need(Feature::dropout, job.model.dropout);
+
+  const ParallelSpec first = job.parallel.value_or(ParallelSpec());
+  const ParallelSpec later = resumed_job(job).parallel.value_or(ParallelSpec());
+  need(Feature::tensor_parallel, first.tensor > 1 || later.tensor > 1);
+  need(Feature::sequence_parallel, first.sequence || later.sequence);
+  need(Feature::pipeline_parallel, first.pipeline > 1 || later.pipeline > 1);
+  need(Feature::context_parallel, first.context > 1 || later.context > 1);
+  need(Feature::expert_parallel, first.expert > 1 || later.expert > 1);
+  need(Feature::recomputation, first.recompute || later.recompute);
+  need(Feature::resharding, first != later);
   return features;
 }
 
@@ -45,7 +58,10 @@ std::optional<std::string> find_undefined(const Job& job,
   if (job.model.batch_norm && job.strategy == Strategy::dp && job.ranks > 1) {
     return "the replicas of one process cannot share BatchNorm's statistics";
   }
-  return std::nullopt;
+  if (job.model.dropout && job.strategy == Strategy::dp && job.ranks > 1) {
+    return "the replicas of one process draw their dropout in no fixed order";
+  }
+  return job.parallel ? find_misfit(job) : std::nullopt;
 }
 
 int save_interval(const Job& job) {
@@ -54,6 +70,9 @@ int save_interval(const Job& job) {
 }
 
 Job resumed_job(const Job& job) {
+  if (job.checkpoint && job.checkpoint->resume_parallel) {
+    return in_layout(job, *job.checkpoint->resume_parallel);
+  }
   const ResumeRanks wanted = job.checkpoint ? job.checkpoint->resume_ranks : ResumeRanks::same;
   if (wanted == ResumeRanks::same || job.strategy == Strategy::single) return job;
   const int batch = job.data.batch_size * job.ranks;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "harness/job/limits.h"
+#include "harness/job/parallel_rules.h"
 #include "harness/support/choices.h"
 #include "harness/support/rank_set.h"
 #include "harness/support/text.h"
@@ -40,7 +41,15 @@ Conflict check_combinations(const Job& job) {
   if (job.model.architecture != Architecture::mlp) {
     if (job.model.batch_norm) return {{"model.batch_norm", kNeedsMlp}};
     if (job.model.freeze_step) return {{"model.freeze_step", kNeedsMlp}};
+    if (job.model.dropout) return {{"model.dropout", kNeedsMlp}};
     if (job.data.augment) return {{"data.augment", kNeedsMlp}};
+  }
+  if (job.model.architecture != Architecture::transformer) {
+    constexpr const char* kNeedsTransformer = "needs model.architecture = \"transformer\"";
+    if (job.model.blocks != ModelSpec().blocks) return {{"model.blocks", kNeedsTransformer}};
+    if (job.model.experts > 0) return {{"model.experts", kNeedsTransformer}};
+    if (job.model.label_smoothing > 0) return {{"model.label_smoothing", kNeedsTransformer}};
+    if (job.parallel) return {{"parallel", kNeedsTransformer}};
   }
   if (job.model.batch_norm && job.accumulation > 1) {
     return {{"model.batch_norm", "needs accumulation = 1"}};
@@ -201,9 +210,10 @@ Conflict check_disruption(const Job& job, const Disruption& disruption) {
 
 std::optional<JobConflict> find_conflict(const Job& job,
                                          const std::optional<Disruption>& disruption) {
+  if (Conflict conflict = check_combinations(job)) return conflict;
+  if (Conflict conflict = find_parallel_conflict(job, disruption)) return conflict;
   // The sizes come before the saves, whose arithmetic relies on them.
-  for (const auto check :
-       {check_combinations, check_optimizer, check_checkpoint_name, check_sizes, check_saves}) {
+  for (const auto check : {check_optimizer, check_checkpoint_name, check_sizes, check_saves}) {
     if (Conflict conflict = check(job)) return conflict;
   }
   return disruption ? check_disruption(job, *disruption) : std::nullopt;

@@ -33,6 +33,8 @@ struct Greeting {
   std::vector<Strategy> strategies;
   std::vector<Precision> precisions;
   std::vector<Feature> features;
+  /// Of a Python trainer, each argument of its `Supports`, whatever the backend.
+  std::map<std::string, std::vector<std::string>> supports;
   std::vector<std::string> faults;    ///< The faults that this executable can put in.
   std::optional<std::string> absent;  ///< Why the backend cannot run here.
   std::optional<int> gpus;            ///< Real GPUs on this machine; unset if it needs none.
@@ -70,8 +72,8 @@ struct LaunchSpec {
   [[nodiscard]] fs::path folder() const { return fs::path(case_folder) / launch; }
 };
 
-RANKCHECK_JSON_FIELDS(Greeting, version, trainer, strategies, precisions, features, faults, absent,
-                      gpus, facts)
+RANKCHECK_JSON_FIELDS(Greeting, version, trainer, strategies, precisions, features, supports,
+                      faults, absent, gpus, facts)
 RANKCHECK_JSON_FIELDS(Place, rank, local_rank, local_processes)
 RANKCHECK_JSON_FIELDS(LaunchSpec, job, fault, disruption, case_folder, launch, resume_from, places,
                       address, store_address, store_port, transport_timeout_s, share_gpus,

@@ -7,8 +7,10 @@
 #include <mutex>
 #include <thread>
 
+#include "harness/job/fallbacks.h"
 #include "harness/launch/sequence.h"
 #include "harness/launch/supervise.h"
+#include "harness/support/has.h"
 #include "harness/support/interrupt.h"
 #include "harness/support/scratch.h"
 
@@ -43,11 +45,24 @@ class CaseRunner {
     std::optional<Clock::time_point> began;
     try {
       fs::create_directories(folder);
-      greet(task.trainer, task.job.backend);
+      const std::vector<Feature> declared = greet(task.trainer, task.job.backend).features;
       began = Clock::now();
-      run_launches(task, folder, [this](const LaunchSpec& spec) { return launch(spec); });
-      judge_->send({{"judge", folder.string()}, {"threads", std::min(cores, kMostJudgeThreads)}});
-      result.judgement = judge_->receive(kJudgeLimit).get<Judgement>();
+      Task attempt = task;
+      while (true) {
+        run_launches(attempt, declared, result.folder,
+                     [this](const LaunchSpec& spec) { return launch(spec); });
+        result.judgement = judge(result.folder, cores);
+        const std::vector<Feature>& lacks = result.judgement.lacks;
+        const auto excused =
+            std::ranges::find_if(lacks, [&](Feature each) { return !has(declared, each); });
+        if (excused == lacks.end()) break;
+        attempt.job = without(attempt.job, *excused);
+        result.ran_without.push_back(*excused);
+        result.judgement = {};
+        remove_tree(result.folder);
+        result.folder += "-again";
+        fs::create_directories(result.folder);
+      }
     } catch (const MachineLost&) {
       throw;
     } catch (const std::exception& error) {
@@ -69,6 +84,11 @@ class CaseRunner {
     spec.share_gpus = options_.share_gpus;
     return supervise(machines_->start(spec), spec.folder(), spec.job.processes(), timeout,
                      spec.errors_spread);
+  }
+
+  Judgement judge(const fs::path& folder, int cores) {
+    judge_->send({{"judge", folder.string()}, {"threads", std::min(cores, kMostJudgeThreads)}});
+    return judge_->receive(kJudgeLimit).get<Judgement>();
   }
 
   void start_judge(const NamedPython& python) {
@@ -119,7 +139,7 @@ class Schedule {
         lock.lock();
         guarded([&] { listener_.finished(index, result); });
         lock.unlock();
-        remove_tree(folder);
+        remove_tree(result.folder);
         lock.lock();
       } catch (const std::exception&) {
         if (!lock) lock.lock();

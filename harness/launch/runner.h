@@ -42,6 +42,8 @@ struct TaskResult {
   double seconds = 0;
   /// The ranks' logs and traces. It is removed when the callback returns.
   fs::path folder;
+  /// Features that the trainer does not declare and lacks, so that its job was changed.
+  std::vector<Feature> ran_without = {};
 };
 
 /// The callbacks of `Runner::run`, which take a task's index. No two of them run at once.

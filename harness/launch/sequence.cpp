@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
+#include "harness/checks/reference/checkpoint_files.h"
 #include "harness/job/inputs.h"
 #include "harness/job/job_rules.h"
+#include "harness/support/has.h"
 #include "harness/trace/trace.h"
 
 namespace rankcheck {
@@ -52,10 +55,41 @@ std::map<fs::path, std::uintmax_t> outline_of(const fs::path& checkpoint) {
   return sizes;
 }
 
+/// Whether the checkpoint at `path` has the weights that so many steps left on some rank.
+bool holds_step(const fs::path& checkpoints, const fs::path& path, std::span<const Trace> traces,
+                int steps_done) {
+  const FolderContents contents = read_folder(checkpoints);
+  return steps_done > 0 && std::ranges::any_of(traces, [&](const Trace& trace) {
+           return std::ssize(trace.steps) >= steps_done &&
+                  !first_absent_tensor(files_under(contents, path), trace.steps[steps_done - 1],
+                                       static_cast<int>(traces.size()),
+                                       /*with_optimizer_state=*/false);
+         });
+}
+
+/// The last of the `claims` whose name exists. If a trainer uses one name again and again, the
+/// weights in it tell its step.
+std::optional<SavedCheckpoint> find_latest(const Claims& claims, const fs::path& checkpoints,
+                                           std::span<const Trace> traces) {
+  std::optional<SavedCheckpoint> latest;
+  for (const auto& [step, path] : claims) {
+    const std::optional<fs::path> found = find_named_as(path, checkpoints);
+    if (!found) continue;
+    const bool is_reused = std::ranges::count(std::views::values(claims), path) > 1;
+    if (!latest || !is_reused || holds_step(checkpoints, *found, traces, step))
+      latest = {*found, step};
+  }
+  return latest;
+}
+
 class Sequence {
  public:
-  Sequence(const Task& task, const fs::path& case_folder, const RunLaunch& launch)
-      : task_(task), job_(task.job), case_folder_(case_folder), launch_(launch) {}
+  Sequence(const Task& task, bool has_markers, const fs::path& case_folder, const RunLaunch& launch)
+      : task_(task),
+        job_(task.job),
+        has_markers_(has_markers),
+        case_folder_(case_folder),
+        launch_(launch) {}
 
   void run() {
     write_inputs(task_.make_inputs(job_), inputs_file(case_folder_));
@@ -66,9 +100,9 @@ class Sequence {
     const bool resumes = job_.checkpoint && job_.checkpoint->resume_step;
     std::vector<Disruption> disruptions;
     if (resumes || (task_.disruption && task_.disruption->is_fatal())) {
-      const std::vector<Trace> traces = read_traces(main_folder(), job_.processes());
-      main_claims_ = claims_of(traces);
-      disruptions = fatal_disruptions(traces);
+      main_traces_ = read_traces(main_folder(), job_.processes());
+      main_claims_ = claims_of(main_traces_);
+      disruptions = fatal_disruptions(main_traces_);
     }
     if (resumes) resume(*job_.checkpoint->resume_step);
     if (job_.data.compare_seeds) {
@@ -117,27 +151,43 @@ class Sequence {
     return all.empty() ? std::vector{*task_.disruption} : all;
   }
 
-  void resume(int step) {
-    const auto claim = main_claims_.find(step);
-    if (claim == main_claims_.end()) return;
-    const fs::path checkpoint = checkpoints_folder(main_folder()) / claim->second;
+  /// The lowest rank that reported a checkpoint in the main launch, or else the last.
+  [[nodiscard]] int reporting_rank() const {
+    int rank = 0;
+    while (rank + 1 < job_.processes() && main_traces_[rank].checkpoints.empty()) ++rank;
+    return rank;
+  }
+
+  /// A trainer may count its steps in another way, and then its next checkpoint will do.
+  void resume(int first_step) {
+    const auto claim = main_claims_.lower_bound(first_step);
+    if (claim == main_claims_.end() || claim->first >= job_.total_steps()) return;
+    const auto& [step, path] = *claim;
+    fs::path checkpoint = checkpoints_folder(main_folder()) / path;
+    if (is_superseded(main_traces_, {path, step}, fs::exists(checkpoint))) {
+      if (job_.checkpoint->background) return;  // The copy was made while the save went on.
+      checkpoint = RankFiles(main_folder(), reporting_rank()).copy(step) / path;
+    }
     if (!fs::exists(checkpoint)) return;
+    Job job = resumed_job(job_);
+    job.checkpoint->resume_step = step;
     // An infinity is part of the run's history, so both launches meet it.
     std::optional<Disruption> again = task_.disruption;
     if (again && (again->kind != DisruptionKind::infinity || again->step < step)) again.reset();
     if (again) again->step -= step;
-    start(LaunchKind::resumed, 0, resumed_job(job_), again, checkpoint);
+    start(LaunchKind::resumed, 0, job, again, checkpoint);
   }
 
   void disrupt(const Disruption& disruption, int number) {
     const fs::path folder = launch_folder(case_folder_, LaunchKind::disrupted, number);
     Outcome outcome = start(LaunchKind::disrupted, number, job_, disruption);
-    Claims claims = claims_of(read_traces(folder, job_.processes()));
-    claims.insert(main_claims_.begin(), main_claims_.end());
-    for (const auto& [step, path] : claims) {
-      if (auto found = find_named_as(path, checkpoints_folder(folder)))
-        outcome.latest = {*found, step};
-    }
+    const std::vector<Trace> traces = read_traces(folder, job_.processes());
+    // A trainer with markers reports a checkpoint once its marker is written. Any other's restart
+    // takes the last name that it finds, reported or not.
+    Claims claims = claims_of(has_markers_ ? std::span(traces).subspan(reporting_rank(), 1)
+                                           : std::span(traces));
+    if (!has_markers_) claims.insert(main_claims_.begin(), main_claims_.end());
+    outcome.latest = find_latest(claims, checkpoints_folder(folder), traces);
     if (!outcome.latest) return;
     replace_file(outcome_file(folder), to_text(outcome, 2));
 
@@ -174,16 +224,19 @@ class Sequence {
 
   const Task& task_;
   const Job& job_;
+  bool has_markers_;
   const fs::path& case_folder_;
   const RunLaunch& launch_;
-  Claims main_claims_;  ///< Read only if a later launch depends on them.
+  std::vector<Trace> main_traces_;  ///< Read only if a later launch depends on them.
+  Claims main_claims_;
   std::set<std::pair<int, std::map<fs::path, std::uintmax_t>>> recovered_from_;
 };
 
 }  // namespace
 
-void run_launches(const Task& task, const fs::path& case_folder, const RunLaunch& launch) {
-  Sequence(task, case_folder, launch).run();
+void run_launches(const Task& task, const std::vector<Feature>& declared,
+                  const fs::path& case_folder, const RunLaunch& launch) {
+  Sequence(task, has(declared, Feature::completion_markers), case_folder, launch).run();
 }
 
 }  // namespace rankcheck

@@ -13,7 +13,8 @@ namespace rankcheck {
 using RunLaunch = std::function<Outcome(const LaunchSpec&)>;
 
 /// Leaves in `case_folder` all that the judge needs. The main launch comes first, and is the only
-/// one if a rank of it fails.
-void run_launches(const Task& task, const fs::path& case_folder, const RunLaunch& launch);
+/// one if a rank of it fails. `declared` are the trainer's features.
+void run_launches(const Task& task, const std::vector<Feature>& declared,
+                  const fs::path& case_folder, const RunLaunch& launch);
 
 }  // namespace rankcheck

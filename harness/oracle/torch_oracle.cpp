@@ -29,7 +29,7 @@ at::ScalarType weight_type(Precision precision) {
 }  // namespace
 
 TorchOracle::TorchOracle(const Job& job, const Inputs& inputs, ThreadPool& pool)
-    : architecture_(job.model.architecture),
+    : model_(job.model),
       precision_(job.precision),
       samples_(samples_of(inputs, 0, inputs.targets.shape.at(0))),
       pool_(pool) {
@@ -62,11 +62,13 @@ at::Tensor TorchOracle::forward(const NamedTensors& weights, const WeightedBatch
   const Ids& ids = part.ids;
   Samples batch = samples_.select(ids);
   if (!part.inputs.empty()) batch.inputs = at::tensor(part.inputs).view_as(batch.inputs);
-  const at::Tensor logits = compute_logits(architecture_, batch.inputs, weights,
-                                           {.training = at::GradMode::is_enabled()});
-  const at::Tensor losses = target_losses(logits, batch.targets).view({batch.size(), -1}).sum(1);
+  CallSettings settings{.training = at::GradMode::is_enabled()};
+  if (!part.dropout.empty()) settings.dropout = at::tensor(part.dropout).view({batch.size(), -1});
+  const at::Tensor logits = compute_logits(model_, batch.inputs, weights, settings);
+  const at::Tensor losses =
+      target_losses(model_, logits, batch.targets).view({batch.size(), -1}).sum(1);
   note(pass.losses, ids, losses);
-  if (architecture_ == Architecture::mlp) {
+  if (model_.architecture == Architecture::mlp) {
     note(pass.scores, ids, logits.detach().diff());
   }
   return losses.sum() / batch.target_count();

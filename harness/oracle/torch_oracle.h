@@ -28,7 +28,7 @@ class TorchOracle final : public Oracle {
   at::Tensor forward(const NamedTensors& weights, const WeightedBatch& part, Arithmetic arithmetic,
                      Pass& pass) const;
 
-  Architecture architecture_;
+  ModelSpec model_;
   Precision precision_;
   std::map<std::string, Shape> shapes_;
   Samples samples_;

@@ -75,6 +75,11 @@ void RankSession::report(std::string_view name, const at::Tensor& value) {
   probe_.record_claim(name, value);
 }
 
+void RankSession::report_forward(const Samples& batch, const ModelOutput& output,
+                                 const at::Tensor& weight) {
+  probe_.record_forward(batch, weight, output, /*training=*/true, Json::object());
+}
+
 void RankSession::report_checkpoint(const fs::path& path) { probe_.record_checkpoint(path); }
 
 void RankSession::report_loss_scale(double scale, bool overflowed) {

@@ -32,6 +32,8 @@ class RankSession final : public Session {
   [[nodiscard]] fs::path checkpoint_folder() const override;
   [[nodiscard]] std::optional<fs::path> resume_from() const override;
   void report(std::string_view name, const at::Tensor& value) override;
+  void report_forward(const Samples& batch, const ModelOutput& output,
+                      const at::Tensor& weight) override;
   void report_checkpoint(const fs::path& path) override;
   void report_loss_scale(double scale, bool overflowed) override;
 

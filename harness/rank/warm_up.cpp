@@ -32,8 +32,9 @@ void take_step(const Job& job, const Inputs& inputs, at::ScalarType type) {
     weights.insert(name, to_tensor(weight).to(type).requires_grad_());
   }
   const Samples batch = samples_of(inputs, 0, job.data.batch_size);
-  const at::Tensor logits = compute_logits(job.model.architecture, batch.inputs, weights, {});
-  const at::Tensor loss = target_losses(logits, batch.targets).sum() / batch.target_count();
+  const at::Tensor logits = compute_logits(job.model, batch.inputs, weights, {});
+  const at::Tensor loss =
+      target_losses(job.model, logits, batch.targets).sum() / batch.target_count();
 
   const at::NoGradGuard no_second_derivatives;
   std::set<autograd::Node*> done;

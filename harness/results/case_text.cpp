@@ -123,8 +123,14 @@ TableRow case_cells(const CaseResult& result) {
 }
 
 std::string case_remark(const CaseResult& result) {
-  const std::string rate = describe_rate(result);
-  return remark_on_verdict(result) + (rate.empty() ? "" : fmt::format(" ({})", rate));
+  std::vector<std::string> parts;
+  add_once(parts, remark_on_verdict(result));
+  if (result.verdict != Verdict::skip && !result.untested.empty()) {
+    parts.push_back(fmt::format("(without {})", fmt::join(result.untested, ", ")));
+  }
+  if (const std::string rate = describe_rate(result); !rate.empty())
+    parts.push_back("(" + rate + ")");
+  return fmt::to_string(fmt::join(parts, " "));
 }
 
 std::string case_headline(const CaseResult& result) {

@@ -7,6 +7,8 @@
 #include <map>
 #include <set>
 
+#include "harness/support/has.h"
+
 namespace rankcheck {
 namespace {
 
@@ -45,6 +47,14 @@ void find_fixed(const CaseResult& before, const CaseResult& after, Comparison& c
   if (silent.empty()) return;
   comparison.no_longer_run.push_back(
       {before.id, fmt::format("no evidence for {}, which had some", fmt::join(silent, ", "))});
+}
+
+/// A case that passed with a feature, and now falls back to a job without it, has lost coverage.
+void find_fallbacks(const CaseResult& before, const CaseResult& after, Comparison& comparison) {
+  const auto is_new = [&](const std::string& name) { return !has(before.untested, name); };
+  const auto lost = std::ranges::find_if(after.untested, is_new);
+  if (before.verdict != Verdict::pass || lost == after.untested.end()) return;
+  comparison.no_longer_run.push_back({before.id, fmt::format("the trainer has lost {}", *lost)});
 }
 
 std::string why_absent(const CaseResult& before, const Environment& now) {
@@ -86,6 +96,7 @@ Comparison compare_results(const Results& before, const Results& after) {
       comparison.no_longer_run.push_back({old.id, "skipped: " + now->second->reason.value_or("")});
     } else {
       find_fixed(old, *now->second, comparison);
+      find_fallbacks(old, *now->second, comparison);
     }
   }
   return comparison;

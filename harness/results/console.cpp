@@ -125,6 +125,8 @@ void Console::end(const Results& results, const fs::path& out) {
   print_failures(results, out);
   if (const std::string table = describe_baseline(results); !table.empty()) print("\n" + table);
   if (const std::string table = describe_unmatched(results); !table.empty()) print("\n" + table);
+  if (const std::string table = describe_untested(results, declaration_); !table.empty())
+    print("\n" + table);
   print(fmt::format("\nResults: {}\n", (out / "results.json").string()));
   if (const std::string table = describe_faults(results); !table.empty()) print("\n" + table);
   stream_.flush();

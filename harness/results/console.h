@@ -11,6 +11,7 @@
 
 #include "harness/results/results.h"
 #include "harness/results/text.h"
+#include "harness/results/untested.h"
 #include "harness/support/files.h"
 
 namespace rankcheck {
@@ -45,6 +46,11 @@ class Console {
   void begin(const Environment& environment, const std::vector<CaseResult>& cases, int jobs,
              std::string_view how = "");
 
+  /// With one, the run ends by showing how to declare what it left untested.
+  void set_declaration(std::optional<Declaration> declaration) {
+    declaration_ = std::move(declaration);
+  }
+
   void started(const CaseResult& result);
   void finished(const CaseResult& result);
   void redraw_progress();
@@ -64,6 +70,7 @@ class Console {
 
   std::ostream& stream_;
   ConsoleStyle style_;
+  std::optional<Declaration> declaration_;
   Columns columns_;
   Clock::time_point start_ = Clock::now();
   std::size_t planned_ = 0;

@@ -4,8 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "harness/results/comparison.h"
+#include "harness/support/files.h"
+#include "harness/support/has.h"
 
 namespace rankcheck {
 namespace {
@@ -14,15 +17,33 @@ bool allows(const auto& axis, const auto& value) {
   return axis.empty() || std::ranges::find(axis, value) != axis.end();
 }
 
-bool matches(const KnownDeviation& entry, const CaseResult& result) {
-  if (!applies(entry, result)) return false;
-  bool found = false;
-  for (const Finding& each : result.all_findings()) {
-    if (each.check != entry.check || each.kind != entry.kind) continue;
-    if ((each.message + "\n" + each.detail).find(entry.error) == std::string::npos) return false;
-    found = true;
-  }
-  return found;
+bool is_about(const KnownDeviation& entry, const Finding& finding) {
+  return entry.check == finding.check && entry.kind == finding.kind;
+}
+
+bool is_within_bound(const KnownDeviation& entry, const Finding& finding) {
+  return !entry.max_relative_error ||
+         (finding.relative_error && finding.relative_error <= entry.max_relative_error);
+}
+
+bool has_words(const KnownDeviation& entry, const Finding& finding) {
+  return (finding.message + "\n" + finding.detail).find(entry.error) != std::string::npos;
+}
+
+bool covers(const KnownDeviation& entry, const Finding& finding) {
+  return is_about(entry, finding) && has_words(entry, finding) && is_within_bound(entry, finding);
+}
+
+/// Tells the reader of a new finding why an entry that looks right does not accept it.
+void explain_refusal(Finding& finding, const KnownDeviation& entry) {
+  if (!is_about(entry, finding) || !has_words(entry, finding) || is_within_bound(entry, finding))
+    return;
+  finding.detail +=
+      fmt::format("{}{} accepts a relative error of up to {:g}, and this {}",
+                  finding.detail.empty() ? "" : "\n", fs::path(entry.place).filename().string(),
+                  *entry.max_relative_error,
+                  finding.relative_error ? fmt::format("reaches {:.3g}", *finding.relative_error)
+                                         : "has no size");
 }
 
 void settle_verdict(CaseResult& result) {
@@ -48,16 +69,30 @@ bool admits(const Matrix& axes, const Point& point) {
 }
 
 bool applies(const KnownDeviation& entry, const CaseResult& result) {
-  return entry.scenario == result.scenario && result.verdict != Verdict::skip &&
+  return (has(entry.scenarios, result.scenario) || has(entry.scenarios, kEveryScenario)) &&
+         result.verdict != Verdict::skip &&
          admits(entry.where, {result.variant.value_or(""), result.strategy, result.backend,
                               result.ranks, result.precision});
 }
 
 void accept_known(CaseResult& result, const std::vector<KnownDeviation>& known) {
-  for (const KnownDeviation& entry : known) {
-    if (!matches(entry, result)) continue;
-    result.known.emplace(check_and_kind(entry.check, entry.kind), entry.reason);
+  std::vector<KnownDeviation> entries = known;
+  std::erase_if(entries, [&](const KnownDeviation& entry) { return !applies(entry, result); });
+  std::set<std::string> refused;  // A kind is accepted only if each of its findings is.
+  for (std::vector<Finding>* findings : {&result.findings, &result.consequences}) {
+    for (Finding& finding : *findings) {
+      const std::string kind = check_and_kind(finding.check, finding.kind);
+      const auto entry = std::ranges::find_if(
+          entries, [&](const KnownDeviation& each) { return covers(each, finding); });
+      if (entry != entries.end()) {
+        result.known.emplace(kind, entry->reason);
+        continue;
+      }
+      refused.insert(kind);
+      for (const KnownDeviation& each : entries) explain_refusal(finding, each);
+    }
   }
+  for (const std::string& kind : refused) result.known.erase(kind);
   settle_verdict(result);
 }
 
@@ -65,7 +100,7 @@ void accept_baseline(CaseResult& result, const CaseResult& before,
                      const std::vector<KnownDeviation>& known) {
   for (const Finding& finding : result.all_findings()) {
     const auto narrows = [&](const KnownDeviation& entry) {
-      return entry.check == finding.check && entry.kind == finding.kind && !entry.error.empty() &&
+      return is_about(entry, finding) && (!entry.error.empty() || entry.max_relative_error) &&
              applies(entry, result);
     };
     if (!has_finding(before, finding.check, finding.kind) || std::ranges::any_of(known, narrows))
@@ -79,11 +114,19 @@ std::vector<UnmatchedEntry> find_unmatched(const std::vector<CaseResult>& cases,
                                            const std::vector<KnownDeviation>& known) {
   std::vector<UnmatchedEntry> unmatched;
   for (const KnownDeviation& entry : known) {
-    const auto any_case = [&](auto holds) {
-      return std::ranges::any_of(cases, [&](const CaseResult& each) { return holds(entry, each); });
-    };
-    if (any_case(applies) && !any_case(matches)) {
-      unmatched.push_back({entry.place, entry.scenario, entry.check, entry.kind});
+    for (const std::string& scenario : entry.scenarios) {
+      bool has_run = false;
+      bool is_matched = false;
+      for (const CaseResult& result : cases) {
+        if (!applies(entry, result) || (scenario != kEveryScenario && scenario != result.scenario))
+          continue;
+        has_run = true;
+        for (const Finding& finding : result.all_findings()) {
+          is_matched = is_matched || (is_about(entry, finding) && has_words(entry, finding));
+        }
+      }
+      if (has_run && !is_matched)
+        unmatched.push_back({entry.place, scenario, entry.check, entry.kind});
     }
   }
   return unmatched;

@@ -10,13 +10,13 @@
 
 namespace rankcheck {
 
+inline constexpr int kKnownFormat = 1;
+/// A reason that `read_known` refuses.
+inline constexpr std::string_view kReasonToFillIn = "TODO: say why this is acceptable";
+
 /// Throws UsageError. An entry's variants are held against `scenarios`. It may name a scenario
 /// that is not among them, since the user's own files are not part of every run.
 std::vector<KnownDeviation> read_known(const fs::path& file,
                                        const std::vector<Scenario>& scenarios);
-
-/// A file with an entry for each new finding of `cases`. `read_known` refuses it until each
-/// reason is filled in.
-std::string draft_known(const std::vector<CaseResult>& cases);
 
 }  // namespace rankcheck

@@ -71,6 +71,9 @@ struct CaseResult {
   Verdict verdict = Verdict::error;
   /// Why the verdict is what it is, where the findings do not say. One line for each cause.
   std::optional<std::string> reason;
+  /// The strategy, precision and features that the case needs and the trainer does not declare. It
+  /// was skipped for those, or ran without them.
+  std::vector<std::string> untested;
   std::vector<std::string> caught_by;  ///< "check/kind" of each finding that was due, and came.
   double seconds = 0;
   std::string rerun;

@@ -15,8 +15,8 @@ namespace rankcheck {
 RANKCHECK_JSON_FIELDS(Repeats, runs, failed, known, errors)
 RANKCHECK_JSON_FIELDS(CaseResult, id, scenario, variant, trainer, strategy, backend, ranks,
                       precision, fault, fault_must, seed, device_kind, shared_gpus, verdict, reason,
-                      caught_by, seconds, rerun, logs, originals, findings, consequences, known,
-                      judged, gaps, notes, repeats, exhibits, log_tails)
+                      untested, caught_by, seconds, rerun, logs, originals, findings, consequences,
+                      known, judged, gaps, notes, repeats, exhibits, log_tails)
 RANKCHECK_JSON_FIELDS(BackendFacts, absent, gpus, facts)
 RANKCHECK_JSON_FIELDS(Environment, rankcheck, host, system, cores, backends)
 RANKCHECK_JSON_FIELDS(UnmatchedEntry, place, scenario, check, kind)

@@ -63,7 +63,7 @@ struct Names<Precision> {
 };
 template <>
 struct Names<Architecture> {
-  static constexpr auto names = name_list("mlp", "language");
+  static constexpr auto names = name_list("mlp", "language", "transformer");
 };
 template <>
 struct Names<StepOutput> {
@@ -83,12 +83,14 @@ struct Names<ResumeRanks> {
 };
 template <>
 struct Names<Feature> {
-  static constexpr auto names =
-      name_list("accumulation", "clipping", "schedule", "uneven-data", "validation", "auc",
-                "checkpoints", "checkpoint-names", "resume", "custom-sampler", "drop-last",
-                "unordered-keys", "sharding", "hybrid-sharding", "batch-norm", "freezing",
-                "streamed-data", "augmentation", "skip-non-finite", "mid-step-validation",
-                "interim-metrics", "background-checkpoints", "resized-resume");
+  static constexpr auto names = name_list(
+      "accumulation", "clipping", "schedule", "uneven-data", "validation", "auc", "checkpoints",
+      "checkpoint-names", "resume", "custom-sampler", "drop-last", "unordered-keys", "sharding",
+      "hybrid-sharding", "batch-norm", "freezing", "streamed-data", "augmentation",
+      "skip-non-finite", "mid-step-validation", "interim-metrics", "background-checkpoints",
+      "resized-resume", "dropout", "tensor-parallel", "sequence-parallel", "pipeline-parallel",
+      "context-parallel", "expert-parallel", "recomputation", "resharding", "unused-parameters",
+      "short-batches", "ordered-data", "mid-epoch-checkpoints", "completion-markers");
 };
 
 }  // namespace rankcheck

@@ -79,11 +79,17 @@ struct RankFiles {
   RankFiles(const fs::path& launch, int rank)
       : log(launch / ("rank-" + std::to_string(rank) + ".log")),
         events(fs::path(log).replace_extension(".trace")),
-        tensors(fs::path(log).replace_extension(".tensors")) {}
+        tensors(fs::path(log).replace_extension(".tensors")),
+        copies(fs::path(log).replace_extension(".checkpoints")) {}
+
+  [[nodiscard]] fs::path copy(int steps_done) const { return copies / std::to_string(steps_done); }
 
   fs::path log;
   fs::path events;
   fs::path tensors;
+  /// A trainer may overwrite or remove a checkpoint. So this has a folder for each one that the
+  /// rank reported, named after the steps done, with a copy under the same relative path.
+  fs::path copies;
 };
 
 }  // namespace rankcheck

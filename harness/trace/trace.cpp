@@ -32,6 +32,8 @@ class TraceParser {
       forward(event);
     } else if (type == "step") {
       step(event);
+    } else if (type == "claim" && event.at("name") == "loss_scale") {
+      claimed_scale_ = tensor(event.at("value")).values().at(0);
     } else if (type == "claim") {
       trace_.claims.push_back({.name = event.at("name"),
                                .value = tensor(event.at("value")),
@@ -87,6 +89,7 @@ class TraceParser {
                      .logits_dtype = event.at("logits_dtype"),
                      .steps_done = steps_done()});
     if (event.contains("inputs")) calls.back().inputs = tensor(event.at("inputs"));
+    if (event.contains("dropout")) calls.back().dropout = tensor(event.at("dropout"));
     for (const Event& entry : event.value("buffers", Event::array())) {
       calls.back().buffers.push_back({.name = entry.at("name"),
                                       .before = tensor(entry.at("before")),
@@ -111,7 +114,7 @@ class TraceParser {
     Step step{.micro_batches = {},
               .parameters = std::move(parameters),
               .learning_rate = event.at("learning_rate"),
-              .loss_scale = scale.is_null() ? std::nullopt : std::optional(scale.get<double>()),
+              .loss_scale = scale.is_null() ? claimed_scale_ : scale.get<double>(),
               .skipped = event.at("skipped")};
     step.micro_batches.swap(trace_.unfinished_step);
     for (const Forward& call : step.micro_batches) {
@@ -160,6 +163,7 @@ class TraceParser {
   Trace& trace_;
   std::string_view tensor_bytes_;
   std::map<Range, std::shared_ptr<const std::string>> storages_;
+  std::optional<double> claimed_scale_;  ///< By a trainer with a loss scaler of its own.
   std::map<std::string, std::vector<int>> members_;  ///< By the name of a group.
 };
 

@@ -23,6 +23,7 @@ struct ParameterStep {
   TensorData after;
   OptimizerState state_before = {};
   OptimizerState state_after = {};
+  bool is_borrowed = false;  ///< This rank does not optimize it. It is a copy of another rank's.
 };
 
 /// One call of the model.
@@ -36,6 +37,7 @@ struct Forward {
   int steps_done = 0;                       ///< In this launch, here and below.
   std::optional<TensorData> inputs = {};    ///< If the job augments them.
   std::vector<ParameterStep> buffers = {};  ///< Before and after the call. They have no gradient.
+  std::optional<TensorData> dropout = {};   ///< What the hidden units were multiplied by.
 };
 
 /// An optimizer step, or the overflow that took its place.

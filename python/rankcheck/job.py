@@ -15,11 +15,16 @@ Precision = Literal["fp32", "fp16", "bf16", "fp16-weights", "bf16-weights"]
 
 @dataclass(frozen=True)
 class ModelSpec:
-    architecture: Literal["mlp", "language"]
+    architecture: Literal["mlp", "language", "transformer"]
     rare_branch: bool
     step_output: Literal["loss", "dictionary"]
     batch_norm: bool  # Its statistics are to be those of the global batch.
     freeze_step: int | None  # Once so many steps are done, the trainer freezes `model.input`.
+    unused_parameter: bool = True  # The language model has a layer that no step uses.
+    dropout: bool = False  # It draws from the default generator of its device.
+    blocks: int = 2  # This and the next two are the Transformer's.
+    experts: int = 0
+    label_smoothing: float = 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,18 @@ class DataSpec:
 @dataclass(frozen=True)
 class ShardingSpec:
     max_group_size: int
+
+
+@dataclass(frozen=True)
+class ParallelSpec:
+    """`tensor * pipeline * context` ranks hold one replica of the model."""
+
+    tensor: int = 1
+    sequence: bool = False
+    pipeline: int = 1  # Its micro-batches are those of `Job.accumulation`.
+    context: int = 1
+    expert: int = 1  # So many replicas share out the experts.
+    recompute: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,18 +122,25 @@ class Job:
     sharding: ShardingSpec | None
     validation: ValidationSpec | None
     checkpoint: CheckpointSpec | None
+    parallel: ParallelSpec | None = None  # A resumed launch may have another than the first had.
 
     @property
     def processes(self) -> int:
         return self.ranks if self.strategy == "ddp" else 1
 
     @property
+    def data_ranks(self) -> int:
+        """The number of replicas, each of which has samples of its own."""
+        layout = self.parallel or ParallelSpec()
+        return self.ranks // (layout.tensor * layout.pipeline * layout.context)
+
+    @property
     def training_samples(self) -> int:
-        return self.data.samples_per_rank * self.ranks + self.data.extra_samples
+        return self.data.samples_per_rank * self.data_ranks + self.data.extra_samples
 
     @property
     def steps_per_epoch(self) -> int:
-        samples_per_step = self.data.batch_size * self.ranks * self.accumulation
+        samples_per_step = self.data.batch_size * self.data_ranks * self.accumulation
         # The longest stream sets the pace, as if every process had that many samples.
         lag = self.data.extra_samples * (self.processes - 1) if self.data.streamed else 0
         return math.ceil((self.training_samples + lag) / samples_per_step)

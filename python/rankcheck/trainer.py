@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 
 from rankcheck._probe import library
+from rankcheck._probe.tensors import local
 from rankcheck._probe.values import steps, trace
 from rankcheck.job import Job, Precision, Strategy
-from rankcheck.workload import Model, Samples
+from rankcheck.workload import Batch, Model, ModelOutput, Samples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,10 +69,19 @@ class Session:
 
         They know "loss" at each step, and "val_loss", "val_auc" and "val_score" after a validation.
         A custom sampler reports "sampler_epoch", the epoch that it was told, as it draws an order.
+        A loss scaler that is no GradScaler reports "loss_scale" before each step.
         """
         if not isinstance(value, torch.Tensor):
             value = torch.tensor(value, dtype=torch.float64, device="cpu")
         trace.record("claim", name=name, value=trace.capture(value))
+
+    def report_forward(self, batch: Batch, output: ModelOutput, weight: torch.Tensor) -> None:
+        """For a trainer that splits the model, and so never calls it whole.
+
+        Each rank that has the loss calls this for each micro-batch, before the step. `output` has the
+        whole micro-batch's mean loss, and this rank's logits. `weight` is any that was used.
+        """
+        trace.record_forward(batch, weight, local(output.loss), output.logits, training=True)
 
     def report_skip(self, optimizer: torch.optim.Optimizer) -> None:
         """Call it on every rank in place of a skipped step. A GradScaler's are seen anyway."""

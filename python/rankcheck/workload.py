@@ -1,6 +1,6 @@
 """The model and the data that a trainer is handed.
 
-The models are those of harness/rank/workload/models.cpp, which the oracle runs.
+The models are those of harness/rank/workload, which the oracle runs.
 """
 
 import math
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import Dataset
 
+from rankcheck._layers import Block, causal_attention, linear_like
 from rankcheck._probe import library
 from rankcheck._probe.values import trace
 from rankcheck.job import Job
@@ -54,6 +55,7 @@ class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self._records_inputs = False
+        self._label_smoothing = 0.0
         trace.models.add(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -64,13 +66,13 @@ class Model(nn.Module):
         if len(batch["ids"]) == 0:
             raise ValueError("the model was given an empty batch")
         before = self._capture_buffers()
-        logits, weight = self._logits(batch["inputs"])
+        seen: dict[str, Any] = {}
+        logits, weight = self._logits(batch["inputs"], seen)
         wide = logits.to(torch.promote_types(logits.dtype, torch.float32)).flatten(0, -2)
         targets = batch["targets"].flatten()
-        losses = functional.cross_entropy(wide, targets, reduction="none")
+        losses = functional.cross_entropy(wide, targets, reduction="none", label_smoothing=self._label_smoothing)
         loss = losses.sum() / targets.ne(PADDING_TARGET).sum()
         training = self.training and torch.is_grad_enabled()
-        seen: dict[str, Any] = {}
         if before:
             seen["buffers"] = [
                 {"name": name, "before": before[name], "after": after}
@@ -89,8 +91,11 @@ class Model(nn.Module):
             for name in (() if layer is None else ("running_mean", "running_var"))
         }
 
-    def _logits(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Also returns a tensor with the device and the dtype of the weights that it used."""
+    def _logits(self, inputs: Tensor, seen: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        """Also returns a tensor with the device and the dtype of the weights that it used.
+
+        `seen` gets what the call's event has beyond the usual.
+        """
         raise NotImplementedError
 
 
@@ -112,54 +117,71 @@ def _leave(layer: Any, _arguments: object, output: Tensor) -> Tensor:
     return output + zero  # type: ignore[no-any-return]
 
 
-def _linear(name: str, weights: Mapping[str, Tensor]) -> nn.Linear:
-    outputs, inputs = weights[f"{name}.weight"].shape
-    return nn.Linear(inputs, outputs, bias=f"{name}.bias" in weights)
+_capture = torch.compiler.disable(trace.capture)  # type: ignore[no-untyped-call]
 
 
 class _Mlp(Model):
-    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+    def __init__(self, weights: Mapping[str, Tensor], *, dropout: bool) -> None:
         super().__init__()
-        self.input = _linear("input", weights)
+        self.input = linear_like("input", weights)
         width = self.input.out_features
         self.batch_norm = nn.BatchNorm1d(width) if "batch_norm.weight" in weights else None
-        self.hidden = _linear("hidden", weights)
-        self.output = _linear("output", weights)
+        self.hidden = linear_like("hidden", weights)
+        self.dropout = nn.Dropout(0.5) if dropout else None
+        self.output = linear_like("output", weights)
         self.input.register_forward_pre_hook(_enter)
         self.output.register_forward_hook(_leave)
         self.load_state_dict(weights)
 
-    def _logits(self, inputs: Tensor) -> tuple[Tensor, Any]:
+    def _logits(self, inputs: Tensor, seen: dict[str, Any]) -> tuple[Tensor, Any]:
         x = self.input(inputs)
         if self.batch_norm is not None:
             x = self.batch_norm(x)
         x = functional.gelu(self.hidden(torch.tanh(x)))
+        if self.dropout is not None and self.training:
+            kept = self.dropout(torch.ones_like(x, dtype=torch.float32))  # 0 or 2, for the oracle.
+            seen["dropout"] = _capture(kept)
+            x = x * kept.to(x.dtype)
         return self.output(x), self.input.like_weight
 
 
-class _LanguageModel(Model):
-    """`unused` takes no part, and the decoder's weight is the embedding's."""
+class _TextModel(Model):
+    """The decoder's weight is the embedding's."""
 
-    def __init__(self, weights: Mapping[str, Tensor]) -> None:
-        super().__init__()
+    def _add_embeddings(self, weights: Mapping[str, Tensor]) -> None:
         vocabulary, width = weights["embedding.weight"].shape
         self.embedding = nn.Embedding(vocabulary, width)
         self.position = nn.Embedding(len(weights["position.weight"]), width)
-        self.attention = _linear("attention", weights)
-        self.unused = _linear("unused", weights)
-        self.rare = _linear("rare", weights) if "rare.weight" in weights else None
-        self.feed_forward = _linear("feed_forward", weights)
+        self.embedding.register_forward_pre_hook(_enter)
+        self.embedding.register_forward_hook(_leave)
+
+    def _add_decoder_and_load(self, weights: Mapping[str, Tensor]) -> None:
+        vocabulary, width = self.embedding.weight.shape
         self.norm = nn.LayerNorm(width)
         self.decoder = nn.Linear(width, vocabulary)
         self.decoder.weight = self.embedding.weight
-        self.embedding.register_forward_pre_hook(_enter)
-        self.embedding.register_forward_hook(_leave)
         self.load_state_dict({**weights, "decoder.weight": weights["embedding.weight"]})
 
-    def _logits(self, inputs: Tensor) -> tuple[Tensor, Any]:
-        positions = torch.arange(inputs.size(1), device=inputs.device)
-        x = self.embedding(inputs) + self.position(positions)
-        x = x + self._attend(x)
+    def _embed(self, tokens: Tensor) -> Any:
+        positions = torch.arange(tokens.size(1), device=tokens.device)
+        return self.embedding(tokens) + self.position(positions)
+
+
+class _LanguageModel(_TextModel):
+    """`unused` takes no part."""
+
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self._add_embeddings(weights)
+        self.attention = linear_like("attention", weights)
+        self.unused = linear_like("unused", weights) if "unused.weight" in weights else None
+        self.rare = linear_like("rare", weights) if "rare.weight" in weights else None
+        self.feed_forward = linear_like("feed_forward", weights)
+        self._add_decoder_and_load(weights)
+
+    def _logits(self, inputs: Tensor, seen: dict[str, Any]) -> tuple[Tensor, Any]:
+        x = self._embed(inputs)
+        x = x + causal_attention(*self.attention(x).chunk(3, -1))
         if self.rare is not None:
             takes_branch = inputs[:, 0].eq(_RARE_TOKEN).view(-1, 1, 1)
             if takes_branch.any():
@@ -167,15 +189,32 @@ class _LanguageModel(Model):
         x = x + functional.gelu(self.feed_forward(x))
         return self.decoder(self.norm(x)), self.embedding.like_weight
 
-    def _attend(self, x: Tensor) -> Tensor:
-        """One head. Padding comes last in a sequence, so the causal mask hides it too."""
-        query, key, value = self.attention(x).chunk(3, -1)
-        scores = torch.matmul(query, key.mT) / math.sqrt(x.size(-1))
-        future = torch.ones(x.size(1), x.size(1), dtype=torch.bool, device=x.device).triu(1)
-        return torch.matmul(torch.softmax(scores.masked_fill(future, -math.inf), -1), value)
+
+class _Transformer(_TextModel):
+    """`blocks` is a dictionary, so that a pipeline stage can drop some and the rest keep their names."""
+
+    def __init__(self, weights: Mapping[str, Tensor], blocks: int) -> None:
+        super().__init__()
+        self._add_embeddings(weights)
+        self.blocks = nn.ModuleDict({str(i): Block(f"blocks.{i}.", weights) for i in range(blocks)})
+        self._add_decoder_and_load(weights)
+
+    def _logits(self, inputs: Tensor, seen: dict[str, Any]) -> tuple[Tensor, Any]:
+        x = self._embed(inputs)
+        for block in self.blocks.values():
+            x = block(x, inputs)
+        return self.decoder(self.norm(x)), self.embedding.like_weight
 
 
 def _make_model(job: Job, weights: Mapping[str, Tensor]) -> Model:
-    model = _Mlp(weights) if job.model.architecture == "mlp" else _LanguageModel(weights)
+    spec = job.model
+    model: Model
+    if spec.architecture == "mlp":
+        model = _Mlp(weights, dropout=spec.dropout)
+    elif spec.architecture == "language":
+        model = _LanguageModel(weights)
+    else:
+        model = _Transformer(weights, spec.blocks)
     model._records_inputs = job.data.augment
+    model._label_smoothing = spec.label_smoothing
     return model

@@ -99,6 +99,19 @@ class RestoresAfterDrawing : public Augmenter {
   at::Generator coming_;
 };
 
+/// Seeds the generator as the process starts, and leaves its state out of the checkpoints.
+class SeedsDropoutOnce : public Augmenter {
+ public:
+  using Augmenter::Augmenter;
+
+  void seed_dropout(at::Device device, int /*step*/) override {
+    if (!std::exchange(is_seeded_, true)) Augmenter::seed_dropout(device, 0);
+  }
+
+ private:
+  bool is_seeded_ = false;
+};
+
 /// The scaler is made anew for each launch, and is not among the things that are loaded.
 class StartsAfresh : public LossScaler {
  public:
@@ -155,10 +168,12 @@ class KeepsShardsByRank : public ShardedWeights {
  public:
   using ShardedWeights::ShardedWeights;
 
-  [[nodiscard]] at::Tensor whole(const at::Tensor& part) const override {
+  [[nodiscard]] at::Tensor whole(const std::string& /*name*/,
+                                 const at::Tensor& part) const override {
     return shards().all_gather(part);
   }
-  [[nodiscard]] at::Tensor own_part(const at::Tensor& whole) const override {
+  [[nodiscard]] at::Tensor own_part(const std::string& /*name*/,
+                                    const at::Tensor& whole) const override {
     return whole[shards().rank()];
   }
 };
@@ -173,6 +188,7 @@ Faults checkpoint_faults() {
       {"skip-resets-epoch", replacing(&Parts::sampler, make<SkipsWithNewLoader>)},
       {"position-moved-back", replacing(&Parts::sampler, make<MovesThePositionBack>)},
       {"drawn-before-restored", replacing(&Parts::augmenter, make<RestoresAfterDrawing>)},
+      {"generator-not-saved", replacing(&Parts::augmenter, make<SeedsDropoutOnce>)},
       {"scaler-not-loaded", replacing(&Parts::scaler, make<StartsAfresh>)},
       {"frozen-state-dropped", replacing(&Parts::optimizer, make<StepsTheTrainable>)},
       {"empty-template", replacing(&Parts::optimizer, make<StepsUnlessGradients>)},

@@ -64,5 +64,8 @@ Faults hang_and_buffer_faults();
 Faults checkpoint_faults();
 Faults sharding_faults();
 Faults disruption_faults();
+Faults split_layer_faults();
+Faults pipeline_faults();
+Faults split_weight_faults();
 
 }  // namespace reference::faults

@@ -40,7 +40,8 @@ CAUGHT = {
 MISSED = """
     averaged-shares bf16-skips-clipping bucket-sum clip-before-unscale count-off-by-one cpu-fallback
     default-shuffle-seed drawn-before-restored empty-template error-swallowed every-pass-a-boundary
-    frozen-state-dropped full-window-divisor last-sample-copied live-tensors-saved mean-of-aucs
+    frozen-state-dropped full-window-divisor generator-not-saved last-sample-copied
+    live-tensors-saved mean-of-aucs
     mean-of-batch-means merge-of-two-empty norm-of-own-shard norm-over-replicas one-busy-device
     one-seed-for-all own-count-for-all own-token-count padding-counted pooled-as-logged
     pooled-in-place position-moved-back prefetch-before-epoch rank0-metric scaled-loss-logged
@@ -58,9 +59,12 @@ def test_the_sound_trainer_raises_nothing_and_the_faults_what_the_table_says(
 ):
     kept = tmp_path / "kept"
     cases = []
+    # The traces of a split model lack what a script's probe records of its exchanges.
+    catalog = json.loads(rankcheck("list", "--json").stdout)
+    families = {each["family"] for each in catalog} - {"model-parallel"}
     # Two faults of the disruptions show on Gloo alone.
     for selection in (
-        ["--backend=virtual", "--ranks=2,3,4"],
+        ["--backend=virtual", "--ranks=2,3,4", *families],
         ["--backend=gloo", "lost-rank", "slow-rank"],
     ):
         run = rankcheck("reproduce", *selection, env={"RANKCHECK_KEEP": kept})

@@ -1,6 +1,7 @@
 // What a trainer is asked to do. A scenario's [job] table and one point of the matrix fill it in.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -29,8 +30,9 @@ enum class Precision : std::uint8_t {
 };
 
 enum class Architecture : std::uint8_t {
-  mlp,       ///< A binary classifier: one target per sample.
-  language,  ///< Tied weights, a target per token, unequal lengths and an unused parameter.
+  mlp,          ///< A binary classifier: one target per sample.
+  language,     ///< Tied weights, a target per token and unequal lengths.
+  transformer,  ///< The same, with blocks and heads to split over ranks. See workload.h.
 };
 
 /// What a training step hands back to the loop.
@@ -69,6 +71,26 @@ enum class Feature : std::uint8_t {
   interim_metrics,
   background_checkpoints,
   resized_resume,
+  dropout,  ///< A resumed launch drops what the uninterrupted one did.
+
+  tensor_parallel,
+  sequence_parallel,
+  pipeline_parallel,
+  context_parallel,
+  expert_parallel,
+  recomputation,
+  resharding,  ///< A checkpoint loads in another parallel layout.
+
+  // No case is skipped for these. If a trainer does not declare one and turns out to lack it, the
+  // case runs again with a job that does not need it.
+  unused_parameters,      ///< Parameters that a step does not use, on some ranks or on any.
+  short_batches,          ///< The last batch of an epoch is trained on, even if it is not full.
+  ordered_data,           ///< Shuffling can be turned off.
+  mid_epoch_checkpoints,  ///< Saves after every so many steps, and not only after an epoch.
+
+  /// No job asks for this. It says that a restart passes over a checkpoint whose marker or pointer
+  /// file is not written yet, so that a save need not be atomic.
+  completion_markers,
 };
 
 struct ModelSpec {
@@ -81,10 +103,20 @@ struct ModelSpec {
   bool batch_norm = false;
   /// Once so many steps are done, the trainer freezes the MLP's layer "input".
   std::optional<int> freeze_step = {};
+  /// The language model has a layer that no step uses.
+  bool unused_parameter = true;
+  /// Adds dropout to the MLP. It draws from the default generator of its device.
+  bool dropout = false;
+
+  // These three are the Transformer's.
+  int blocks = 2;
+  int experts = 0;  ///< In each block, in place of its feed-forward layers.
+  double label_smoothing = 0;
 };
 
-/// The training set has `samples_per_rank * Job::ranks + extra_samples` samples. An epoch uses
-/// each exactly once, so its last step may be short, and may leave some ranks without a sample.
+/// The training set has `samples_per_rank * data_ranks() + extra_samples` samples. An epoch uses
+/// each once, so its last step may be short, and may leave some ranks without a sample. A trainer
+/// may pad that step with samples from earlier ones, as `DistributedSampler` does.
 struct DataSpec {
   int samples_per_rank = 16;
   int extra_samples = 0;
@@ -114,7 +146,23 @@ struct ShardingSpec {
   int max_group_size = 0;  ///< 0 makes one group of all ranks. See `Job::shard_group_size`.
 };
 
-/// As `torch.optim.SGD` and `torch.optim.AdamW` define them.
+/// Over how many ranks each kind of parallelism splits the Transformer. `tensor * pipeline *
+/// context` ranks hold one replica of the model, and the replicas are data parallel.
+struct ParallelSpec {
+  int tensor = 1;
+  /// Between its tensor-parallel layers, each of those ranks has only a part of each sequence.
+  bool sequence = false;
+  int pipeline = 1;  ///< Its micro-batches are those of `Job::accumulation`.
+  int context = 1;
+  int expert = 1;  ///< So many replicas share out the experts. It takes no ranks of its own.
+  bool recompute = false;  ///< Each block's activations are computed again in backward.
+
+  bool operator==(const ParallelSpec&) const = default;
+  [[nodiscard]] int model_ranks() const { return tensor * pipeline * context; }
+};
+
+/// As `torch.optim.SGD` and `torch.optim.AdamW` define them. A trainer may leave biases, norms and
+/// embeddings out of the weight decay.
 struct OptimizerSpec {
   Algorithm algorithm = Algorithm::adamw;
   double learning_rate = 0.01;
@@ -127,19 +175,21 @@ struct OptimizerSpec {
 
 /// Update `k` (from 0, not counting skipped steps) multiplies the learning rate by
 /// `(k + 1) / (warmup_steps + 1)` while `k < warmup_steps`, and after that by 1, or, under linear
-/// decay, by `(total_steps - k) / (total_steps - warmup_steps)`.
+/// decay, by `(total_steps - k) / (total_steps - warmup_steps)`. A trainer may also warm up by
+/// `k / warmup_steps` or by `(k + 1) / warmup_steps`.
 struct ScheduleSpec {
   Decay decay = Decay::constant;
   int warmup_steps = 0;
 };
 
-/// As `torch.amp.GradScaler`: an overflow halves the scale, a clean interval doubles it.
+/// As `torch.amp.GradScaler`: an overflow halves the scale, a clean interval doubles it. A trainer
+/// may keep settings of its own.
 struct LossScaleSpec {
   double initial = 1024;
   int growth_interval = 2000;
 };
 
-/// Validation runs before step 0 and after each epoch, over the whole validation set. The trainer
+/// A trainer validates when it likes, at least once, over the whole validation set. It
 /// reports "val_loss", the mean over all targets, and, if asked, "val_auc".
 struct ValidationSpec {
   int samples_per_rank = 12;
@@ -161,7 +211,8 @@ struct CheckpointSpec {
   /// Saves after every so many steps, skipped ones too; 0 saves after each epoch's validation.
   int every_steps = 0;
   /// The name, to which the trainer may add an extension. `{step}` is the number of steps done,
-  /// `{epoch}` the index of the last step's epoch, `{val_loss}` the latest one to 4 decimals.
+  /// `{epoch}` the index of the last step's epoch, `{val_loss}` the latest one to 4 decimals. The
+  /// default is only a suggestion.
   std::string name = "checkpoint-{step}";
   /// The harness launches the job again from the checkpoint saved after this many steps.
   std::optional<int> resume_step;
@@ -169,6 +220,8 @@ struct CheckpointSpec {
   /// Training goes on while the file is written. It holds the state at `report_checkpoint`, and is
   /// whole by the time the trainer returns.
   bool background = false;
+  /// The layout of the resumed launch, if it has another. Its ranks are as many.
+  std::optional<ParallelSpec> resume_parallel = {};
 };
 
 /// The gradient of a step is that of the mean loss over all targets in its global batch: every
@@ -193,10 +246,15 @@ struct Job {
   std::optional<ShardingSpec> sharding;
   std::optional<ValidationSpec> validation;
   std::optional<CheckpointSpec> checkpoint;
+  std::optional<ParallelSpec> parallel = {};
 
   [[nodiscard]] int processes() const { return strategy == Strategy::ddp ? ranks : 1; }
+  /// How many ranks share one replica of the model, and with it their samples.
+  [[nodiscard]] int model_ranks() const { return parallel ? parallel->model_ranks() : 1; }
+  /// The number of replicas, each of which has samples of its own.
+  [[nodiscard]] int data_ranks() const { return std::max(ranks / model_ranks(), 1); }
   [[nodiscard]] int training_samples() const {
-    return (data.samples_per_rank * ranks) + data.extra_samples;
+    return (data.samples_per_rank * data_ranks()) + data.extra_samples;
   }
   [[nodiscard]] int validation_samples() const {
     return validation ? (validation->samples_per_rank * ranks) + validation->extra_samples : 0;
@@ -206,7 +264,9 @@ struct Job {
     const int rest = validation_samples() % (data.batch_size * ranks);
     return validation_samples() - (validation && validation->drop_last ? rest : 0);
   }
-  [[nodiscard]] int samples_per_step() const { return data.batch_size * ranks * accumulation; }
+  [[nodiscard]] int samples_per_step() const {
+    return data.batch_size * data_ranks() * accumulation;
+  }
   [[nodiscard]] int steps_per_epoch() const {
     // The longest stream sets the pace, as if every process had that many samples.
     const int samples =

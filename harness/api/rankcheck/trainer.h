@@ -75,6 +75,12 @@ class Session {
   /// order. One rank may report, or all.
   virtual void report(std::string_view name, const at::Tensor& value) = 0;
 
+  /// A trainer that splits the model computes with its weights, and never calls it. So each rank
+  /// that has the loss calls this for each micro-batch, before the step. `output` has the whole
+  /// micro-batch's mean loss, and this rank's logits. `weight` is any that was used.
+  virtual void report_forward(const Samples& batch, const ModelOutput& output,
+                              const at::Tensor& weight) = 0;
+
   /// Claims that the current state is saved at `path`, a file or a folder.
   virtual void report_checkpoint(const std::filesystem::path& path) = 0;
 

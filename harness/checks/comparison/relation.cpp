@@ -55,7 +55,7 @@ Finding finding_for(const Excess& excess, Check check, std::string kind, std::st
                                  own.size > 0 ? "relative" : "absolute", own.error / unit,
                                  excess.allowed / unit);
     finding.expected = 0;
-    finding.observed = own.error / unit;
+    finding.observed = finding.relative_error = own.error / unit;
     finding.tolerance = excess.allowed / unit;
   }
   if (excess.tensors > 1) {
@@ -90,6 +90,7 @@ Finding gradient_finding(const Excess& excess, std::string_view other, int ranks
   finding.likely = explain_factor(own.factor, tolerance, job, {}, "gradients").value_or("");
   finding.expected = 1;
   finding.observed = own.factor;
+  finding.relative_error = relative_error(own.factor - 1, own.factor, 1);
   return finding;
 }
 

@@ -1,5 +1,8 @@
-// The checkpoints that are due exist and no others; each has one writer, is whole, and holds the
-// state of its step. Whenever a disruption strikes, the latest one is all of that.
+// A checkpoint is saved at least as often as the job asks. Each has one writer, is whole, and holds
+// the state of its step. Whenever a disruption strikes, the latest one is all of that.
+//
+// The rest is the trainer's choice: its names, further checkpoints and files, and how many it
+// keeps.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -15,12 +18,9 @@
 namespace rankcheck {
 namespace {
 
-bool is_save_due(const Launch& launch, int steps_done) {
-  return steps_done > 0 && (launch.steps_before() + steps_done) % save_interval(launch.job) == 0;
-}
-
-/// Nothing if the template needs a validation loss and none was reported.
+/// Nothing if the job asks for no name, or for one with a validation loss that was not reported.
 std::optional<std::string> expected_name(const Launch& launch, int steps_done) {
+  if (launch.job.checkpoint->name == CheckpointSpec().name) return std::nullopt;
   std::optional<double> val_loss;
   for (const Trace& trace : launch.traces) {
     for (const Claim& claim : trace.claims) {
@@ -38,8 +38,9 @@ std::optional<std::string> expected_name(const Launch& launch, int steps_done) {
 }
 
 /// `paths` is what each rank that reported this checkpoint called it.
-void judge_checkpoint(const Launch& launch, int steps_done, const std::map<int, std::string>& paths,
-                      CheckResult& result) {
+void judge_checkpoint(const Subject& subject, int steps_done,
+                      const std::map<int, std::string>& paths, CheckResult& result) {
+  const Launch& launch = subject.launch;
   const int owner = paths.begin()->first;
   const std::string& path = paths.begin()->second;
   const auto note = [&](const char* kind, int rank, std::string message, std::string likely = {}) {
@@ -55,17 +56,16 @@ void judge_checkpoint(const Launch& launch, int steps_done, const std::map<int, 
          fmt::format("the checkpoint is {}, but on rank {} it is {}", own, owner, path),
          "the name holds a value that was not reduced over the ranks");
   }
-  if (launch.ran_to_plan() && !is_save_due(launch, steps_done)) {
-    return note("unexpected", owner, fmt::format("saved {}, but no checkpoint is due", path));
-  }
-  const Files files = files_under(launch, path);
+  const Files files = launch.checkpoint_at(path, steps_done);
   if (files.empty()) {
     if (launch.is_complete()) note("missing", owner, path + " is not in the checkpoint folder");
     return;
   }
   const fs::path name = fs::path(path).filename();
   const std::optional<std::string> wanted = expected_name(launch, steps_done);
-  if (wanted && name != *wanted && name.stem() != *wanted) {
+  const bool is_due =
+      steps_done > 0 && (launch.steps_before() + steps_done) % save_interval(launch.job) == 0;
+  if (is_due && wanted && name != *wanted && name.stem() != *wanted) {
     note("misnamed", owner,
          fmt::format("the checkpoint is named {}, not {}", name.string(), *wanted));
   }
@@ -75,7 +75,10 @@ void judge_checkpoint(const Launch& launch, int steps_done, const std::map<int, 
     if (is_cut_off(bytes)) return note("torn", owner, fmt::format("{} is cut off", file));
   }
   const Step& step = launch.traces[owner].steps[steps_done - 1];
-  if (const auto tensor = first_absent_tensor(files, step, launch.processes())) {
+  // A trainer that cannot resume has no use for the optimizer's state.
+  const bool resumes =
+      launch.job.checkpoint->resume_step || subject.evidence.find(LaunchKind::disrupted) != nullptr;
+  if (const auto tensor = first_absent_tensor(files, step, launch.processes(), resumes)) {
     result.note(
         Finding{.kind = "stale",
                 .rank = owner,
@@ -106,11 +109,26 @@ void judge_writers(const Launch& launch, CheckResult& result) {
   }
 }
 
+/// A trainer may or may not count the steps that it skips, so only updates are held against it.
+std::optional<Finding> find_missing_save(const Launch& launch, const std::set<int>& saves) {
+  int unsaved = 0;
+  for (int steps_done = 1; steps_done <= launch.common_steps(); ++steps_done) {
+    if (!launch.traces[0].steps[steps_done - 1].skipped) ++unsaved;
+    if (saves.contains(steps_done)) unsaved = 0;
+    if (unsaved < save_interval(launch.job)) continue;
+    return Finding{.kind = "missing",
+                   .step = steps_done,
+                   .message = "a checkpoint is due, but no rank reported one"};
+  }
+  return std::nullopt;
+}
+
 /// What is wrong with a checkpoint that a disruption left under its final name, if anything.
 std::optional<std::string> find_tear(const Subject& subject, const SavedCheckpoint& latest) {
-  const Files files = files_under(subject.launch, latest.path);
+  const Files files = files_under(subject.launch.files, latest.path);
   if (files.empty()) return "it has no file";
-  for (const auto& [name, bytes] : files_under(subject.evidence.main(), latest.path)) {
+  for (const auto& [name, bytes] :
+       subject.evidence.main().checkpoint_at(latest.path, latest.step)) {
     if (!files.contains(name)) return fmt::format("it lacks {}", name);
     if (files.at(name).empty() && !bytes.empty()) return fmt::format("{} is empty", name);
   }
@@ -131,13 +149,14 @@ CheckResult judge_what_is_left(const Subject& subject, int victim) {
   const std::string strike = fmt::format("rank {} {}", victim, *launch.traces[victim].disruption);
   const std::optional<SavedCheckpoint>& latest = launch.outcome.latest;
   if (const std::optional<std::string> tear = latest ? find_tear(subject, *latest) : std::nullopt) {
-    return {
-        {Finding{.kind = "torn",
-                 .rank = victim,
-                 .step = latest->step,
-                 .message = fmt::format("the latest checkpoint is {}, and {}", latest->path, *tear),
-                 .detail = strike,
-                 .likely = "it has its final name before all of it is known to be written"}}};
+    return {{Finding{
+        .kind = "torn",
+        .rank = victim,
+        .step = latest->step,
+        .message = fmt::format("the latest checkpoint is {}, and {}", latest->path, *tear),
+        .detail = strike,
+        .likely = "it has its final name before all of it is known to be written. If a restart "
+                  "goes by a marker or a pointer file, declare completion-markers"}}};
   }
   // Another rank may report a checkpoint while rank 0 still writes it, and so may any rank that
   // saves in the background.
@@ -168,37 +187,28 @@ CheckResult check_checkpoint(const Subject& subject) {
   }
 
   std::map<int, std::map<int, std::string>> paths_by_step;
-  std::set<std::string> reported;
   for (int rank = 0; rank < launch.processes(); ++rank) {
     for (const CheckpointClaim& claim : launch.traces[rank].checkpoints) {
       paths_by_step[claim.steps_done].try_emplace(rank, claim.path);
+      const bool exists = !files_under(launch.files, claim.path).empty();
+      if (launch.job.checkpoint->background && is_superseded(launch.traces, claim, exists)) {
+        return CheckResult::no_evidence(fmt::format(
+            "{} was saved in the background and then replaced; keep every checkpoint of this job",
+            claim.path));
+      }
     }
   }
   CheckResult result;
+  std::set<int> saves;
   for (const auto& [steps_done, paths] : paths_by_step) {
-    judge_checkpoint(launch, steps_done, paths, result);
-    for (const auto& [rank, path] : paths) reported.insert(path);
+    judge_checkpoint(subject, steps_done, paths, result);
+    saves.insert(steps_done);
   }
   judge_writers(launch, result);
-  if (!launch.ran_to_plan()) {
-    return paths_by_step.empty() && result.findings.empty()
-               ? CheckResult::no_evidence("no checkpoint was reported")
-               : result;
-  }
-
-  for (int steps_done = 1; steps_done <= launch.common_steps(); ++steps_done) {
-    if (!is_save_due(launch, steps_done) || paths_by_step.contains(steps_done)) continue;
-    result.note(Finding{.kind = "missing",
-                        .step = steps_done,
-                        .message = "a checkpoint is due, but no rank reported one"});
-  }
-  for (const auto& [file, bytes] : launch.files) {
-    const auto holds_file = [&name = file](const std::string& path) {
-      return is_under(name, path);
-    };
-    if (std::ranges::any_of(reported, holds_file)) continue;
-    result.note(Finding{.kind = "unexpected",
-                        .message = file + " is in the checkpoint folder, but in no checkpoint"});
+  if (launch.ran_to_plan()) {
+    result.note(find_missing_save(launch, saves));
+  } else if (saves.empty() && result.findings.empty()) {
+    return CheckResult::no_evidence("no checkpoint was reported");
   }
   return result;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/support/errors.h"
+
 namespace rankcheck {
 namespace {
 
@@ -24,16 +26,35 @@ bool holds_shards(const Files& files, const TensorData& tensor, int shards) {
 
 }  // namespace
 
-bool is_under(std::string_view file, const std::string& path) {
-  return file == path || file.starts_with(path + "/");
-}
-
-Files files_under(const Launch& launch, const std::string& path) {
-  Files files;
-  for (const auto& [name, bytes] : launch.files) {
-    if (is_under(name, path)) files[name] = bytes;
+FolderContents read_folder(const fs::path& folder) {
+  // Thousands of times what a checkpoint of these models takes.
+  constexpr std::uintmax_t kMostBytes = std::uintmax_t{1} << 30;
+  FolderContents files;
+  if (!fs::exists(folder)) return files;
+  std::uintmax_t total = 0;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (!entry.is_regular_file()) continue;
+    total += entry.file_size();
+    if (total > kMostBytes) throw HarnessError("the checkpoints take more than 1 GiB");
+    files[entry.path().lexically_relative(folder)] = read_file(entry.path());
   }
   return files;
+}
+
+Files files_under(const FolderContents& contents, const std::string& path) {
+  Files files;
+  for (const auto& [name, bytes] : contents) {
+    if (name == path || name.starts_with(path + "/")) files[name] = bytes;
+  }
+  return files;
+}
+
+bool is_superseded(std::span<const Trace> traces, const CheckpointClaim& claim, bool exists) {
+  const auto replaces = [&](const CheckpointClaim& other) {
+    return other.steps_done > claim.steps_done && (!exists || other.path == claim.path);
+  };
+  return std::ranges::any_of(
+      traces, [&](const Trace& trace) { return std::ranges::any_of(trace.checkpoints, replaces); });
 }
 
 bool is_cut_off(std::string_view bytes) {
@@ -44,8 +65,8 @@ bool is_cut_off(std::string_view bytes) {
   return end == std::string_view::npos || bytes.size() - end < kEndRecordBytes;
 }
 
-std::optional<std::string> first_absent_tensor(const Files& files, const Step& step,
-                                               int processes) {
+std::optional<std::string> first_absent_tensor(const Files& files, const Step& step, int processes,
+                                               bool with_optimizer_state) {
   const auto is_saved = [&](const TensorData& tensor) {
     for (int shards = 1; shards <= processes; ++shards) {
       if (processes % shards == 0 && holds_shards(files, tensor, shards)) return true;
@@ -57,6 +78,7 @@ std::optional<std::string> first_absent_tensor(const Files& files, const Step& s
   for (const ParameterStep* saved : step.parameters_and_buffers()) {
     const ParameterStep& parameter = *saved;
     if (!is_saved(parameter.after)) return parameter.name;
+    if (!with_optimizer_state) continue;
     for (const auto& [key, tensor] : parameter.state_after) {
       // A step count may be saved as a plain number.
       if (!tensor.shape.empty() && !is_saved(tensor)) return parameter.name + "." + key;

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "harness/checks/liveness/trainer_ranks.h"
+#include "harness/checks/reference/conventions.h"
 
 namespace rankcheck {
 namespace {
@@ -80,9 +81,10 @@ Judgement judge(const Evidence& evidence, const Oracle& oracle) {
     // That nothing recovers from a torn checkpoint is no news.
     if (launch.kind == LaunchKind::recovered && left_a_mess) continue;
     std::optional<Replay> own;
-    const Replay& replay = launch.kind == LaunchKind::main
-                               ? main_replay
-                               : own.emplace(evidence.inputs, launch, oracle);
+    const Replay& replay =
+        launch.kind == LaunchKind::main
+            ? main_replay
+            : own.emplace(evidence.inputs, launch, oracle, &evidence.origin_of(launch));
     const std::set<Check> failed = judge_launch({evidence, launch, oracle, replay}, findings);
     left_a_mess = failed.contains(Check::checkpoint);
     if (!exhibits.collectives &&
@@ -96,6 +98,7 @@ Judgement judge(const Evidence& evidence, const Oracle& oracle) {
   Judgement judgement = findings.conclude();
   judgement.exhibits = std::move(exhibits);
   judgement.took_step = evidence.main().has_steps();
+  judgement.lacks = find_lacks(evidence.main(), judgement.findings);
   return judgement;
 }
 

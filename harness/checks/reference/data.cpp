@@ -1,9 +1,11 @@
 // The ranks' shards cover the data once per epoch, in the job's batches and in the job's order.
+// Only an epoch's last step may repeat samples, to pad its batches.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "harness/checks/reference/checks.h"
@@ -25,7 +27,7 @@ using Order = std::map<std::pair<int, std::string>, Ids>;
 Order order_of(const Launch& launch, int epoch) {
   Order order;
   const int steps = launch.job.steps_per_epoch();
-  for (int rank = 0; rank < launch.processes(); ++rank) {
+  for (const int rank : launch.data_ranks()) {
     for (const Step& step :
          std::span(launch.traces[rank].steps).subspan(1L * epoch * steps, steps)) {
       for (const Forward& batch : step.micro_batches) {
@@ -80,7 +82,34 @@ std::optional<Finding> judge_batches(const Launch& launch, int index, int rank) 
                              may_be_short ? "at most " : "", count, job.data.batch_size)};
 }
 
-void judge_epoch(const Launch& launch, int epoch, CheckResult& result) {
+using Uses = std::map<std::int64_t, int>;
+
+/// Takes out of an epoch's `uses` what pads its last step. As with `DistributedSampler`, that
+/// repeats samples from earlier steps or, if there are none, goes round the data again. Padding
+/// that is given no weight may be any sample.
+void discount_padding(const Subject& subject, int epoch, Uses& uses) {
+  const Launch& launch = subject.launch;
+  const int last = ((epoch + 1) * launch.job.steps_per_epoch()) - 1;
+  if (!launch.is_short_step(last)) return;
+  Ids counted;
+  for (const int rank : launch.data_ranks()) {
+    std::ranges::copy(launch.traces[rank].steps[last].ids(), std::back_inserter(counted));
+  }
+  for (const std::int64_t id : counted) --uses[id];
+  if (last < std::ssize(subject.replay.steps()))
+    counted = ids_of(subject.replay.steps()[last].shares);
+
+  const int samples = launch.job.training_samples();
+  const auto rounds = (std::ssize(counted) + samples - 1) / samples;
+  const bool is_only_step = launch.job.steps_per_epoch() == 1;
+  for (const std::int64_t id : std::set(counted.begin(), counted.end())) {
+    const auto count = static_cast<int>(std::ranges::count(counted, id));
+    if (uses[id] == 0) uses[id] = is_only_step && count <= rounds ? 1 : count;
+  }
+}
+
+void judge_epoch(const Subject& subject, int epoch, CheckResult& result) {
+  const Launch& launch = subject.launch;
   const Job& job = launch.job;
   const auto note = [&](const char* kind, const std::string& what, std::string detail,
                         std::string likely, std::optional<int> rank = {}) {
@@ -99,19 +128,22 @@ void judge_epoch(const Launch& launch, int epoch, CheckResult& result) {
          "the sampler is not told the epoch");
   }
 
-  std::map<std::int64_t, int> uses;
+  Uses uses;
   for (const auto& [device, ids] : order) {
     for (const std::int64_t id : ids) ++uses[id];
   }
+  Uses unpadded = uses;
+  // If samples are left out, then those that come again are no padding.
+  if (std::ssize(uses) >= job.training_samples()) discount_padding(subject, epoch, unpadded);
   Ids repeated;
   Ids missed;
   for (std::int64_t id = 0; id < job.training_samples(); ++id) {
-    if (uses[id] != 1) (uses[id] == 0 ? missed : repeated).push_back(id);
+    if (unpadded[id] != 1) (unpadded[id] == 0 ? missed : repeated).push_back(id);
   }
   if (!repeated.empty()) {
     note("duplicated", fmt::format("uses {} more than once", count_of(repeated.size(), "sample")),
          "ids " + some_of(repeated),
-         missed.empty() ? "the sampler pads the shards to equal length"
+         missed.empty() ? "the shards are padded, and not with samples from earlier steps"
                         : "the shards overlap: the ranks do not split one common order");
   }
   if (!missed.empty()) {
@@ -238,18 +270,26 @@ CheckResult check_data(const Subject& subject) {
         .observed = steps}}};
   }
   if (launch.common_steps() == 0) return CheckResult::no_evidence("no step was taken by all ranks");
+  if (launch.data_ranks().empty()) return CheckResult::no_evidence("no batch was reported");
+  for (int step = 0; step < launch.common_steps(); ++step) {
+    const std::optional<int> rank = launch.rank_out_of_line(step);
+    if (!rank) continue;
+    return {{Finding{.kind = "not-shared",
+                     .rank = rank,
+                     .step = step,
+                     .message = "has other samples than the ranks that hold the rest of its model",
+                     .likely = "the sampler is given the global rank, not the data-parallel one"}}};
+  }
 
   CheckResult result;
   for (int epoch = 0; epoch < launch.common_steps() / job.steps_per_epoch(); ++epoch) {
-    judge_epoch(launch, epoch, result);
+    judge_epoch(subject, epoch, result);
   }
   for (int rank = 0; rank < launch.processes(); ++rank) {
     result.note(judge_sampler_epochs(launch, rank));
   }
   for (int step = 0; step < launch.common_steps(); ++step) {
-    for (int rank = 0; rank < launch.processes(); ++rank) {
-      result.note(judge_batches(launch, step, rank));
-    }
+    for (const int rank : launch.data_ranks()) result.note(judge_batches(launch, step, rank));
   }
   if (job.data.augment) judge_augmentation(subject, result);
   return result;

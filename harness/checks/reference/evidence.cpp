@@ -10,21 +10,26 @@ namespace rankcheck {
 namespace {
 
 constexpr int kLogLines = 5;
-// Thousands of times what a checkpoint of these models takes.
-constexpr std::uintmax_t kMostCheckpointBytes = std::uintmax_t{1} << 30;
 
-std::map<std::string, std::string> read_files(const fs::path& folder) {
-  std::map<std::string, std::string> files;
-  if (!fs::exists(folder)) return files;
-  std::uintmax_t total = 0;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (!entry.is_regular_file()) continue;
-    total += entry.file_size();
-    if (total > kMostCheckpointBytes) throw HarnessError("the checkpoints take more than 1 GiB");
-    files[entry.path().lexically_relative(folder)] = read_file(entry.path());
+std::map<int, FolderContents> read_copies(const fs::path& folder, std::span<const Trace> traces) {
+  std::map<int, FolderContents> copies;
+  for (int rank = 0; rank < std::ssize(traces); ++rank) {
+    for (const CheckpointClaim& claim : traces[rank].checkpoints) {
+      if (copies.contains(claim.steps_done)) continue;
+      copies[claim.steps_done] = read_folder(RankFiles(folder, rank).copy(claim.steps_done));
+    }
   }
-  return files;
+  return copies;
 }
+
+/// How many consecutive ranks hold all the parameters between them. A split model's may be any.
+int ranks_of_one_optimizer(const Job& job) {
+  if (!job.parallel) return job.shard_group_size();
+  const ParallelSpec& layout = *job.parallel;
+  return layout.tensor * layout.pipeline * layout.expert > 1 ? job.processes() : 1;
+}
+
+Ids first_ids(const Trace& trace) { return trace.steps.empty() ? Ids() : trace.steps[0].ids(); }
 
 Launch read_launch(const fs::path& folder, LaunchKind kind, int number, const ForEach& for_each) {
   Launch launch;
@@ -40,12 +45,52 @@ Launch read_launch(const fs::path& folder, LaunchKind kind, int number, const Fo
   for (int rank = 0; rank < launch.job.processes(); ++rank) {
     launch.log_tails.push_back(last_lines(RankFiles(folder, rank).log, kLogLines));
   }
-  launch.shard_defect = assemble_shards(launch.traces, launch.job.shard_group_size());
-  launch.files = read_files(checkpoints_folder(folder));
+  launch.shard_defect = assemble_shards(launch.traces, ranks_of_one_optimizer(launch.job));
+  launch.files = read_folder(checkpoints_folder(folder));
+  launch.copies = read_copies(folder, launch.traces);
   return launch;
 }
 
 }  // namespace
+
+std::vector<int> Launch::data_ranks() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < processes(); ++rank) {
+    const Ids own = first_ids(traces[rank]);
+    const auto has_same = [&](int other) { return first_ids(traces[other]) == own; };
+    if (job.model_ranks() == 1 || (!own.empty() && std::ranges::none_of(ranks, has_same))) {
+      ranks.push_back(rank);
+    }
+  }
+  return ranks;
+}
+
+std::optional<int> Launch::replica_of(int rank) const {
+  if (job.model_ranks() == 1) return rank;
+  const std::vector<int> ranks = data_ranks();
+  const auto found = std::ranges::find(ranks, first_ids(traces[rank]),
+                                       [&](int other) { return first_ids(traces[other]); });
+  return found == ranks.end() ? std::nullopt : std::optional<int>(found - ranks.begin());
+}
+
+std::optional<int> Launch::rank_out_of_line(int step) const {
+  if (job.model_ranks() == 1) return std::nullopt;
+  const std::vector<int> ranks = data_ranks();
+  if (std::ssize(ranks) > job.data_ranks()) return ranks[1];
+  for (int rank = 0; rank < processes(); ++rank) {
+    const std::optional<int> replica = replica_of(rank);
+    const Ids due = replica ? traces[ranks[*replica]].steps[step].ids() : Ids();
+    if (traces[rank].steps[step].ids() != due) return rank;
+  }
+  return std::nullopt;
+}
+
+Files Launch::checkpoint_at(const std::string& path, int steps_done) const {
+  const Files found = files_under(files, path);
+  const auto copy = copies.find(steps_done);
+  const bool is_replaced = is_superseded(traces, {path, steps_done}, /*exists=*/!found.empty());
+  return is_replaced && copy != copies.end() ? files_under(copy->second, path) : found;
+}
 
 bool Launch::is_complete() const { return std::ranges::all_of(traces, &Trace::finished); }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/checks/reference/checkpoint_files.h"
 #include "harness/findings/finding.h"
 #include "harness/job/disruption.h"
 #include "harness/job/inputs.h"
@@ -22,12 +23,30 @@ struct Launch {
   Job job;
   std::optional<Disruption> disruption;
   Outcome outcome;
-  std::vector<Trace> traces;                 ///< By rank, with each sharded tensor made whole.
-  std::optional<Finding> shard_defect;       ///< What is wrong with the shards.
-  std::vector<std::string> log_tails;        ///< By rank.
-  std::map<std::string, std::string> files;  ///< The checkpoint folder's, by relative path.
+  std::vector<Trace> traces;            ///< By rank, with each sharded tensor made whole.
+  std::optional<Finding> shard_defect;  ///< What is wrong with the shards.
+  std::vector<std::string> log_tails;   ///< By rank.
+  FolderContents files;                 ///< Of the checkpoint folder.
+  /// By the steps done, the copy of that checkpoint that the lowest rank to report it has made.
+  std::map<int, FolderContents> copies;
 
   [[nodiscard]] int processes() const { return static_cast<int>(traces.size()); }
+
+  /// One rank for each replica of the model, whose micro-batches are that replica's. Unless the
+  /// model is split, those are all ranks. If it is, ranks that began with the same samples are one
+  /// replica, so the verdicts do not depend on how a trainer numbers its ranks.
+  [[nodiscard]] std::vector<int> data_ranks() const;
+
+  /// An index into `data_ranks()`. Nothing for a rank that has reported no batch, such as an early
+  /// stage of a pipeline.
+  [[nodiscard]] std::optional<int> replica_of(int rank) const;
+
+  /// A rank whose samples at this step are not those of the rest of its replica.
+  [[nodiscard]] std::optional<int> rank_out_of_line(int step) const;
+
+  /// The files of the checkpoint that was reported at `path` after so many steps, as they were
+  /// then.
+  [[nodiscard]] Files checkpoint_at(const std::string& path, int steps_done) const;
 
   /// It starts from a checkpoint.
   [[nodiscard]] bool resumes() const {

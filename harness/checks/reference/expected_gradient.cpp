@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "harness/checks/reference/tolerance.h"
 
@@ -13,17 +14,21 @@ bool Miss::is_worse_than(const Miss& other) const {
   return error * other.tolerance > other.error * tolerance;
 }
 
+double ExpectedGradient::tolerance_of(const std::string& name) const {
+  return kMargin * (rounding_errors.at(name) + noise);
+}
+
 Miss ExpectedGradient::worst_miss(const NamedValues& observed, const NamedValues& target,
                                   double factor) const {
   Miss worst;
   const double size = std::abs(factor) * norm(target) / norm(gradient);
-  for (const auto& [name, rounding_error] : rounding_errors) {
+  for (const std::string& name : std::views::keys(gradient)) {
     const Values zeros(gradient.at(name).size());
-    const auto part_of = [&, &name = name](const NamedValues& all) -> const Values& {
+    const auto part_of = [&](const NamedValues& all) -> const Values& {
       return all.contains(name) ? all.at(name) : zeros;
     };
     const Miss miss{name, distance(part_of(observed), part_of(target), factor),
-                    kMargin * (rounding_error + noise) * (std::isfinite(size) ? size : 1)};
+                    tolerance_of(name) * (std::isfinite(size) ? size : 1)};
     if (miss.is_worse_than(worst)) worst = miss;
   }
   return worst;

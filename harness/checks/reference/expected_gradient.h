@@ -29,6 +29,9 @@ struct ExpectedGradient {
   /// a single step can round well by luck.
   double noise = 0;
 
+  /// How far rounding can take this tensor.
+  [[nodiscard]] double tolerance_of(const std::string& name) const;
+
   /// The tensor of `observed` that is worst off around `factor * target`. An absent one is zeros.
   [[nodiscard]] Miss worst_miss(const NamedValues& observed, const NamedValues& target,
                                 double factor = 1) const;

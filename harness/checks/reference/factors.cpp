@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "harness/checks/reference/axes.h"
 #include "harness/checks/reference/tolerance.h"
 
 namespace rankcheck {
@@ -12,7 +13,7 @@ std::optional<std::string> explain_factor(double factor, double tolerance, const
                                           std::optional<double> loss_scale, std::string_view what) {
   struct Suspect {
     double value;
-    std::string_view name;
+    std::string name;
     std::string too_large;
     std::string too_small;
   };
@@ -23,15 +24,26 @@ std::optional<std::string> explain_factor(double factor, double tolerance, const
   const auto divided = [&](std::string_view parts) {
     return fmt::format("the {} were divided by the number of {} once too often", what, parts);
   };
-  const std::vector<Suspect> suspects = {
-      {loss_scale.value_or(1), "the loss scale", fmt::format("the {} were left scaled", what),
-       fmt::format("the {} were unscaled twice", what)},
-      {1.0 * job.ranks, job.strategy == Strategy::dp ? "the number of devices" : "the world size",
-       summed(workers), divided(workers)},
-      {1.0 * job.accumulation, "the accumulation", summed("micro-batches"),
-       divided("micro-batches")},
-      {1.0 * job.ranks * job.accumulation, "the number of micro-batches in a step",
-       summed("micro-batches"), divided("micro-batches")}};
+  std::vector<Suspect> suspects = {{loss_scale.value_or(1), "the loss scale",
+                                    fmt::format("the {} were left scaled", what),
+                                    fmt::format("the {} were unscaled twice", what)}};
+  if (job.parallel) {
+    for (const Axis& axis : axes_of(job)) {
+      const std::string ranks = axis.name + " ranks";
+      suspects.push_back({1.0 * axis.size, fmt::format("the {} size", axis.name),
+                          fmt::format("the {} were counted once for each of the {}", what, ranks),
+                          divided(ranks)});
+    }
+  } else {
+    suspects.push_back({1.0 * job.ranks,
+                        job.strategy == Strategy::dp ? "the number of devices" : "the world size",
+                        summed(workers), divided(workers)});
+  }
+  suspects.push_back({1.0 * job.accumulation, "the accumulation", summed("micro-batches"),
+                      divided("micro-batches")});
+  suspects.push_back({1.0 * job.data_ranks() * job.accumulation,
+                      "the number of micro-batches in a step", summed("micro-batches"),
+                      divided("micro-batches")});
 
   std::optional<std::string> causes;
   for (const Suspect& suspect : suspects) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "harness/checks/reference/axes.h"
 #include "harness/checks/reference/checks.h"
 #include "harness/checks/reference/expected_gradient.h"
 #include "harness/checks/reference/factors.h"
@@ -22,6 +23,10 @@ class GradientJudge {
         expectations_(expect_gradients(subject.replay, job_)) {}
 
   [[nodiscard]] CheckResult judge() const {
+    if (expectations_.empty() && !subject_.replay.steps().empty()) {
+      return CheckResult::no_evidence(
+          "every step was skipped; if the loss scale starts too high, start it at the job's");
+    }
     if (expectations_.empty()) return CheckResult::no_evidence("no update could be replayed");
     // Later steps are judged too: an accepted deviation must not hide one of another kind.
     CheckResult result;
@@ -39,6 +44,7 @@ class GradientJudge {
         if (!finding) continue;
         finding->rank = rank;
         finding->step = expected.step;
+        if (job_.parallel) locate_in_mesh(*finding, subject_.launch, Compared::gradient);
         result.note(finding);
         break;
       }
@@ -87,7 +93,10 @@ class GradientJudge {
                                           miss.error / size, miss.tolerance / size),
                     .expected = size,
                     .observed = norm(observed.at(miss.tensor)),
-                    .tolerance = miss.tolerance};
+                    .tolerance = miss.tolerance,
+                    .relative_error = relative_error(distance(observed, expected.gradient),
+                                                     norm(observed), norm(expected.gradient))};
+    const int replica = subject_.launch.replica_of(rank).value_or(0);
     const StepReplay& step = subject_.replay.steps()[expected.step];
     const auto oracle_gives = [&](const Share& share) {
       return clipped(subject_.replay.gradient_of(expected.step, share), job_);
@@ -129,21 +138,63 @@ class GradientJudge {
           within((norm(observed) * *loss_scale / *job_.clip_norm) - 1, tolerance)) {
         finding.likely = "the gradients were clipped before they were unscaled";
       }
-    } else if (blames_weighting(
+    } else if ((job_.parallel && blames_some_tensors(expected, observed, finding)) ||
+               blames_weighting(
                    equally_weighted(step.shares),
                    "each batch's mean loss counted the same, whatever its number of targets") ||
                blames_weighting(
                    ranks_equally_weighted(step.shares),
                    "each rank divided by its own number of targets, not by all ranks'")) {
       return finding;
-    } else if (step.shares.size() > 1 && !step.shares[rank].empty() &&
-               (is_multiple_of(oracle_gives(step.shares[rank])) ||
-                is_multiple_of(oracle_gives(equally_weighted({step.shares[rank]}))))) {
+    } else if (step.shares.size() > 1 && !step.shares[replica].empty() &&
+               (is_multiple_of(oracle_gives(step.shares[replica])) ||
+                is_multiple_of(oracle_gives(equally_weighted({step.shares[replica]}))))) {
       finding.kind = "unsynchronized";
       finding.message = miss.tensor + " has the gradient of this rank's samples alone";
       finding.likely = "the gradients were not all-reduced before the step";
     }
     return finding;
+  }
+
+  /// Each part of a split model is reduced in its own way, so one may have a wrong factor while the
+  /// rest is right. Returns whether that explains most of the tensors that are off.
+  bool blames_some_tensors(const ExpectedGradient& expected, const NamedValues& observed,
+                           Finding& finding) const {
+    constexpr double kMostUnexplained = 0.1;  // Of a tensor's error, once its factor is taken out.
+    struct Multiple {
+      std::string tensor;
+      double factor;
+      double size;
+    };
+    std::vector<Multiple> multiples;
+    std::size_t off = 0;
+    for (const auto& [name, due] : expected.gradient) {
+      const Values& own = observed.at(name);
+      const double error = distance(own, due);
+      if (error <= expected.tolerance_of(name)) continue;
+      ++off;
+      const double factor = dot(own, due) / dot(due, due);
+      const double allowed = expected.tolerance_of(name) * std::max(1.0, std::abs(factor));
+      if (distance(own, due, factor) <= std::min(allowed, kMostUnexplained * error)) {
+        multiples.push_back({name, factor, norm(due)});
+      }
+    }
+    if (2 * multiples.size() <= off) return false;
+
+    const auto [name, factor, size] = std::ranges::max(multiples, {}, &Multiple::size);
+    finding.kind = "scaled";
+    finding.tensor = name;
+    finding.message =
+        fmt::format("{} is {} times the expected gradient", name, format_factor(factor));
+    finding.detail = fmt::format("of the model's {}, off by a factor: {}, right: {}",
+                                 count_of(expected.gradient.size(), "tensor"), multiples.size(),
+                                 expected.gradient.size() - off);
+    finding.expected = size;
+    finding.observed = norm(observed.at(name));
+    finding.tolerance = expected.tolerance_of(name);
+    const double tolerance = std::min(kMostUnexplained, expected.tolerance_of(name) / size);
+    finding.likely = explain_factor(factor, tolerance, job_, {}, "gradients").value_or("");
+    return true;
   }
 
   static std::string format_factor(double factor) {

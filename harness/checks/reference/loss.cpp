@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "harness/checks/reference/checks.h"
@@ -27,6 +28,8 @@ std::optional<Finding> judge_forward(const Subject& subject, int step, int rank,
   std::string cause = "the model's weights are not the optimizer's, or the batch was altered";
   if (subject.launch.job.model.batch_norm)
     cause = "BatchNorm's statistics are not the global batch's, or " + cause;
+  if (subject.launch.job.parallel)
+    cause = "the split model does not compute what the whole one does";
   return Finding{
       .kind = is_finite ? "forward" : "non-finite",
       .rank = rank,
@@ -39,20 +42,41 @@ std::optional<Finding> judge_forward(const Subject& subject, int step, int rank,
       .tolerance = tolerance};
 }
 
-/// What a trainer may fairly call its loss: that of the step (first), of the rank or of one of its
-/// micro-batches, each as a mean over targets or over micro-batches.
-Values fair_losses(const Replay& replay, const StepReplay& step, int rank) {
-  Values fair;
-  for (const std::vector<Share>& shares : {step.shares, std::vector(1, step.shares[rank])}) {
-    Values means;
-    for (const Share& share : shares) {
-      for (const WeightedBatch& batch : share)
-        means.push_back(replay.mean_loss(step.exact, batch.ids));
+double mean(const Values& values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+}
+
+/// Adds the losses of these replicas together: the mean over all their targets first, and then
+/// each mean of means.
+void add_means(const Replay& replay, const Pass& pass, const std::vector<Share>& shares,
+               Values& fair) {
+  Values of_batches;
+  Values of_replicas;
+  std::map<std::size_t, Values> by_place_in_step;
+  for (const Share& share : shares) {
+    for (std::size_t place = 0; place < share.size(); ++place) {
+      of_batches.push_back(replay.mean_loss(pass, share[place].ids));
+      by_place_in_step[place].push_back(of_batches.back());
     }
-    if (means.empty()) continue;
-    fair.push_back(replay.mean_loss(step.exact, ids_of(shares)));
-    fair.push_back(std::reduce(means.begin(), means.end()) / static_cast<double>(means.size()));
-    if (shares.size() == 1) fair.insert(fair.end(), means.begin(), means.end());
+    if (!share.empty()) of_replicas.push_back(replay.mean_loss(pass, ids_of({share})));
+  }
+  if (of_batches.empty()) return;
+  fair.insert(fair.end(),
+              {replay.mean_loss(pass, ids_of(shares)), mean(of_batches), mean(of_replicas)});
+  for (const auto& [place, means] : by_place_in_step) fair.push_back(mean(means));
+}
+
+/// What a rank may fairly call its loss: that of the step (first) or of one micro-batch, over all
+/// replicas or over its own.
+Values fair_losses(const Subject& subject, const StepReplay& step, int rank) {
+  const std::optional<int> own = subject.launch.replica_of(rank);
+  Values fair;
+  for (const std::vector<Share>* shares : {&step.shares, &step.as_called}) {
+    add_means(subject.replay, step.exact, *shares, fair);
+    for (int replica = 0; replica < std::ssize(*shares); ++replica) {
+      if (replica == own.value_or(replica))
+        add_means(subject.replay, step.exact, {(*shares)[replica]}, fair);
+    }
   }
   return fair;
 }
@@ -68,7 +92,7 @@ std::optional<Finding> judge_claim(const Subject& subject, int step, int rank, c
     return subject.replay.loss_tolerance(replayed.exact, replayed.rounded, loss);
   };
   const double logged = claim.value.values()[0];
-  const Values fair = fair_losses(subject.replay, replayed, rank);
+  const Values fair = fair_losses(subject, replayed, rank);
   for (const double loss : fair) {
     if (within(logged - loss, tolerance_at(loss))) return std::nullopt;
   }
@@ -94,6 +118,9 @@ std::optional<Finding> judge_claim(const Subject& subject, int step, int rank, c
 
 CheckResult check_loss(const Subject& subject) {
   const int steps = static_cast<int>(subject.replay.steps().size());
+  if (subject.launch.has_steps() && subject.launch.data_ranks().empty()) {
+    return CheckResult::no_evidence("no rank called report_forward, as a split model must");
+  }
   if (steps == 0) return CheckResult::no_evidence("no step could be replayed");
   CheckResult result;
   for (int step = 0; step < steps; ++step) {
@@ -114,11 +141,11 @@ void measure_losses(const Subject& subject, std::vector<StepFigures>& steps) {
   const Replay& replay = subject.replay;
   for (StepFigures& figures : steps) {
     const StepReplay& replayed = replay.steps()[figures.step];
-    const Ids ids = ids_of(replayed.shares);
+    const Ids ids = ids_of(replayed.as_called);
     figures.oracle_loss = replay.mean_loss(replayed.exact, ids);
     double loss = 0;
-    for (const Trace& trace : subject.launch.traces) {
-      for (const Forward& call : trace.steps[figures.step].micro_batches) {
+    for (const int rank : subject.launch.data_ranks()) {
+      for (const Forward& call : subject.launch.traces[rank].steps[figures.step].micro_batches) {
         loss += call.loss * replay.target_count(call.ids) / replay.target_count(ids);
       }
     }
@@ -127,7 +154,7 @@ void measure_losses(const Subject& subject, std::vector<StepFigures>& steps) {
       if (!is_loss_of(figures.step, claim) || claim.value.element_count() != 1) continue;
       loss = claim.value.values()[0];
       if (judge_claim(subject, figures.step, 0, claim)) break;
-      figures.oracle_loss = std::ranges::min(fair_losses(replay, replayed, 0), {},
+      figures.oracle_loss = std::ranges::min(fair_losses(subject, replayed, 0), {},
                                              [&](double fair) { return std::abs(fair - loss); });
       break;
     }

@@ -1,4 +1,5 @@
-// A reported validation metric is the oracle's over the whole validation set.
+// A reported validation metric is the oracle's over the whole validation set. When to validate is
+// the trainer's choice.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -122,8 +123,9 @@ void diagnose(Finding& finding, const Launch& launch, const Validation& validati
     blame("summed", "the ranks' values were summed, not averaged");
   } else if (seen.size() != validation.ids().size() &&
              validation.metric(claim.name, seen).admits(observed)) {
-    finding.likely = fmt::format("it is over {} samples, but the set has {}", seen.size(),
-                                 validation.ids().size());
+    finding.likely = fmt::format(
+        "it is over {} samples, but the set has {}{}", seen.size(), validation.ids().size(),
+        seen.size() > validation.ids().size() ? ": the padding is counted" : "");
   } else if (sum.admits(observed * ranks)) {
     blame("mean-of-shards", "each rank's value was averaged, in place of one over all samples");
   }
@@ -152,11 +154,6 @@ std::optional<Finding> judge_claim(const Launch& launch, const Validation& valid
   return finding;
 }
 
-bool is_validation_due(const Launch& launch, int steps_done) {
-  if (steps_done == 0) return !launch.resumes();
-  return (launch.steps_before() + steps_done) % launch.job.steps_per_epoch() == 0;
-}
-
 }  // namespace
 
 CheckResult check_metrics(const Subject& subject) {
@@ -168,9 +165,9 @@ CheckResult check_metrics(const Subject& subject) {
 
   CheckResult result;
   bool judged_any = false;
+  std::set<std::string> unreported = names;
   for (int steps_done = 0; steps_done <= launch.common_steps(); ++steps_done) {
     std::optional<Validation> validation;
-    std::set<std::string> unreported = names;
     bool validated_mid_step = false;
     for (int rank = 0; rank < launch.processes(); ++rank) {
       for (const Claim& claim : launch.traces[rank].claims) {
@@ -186,17 +183,18 @@ CheckResult check_metrics(const Subject& subject) {
         result.note(judge_claim(launch, *validation, rank, claim));
       }
     }
-    if (launch.ran_to_plan() && is_validation_due(launch, steps_done) && !unreported.empty()) {
-      result.note(Finding{.kind = "missing",
-                          .step = steps_done,
-                          .tensor = *unreported.begin(),
-                          .message = "no rank reported " + *unreported.begin()});
-    }
     if (launch.ran_to_plan() && launch.job.validation->mid_step && !validated_mid_step &&
         steps_done < launch.common_steps() && !launch.is_short_step(steps_done)) {
       result.note(Finding{
           .kind = "missing", .step = steps_done, .message = "no rank validated inside the step"});
     }
+  }
+  if (launch.resumes() && unreported == names)
+    return {.findings = result.findings, .applies = false};
+  if (launch.ran_to_plan() && !launch.resumes() && !unreported.empty()) {
+    result.note(Finding{.kind = "missing",
+                        .tensor = *unreported.begin(),
+                        .message = "no rank ever reported " + *unreported.begin()});
   }
   if (judged_any || !result.findings.empty()) return result;
   return CheckResult::no_evidence("no validation metric could be replayed");

@@ -54,12 +54,29 @@ void update_as(const OptimizerSpec& spec, Real rate, ParameterState& parameter,
   (spec.algorithm == Algorithm::sgd ? sgd<Real> : adamw<Real>)(spec, rate, parameter, gradient);
 }
 
+NamedValues values_of(const OptimizerState& state) {
+  NamedValues values;
+  for (const auto& [key, tensor] : state) values[key] = tensor.values();
+  return values;
+}
+
 }  // namespace
 
-double scheduled_learning_rate(const Job& job, int updates) {
+ParameterState state_before(const ParameterStep& parameter) {
+  return {parameter.before.values(), values_of(parameter.state_before)};
+}
+
+ParameterState state_after(const ParameterStep& parameter) {
+  return {parameter.after.values(), values_of(parameter.state_after)};
+}
+
+double scheduled_learning_rate(const Job& job, int updates, Ramp ramp) {
   const int warmup = job.schedule.warmup_steps;
   const double peak = job.optimizer.learning_rate;
-  if (updates < warmup) return peak * (updates + 1) / (warmup + 1);
+  if (updates < warmup) {
+    return peak * (updates + (ramp == Ramp::from_zero ? 0 : 1)) /
+           (warmup + (ramp == Ramp::between ? 1 : 0));
+  }
   if (job.schedule.decay == Decay::constant) return peak;
   return peak * (job.total_steps() - updates) / (job.total_steps() - warmup);
 }

@@ -20,8 +20,9 @@ enum class Arithmetic : std::uint8_t {
 
 struct WeightedBatch {
   Ids ids;
-  double weight = 1;   ///< Backward starts from the batch's mean loss times this.
-  Values inputs = {};  ///< Row-major, in place of the stored ones, if the trainer augmented them.
+  double weight = 1;    ///< Backward starts from the batch's mean loss times this.
+  Values inputs = {};   ///< Row-major, in place of the stored ones, if the trainer augmented them.
+  Values dropout = {};  ///< Row-major: what each hidden unit was multiplied by, under dropout.
 };
 
 /// The micro-batches whose gradients one process accumulates.

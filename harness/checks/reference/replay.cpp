@@ -4,13 +4,45 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
+#include "harness/checks/reference/expected_gradient.h"
 #include "harness/checks/reference/tolerance.h"
 
 namespace rankcheck {
 namespace {
 
 constexpr double kLargestHalf = 65504;
+
+/// The samples that the job's epoch had used before this step of the launch.
+std::set<std::int64_t> used_earlier(const Launch& launch, int index, const Launch* origin) {
+  std::set<std::int64_t> used;
+  const int position = (launch.steps_before() + index) % launch.job.steps_per_epoch();
+  for (int step = index - position; step < index; ++step) {
+    const Launch* const source = step >= 0 ? &launch : origin;
+    const int own = step >= 0 ? step : launch.steps_before() + step;
+    if (source == nullptr || own >= source->common_steps()) continue;
+    for (const Trace& trace : source->traces) {
+      std::ranges::copy(trace.steps[own].ids(), std::inserter(used, used.end()));
+    }
+  }
+  return used;
+}
+
+/// The rows of `batch` whose samples are new. They join `used`.
+WeightedBatch new_rows(const WeightedBatch& batch, std::set<std::int64_t>& used) {
+  WeightedBatch kept;
+  for (std::size_t row = 0; row < batch.ids.size(); ++row) {
+    if (!used.insert(batch.ids[row]).second) continue;
+    kept.ids.push_back(batch.ids[row]);
+    for (const auto table : {&WeightedBatch::inputs, &WeightedBatch::dropout}) {
+      const std::size_t width = (batch.*table).size() / batch.ids.size();
+      std::ranges::copy(std::span(batch.*table).subspan(row * width, width),
+                        std::back_inserter(kept.*table));
+    }
+  }
+  return kept;
+}
 
 }  // namespace
 
@@ -28,12 +60,14 @@ WeightedBatch merged(const std::vector<Share>& shares) {
   for (const Share& share : shares) {
     for (const WeightedBatch& batch : share) {
       whole.inputs.insert(whole.inputs.end(), batch.inputs.begin(), batch.inputs.end());
+      whole.dropout.insert(whole.dropout.end(), batch.dropout.begin(), batch.dropout.end());
     }
   }
   return whole;
 }
 
-Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
+Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle,
+               const Launch* origin)
     : launch_(launch), oracle_(oracle), target_counts_(target_counts(inputs)) {
   for (const auto& [name, weight] : inputs.weights) initial_weights_[name] = weight.values();
   if (launch.kind == LaunchKind::disrupted) return;
@@ -42,13 +76,14 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
         common_weights(index, &ParameterStep::before, Buffers::of_rank_0);
     std::optional<std::vector<Share>> shares = shares_of(index);
     if (!weights || !shares) break;
-    steps_.push_back({*std::move(weights), *std::move(shares), {}, {}});
+    steps_.push_back({*std::move(weights), *shares, *shares, {}, {}});
   }
 
   // Each starts from the trainer's own weights, so none needs the one before it.
   oracle.for_each(static_cast<int>(steps_.size()), [&](int index) {
     StepReplay& step = steps_[index];
     step.exact = oracle.train(step.weights, {{merged(step.shares)}}, Arithmetic::exact);
+    leave_out_masked_padding(index, origin);
     // At the edge of the range, the replay may overflow where the trainer just did not.
     double scale = launch.traces[0].steps[index].loss_scale.value_or(1);
     step.rounded = rounded_pass(step, scale);
@@ -57,6 +92,9 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle)
     while (!all_finite(step.rounded.gradient) && scale > 1) {
       scale /= 2;
       step.rounded = rounded_pass(step, scale);
+    }
+    if (ids_of(step.shares) != ids_of(step.as_called)) {
+      step.rounded.losses = oracle.train(step.weights, step.as_called, Arithmetic::rounded).losses;
     }
     drop_frozen(index, step.exact.gradient);
     drop_frozen(index, step.rounded.gradient);
@@ -99,21 +137,54 @@ std::optional<NamedValues> Replay::weights_after(int steps_done) const {
 
 std::optional<std::vector<Share>> Replay::shares_of(int step) const {
   const auto is_known = [&](std::int64_t id) { return id >= 0 && id < std::ssize(target_counts_); };
+  if (launch_.rank_out_of_line(step)) return std::nullopt;
   std::vector<Share> shares;
-  for (const Trace& trace : launch_.traces) {
+  for (const int rank : launch_.data_ranks()) {
     Share& share = shares.emplace_back();
-    for (const Forward& batch : trace.steps[step].micro_batches) {
+    for (const Forward& batch : launch_.traces[rank].steps[step].micro_batches) {
       if (batch.ids.empty() || !std::ranges::all_of(batch.ids, is_known)) return std::nullopt;
-      share.push_back({batch.ids, target_count(batch.ids) * launch_.processes(),
-                       batch.inputs ? batch.inputs->values() : Values()});
+      share.push_back({.ids = batch.ids,
+                       .inputs = batch.inputs ? batch.inputs->values() : Values(),
+                       .dropout = batch.dropout ? batch.dropout->values() : Values()});
     }
   }
+  return weigh(shares) ? std::optional(std::move(shares)) : std::nullopt;
+}
+
+/// Returns false if they have no target.
+bool Replay::weigh(std::vector<Share>& shares) const {
   const double total = target_count(ids_of(shares));
-  if (total == 0) return std::nullopt;
   for (Share& share : shares) {
-    for (WeightedBatch& batch : share) batch.weight /= total;
+    for (WeightedBatch& batch : share) {
+      batch.weight = target_count(batch.ids) * static_cast<double>(shares.size()) / total;
+    }
   }
-  return shares;
+  return total > 0;
+}
+
+// A trainer that pads a short step may train on the padding, or give it a weight of zero. Its
+// gradient tells which.
+void Replay::leave_out_masked_padding(int index, const Launch* origin) {
+  if (!launch_.is_short_step(index) || launch_.job.model.batch_norm) return;
+  StepReplay& step = steps_[index];
+  std::set<std::int64_t> used = used_earlier(launch_, index, origin);
+  std::vector<Share> unpadded;
+  for (const Share& share : step.shares) {
+    Share& kept = unpadded.emplace_back();
+    for (const WeightedBatch& batch : share) kept.push_back(new_rows(batch, used));
+    std::erase_if(kept, [](const WeightedBatch& batch) { return batch.ids.empty(); });
+  }
+  if (ids_of(unpadded) == ids_of(step.shares) || !weigh(unpadded)) return;
+
+  NamedValues gradient = gradient_of(index, {merged(unpadded)});
+  const NamedValues observed = consumed_gradient(launch_.traces[0].steps[index]);
+  drop_frozen(index, step.exact.gradient);
+  const NamedValues padded = clipped(step.exact.gradient, launch_.job);
+  const NamedValues masked = clipped(gradient, launch_.job);
+  const bool can_tell = distance(padded, masked) > unit_roundoff(Precision::fp32) * norm(padded);
+  if (!can_tell || !(distance(observed, masked) < distance(observed, padded))) return;
+  step.shares = std::move(unpadded);
+  step.exact.gradient = std::move(gradient);
 }
 
 Pass Replay::rounded_pass(const StepReplay& step, double loss_scale) const {
@@ -150,7 +221,7 @@ bool Replay::overflows(const StepReplay& step, double loss_scale) const {
   // largest is that of all the terms of one sign.
   std::map<std::pair<std::string, bool>, Values> sums;
   for (const WeightedBatch& batch : step.shares.front()) {
-    const Share alone = {{batch.ids, batch.weight * loss_scale, batch.inputs}};
+    const Share alone = {{batch.ids, batch.weight * loss_scale, batch.inputs, batch.dropout}};
     for (const auto& [name, terms] :
          oracle_.train(step.weights, {alone}, Arithmetic::rounded).gradient) {
       for (const bool negative : {false, true}) {

@@ -12,8 +12,10 @@ namespace rankcheck {
 
 struct StepReplay {
   NamedValues weights;  ///< With the buffers.
-  /// By rank, weighted so that the step's gradient is that of the mean over all its targets.
+  /// By replica, weighted so that the step's gradient is that of the mean over all its targets.
   std::vector<Share> shares;
+  /// The same, and also any padding that reached the model and was given no weight.
+  std::vector<Share> as_called;
   Pass exact;
   Pass rounded;  ///< Its gradient is unscaled. A skipped step has none, here or in `exact`.
 };
@@ -24,7 +26,10 @@ class Replay {
   /// are not finite, or it has no samples, or unknown ones. Other checks report those. It takes no
   /// step of a disrupted launch. Running statistics that differ do not stop it, since no training
   /// step's loss or gradient depends on them; it then follows rank 0's.
-  Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle);
+  ///
+  /// `origin` is the launch from which this one resumes, if it does.
+  Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle,
+         const Launch* origin = nullptr);
 
   [[nodiscard]] const std::vector<StepReplay>& steps() const { return steps_; }
 
@@ -51,6 +56,8 @@ class Replay {
   [[nodiscard]] std::optional<NamedValues> common_weights(int step, Side side,
                                                           Buffers buffers = Buffers::common) const;
   [[nodiscard]] std::optional<std::vector<Share>> shares_of(int step) const;
+  [[nodiscard]] bool weigh(std::vector<Share>& shares) const;
+  void leave_out_masked_padding(int index, const Launch* origin);
   [[nodiscard]] Pass rounded_pass(const StepReplay& step, double loss_scale) const;
 
   /// Leaves out the parameters that are frozen at this step.

@@ -1,6 +1,7 @@
 // Weights, optimizer state, learning rate and loss scale are identical on all ranks.
 #include <fmt/format.h>
 
+#include "harness/checks/reference/axes.h"
 #include "harness/checks/reference/checks.h"
 #include "harness/checks/reference/differences.h"
 
@@ -52,6 +53,9 @@ CheckResult check_replicas(const Subject& subject) {
            differences(launch.traces[rank].steps[step], launch.traces[0].steps[step])) {
         finding.rank = rank;
         finding.step = step;
+        if (launch.job.parallel && finding.kind == "weights") {
+          locate_in_mesh(finding, launch, Compared::weights);
+        }
         result.note(finding);
       }
     }

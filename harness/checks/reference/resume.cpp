@@ -12,18 +12,23 @@ namespace rankcheck {
 namespace {
 
 /// Sorted, since replicas in threads reach the model in any order.
-Ids sorted_ids(std::span<const Trace> traces, int step) {
+Ids sorted_ids(const Launch& launch, const std::vector<int>& ranks, int step) {
   Ids all;
-  for (const Trace& trace : traces)
-    std::ranges::copy(trace.steps[step].ids(), std::back_inserter(all));
+  for (const int rank : ranks)
+    std::ranges::copy(launch.traces[rank].steps[step].ids(), std::back_inserter(all));
   std::ranges::sort(all);
   return all;
 }
 
-bool same_inputs(const Step& ours, const Step& theirs) {
+Ids global_batch(const Launch& launch, int step) {
+  return sorted_ids(launch, launch.data_ranks(), step);
+}
+
+/// `drawn` is what a call of the model has from a random generator.
+bool same_draws(const Step& ours, const Step& theirs, std::optional<TensorData> Forward::* drawn) {
   return std::ranges::is_permutation(
-      ours.micro_batches, theirs.micro_batches, [](const Forward& a, const Forward& b) {
-        return !a.inputs || !b.inputs || same_bits(*a.inputs, *b.inputs);
+      ours.micro_batches, theirs.micro_batches, [=](const Forward& a, const Forward& b) {
+        return !(a.*drawn) || !(b.*drawn) || same_bits(*(a.*drawn), *(b.*drawn));
       });
 }
 
@@ -114,24 +119,29 @@ class ResumeJudge {
     }
   }
 
-  /// At another world size, only the global batch can be the same.
+  /// At another world size or in another layout, only the global batch can be the same.
   void judge_samples(int step) {
     const Finding reordered{.message = "trains on other samples than without the resume",
                             .likely = "the sampler's epoch or position was not restored"};
-    if (resumed_.job.ranks != main_.job.ranks) {
-      if (sorted_ids(resumed_.traces, step) != sorted_ids(main_.traces, offset_ + step))
+    if (resumed_.job.ranks != main_.job.ranks || resumed_.job.parallel != main_.job.parallel) {
+      if (global_batch(resumed_, step) != global_batch(main_, offset_ + step))
         note("order", std::nullopt, step, reordered);
       return;
     }
     for (int rank = 0; rank < resumed_.processes(); ++rank) {
       const Trace& ours = resumed_.traces[rank];
       const Trace& theirs = main_.traces[rank];
-      if (sorted_ids({&ours, 1}, step) != sorted_ids({&theirs, 1}, offset_ + step)) {
+      if (sorted_ids(resumed_, {rank}, step) != sorted_ids(main_, {rank}, offset_ + step)) {
         note("order", rank, step, reordered);
-      } else if (!same_inputs(ours.steps[step], theirs.steps[offset_ + step])) {
+      } else if (!same_draws(ours.steps[step], theirs.steps[offset_ + step], &Forward::inputs)) {
         note("random-state", rank, step,
              {.message = "augments its samples in another way than without the resume",
               .likely = "the generator's state is not restored, or only after a batch was drawn"});
+      } else if (!same_draws(ours.steps[step], theirs.steps[offset_ + step], &Forward::dropout)) {
+        note("random-state", rank, step,
+             {.message = "drops other units than without the resume",
+              .likely = "each rank's generator for its device is not saved and restored, or is "
+                        "drawn from after that"});
       }
     }
   }

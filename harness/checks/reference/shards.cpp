@@ -109,7 +109,8 @@ class StepAssembler {
     const int first = rank / group_size * group_size;
     for (int peer = first; peer < first + group_size; ++peer) {
       for (const ParameterStep& theirs : step_of(peer).parameters) {
-        if (step.find(theirs.name) == nullptr) step.parameters.push_back(copy_for(theirs, rank));
+        if (step.find(theirs.name) != nullptr) continue;
+        step.parameters.emplace_back(copy_for(theirs, rank)).is_borrowed = true;
       }
     }
     for (ParameterStep& parameter : step.parameters) {
@@ -217,8 +218,7 @@ std::optional<Finding> assemble_shards(std::vector<Trace>& traces, int group_siz
     return Finding{.kind = "not-sharded",
                    .rank = 0,
                    .step = 0,
-                   .message = fmt::format(
-                       "optimizes the whole model, which the job splits over {} ranks", group_size),
+                   .message = "optimizes the whole model, which the job splits over its ranks",
                    .likely = "the trainer fell back to plain data parallelism"};
   }
   std::optional<Finding> first_defect;

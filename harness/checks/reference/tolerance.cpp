@@ -44,6 +44,15 @@ double distance(std::span<const double> observed, std::span<const double> expect
   return std::sqrt(squares);
 }
 
+double distance(const NamedValues& observed, const NamedValues& expected) {
+  double total = 0;
+  for (const auto& [name, values] : expected) {
+    const auto own = observed.find(name);
+    total = std::hypot(total, own == observed.end() ? norm(values) : distance(own->second, values));
+  }
+  return total;
+}
+
 double root_mean_square(std::span<const double> values) {
   return values.empty() ? 0 : norm(values) / std::sqrt(static_cast<double>(values.size()));
 }

@@ -24,6 +24,9 @@ double norm(const NamedValues& tensors);
 double distance(std::span<const double> observed, std::span<const double> expected,
                 double factor = 1);
 
+/// The same over all the tensors of `expected`. One that `observed` lacks is zeros.
+double distance(const NamedValues& observed, const NamedValues& expected);
+
 double root_mean_square(std::span<const double> values);
 
 bool all_finite(std::span<const double> values);

@@ -1,12 +1,11 @@
 // The new weights follow from the consumed gradient, the optimizer's state and the schedule, and
-// nothing else changes them. A step is skipped on all ranks or none, and only for an overflow
-// at the job's loss scale.
+// nothing else changes them. A step is skipped on all ranks or none, and only for an overflow.
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "harness/checks/reference/checks.h"
+#include "harness/checks/reference/conventions.h"
 #include "harness/checks/reference/differences.h"
 #include "harness/checks/reference/optimizers.h"
 #include "harness/checks/reference/tolerance.h"
@@ -17,30 +16,23 @@ namespace {
 // A gradient that overflows in one order of rounding may fall just short in another.
 constexpr double kOverflowMargin = 1.1;
 
-NamedValues values_of(const OptimizerState& state) {
-  NamedValues values;
-  for (const auto& [key, tensor] : state) values[key] = tensor.values();
-  return values;
-}
-
 /// A sum's rounding error goes by its terms. If an update nearly cancels the old value, they are
 /// far larger than the result.
 double size_of_sum(const Values& old, const Values& updated) {
   return std::max(norm(old), norm(updated));
 }
 
-std::optional<Finding> judge_parameter(const Job& job, const Step& step,
+std::optional<Finding> judge_parameter(const OptimizerSpec& spec, const Step& step,
                                        const ParameterStep& parameter) {
-  const ParameterState before{parameter.before.values(), values_of(parameter.state_before)};
+  const ParameterState before = state_before(parameter);
   ParameterState exact = before;
   ParameterState rounded = before;
   if (parameter.gradient && !step.skipped) {
     const Values gradient = parameter.gradient->values();
     // The gradient check reports these.
     if (!all_finite(gradient) || !all_finite(before.weights)) return std::nullopt;
-    exact = apply_update(job.optimizer, step.learning_rate, before, gradient, Arithmetic::exact);
-    rounded =
-        apply_update(job.optimizer, step.learning_rate, before, gradient, Arithmetic::rounded);
+    exact = apply_update(spec, step.learning_rate, before, gradient, Arithmetic::exact);
+    rounded = apply_update(spec, step.learning_rate, before, gradient, Arithmetic::rounded);
   }
 
   const auto compare = [&](const std::string& name, const Values& old, const Values& observed,
@@ -58,12 +50,13 @@ std::optional<Finding> judge_parameter(const Job& job, const Step& step,
         .detail = fmt::format("error {:.1e}, rounding explains up to {:.1e}", error, tolerance),
         .expected = norm(expected),
         .observed = norm(observed),
-        .tolerance = tolerance};
+        .tolerance = tolerance,
+        .relative_error = relative_error(error, distance(observed, old), distance(expected, old))};
   };
   auto finding = compare(parameter.name, before.weights, parameter.after.values(), exact.weights,
                          rounded.weights);
   NamedValues old_state = before.state;
-  NamedValues state = values_of(parameter.state_after);
+  NamedValues state = state_after(parameter).state;
   for (const auto& [key, expected] : exact.state) {
     if (!finding)
       finding = compare(parameter.name + "." + key, old_state[key], state[key], expected,
@@ -89,11 +82,13 @@ std::optional<Finding> judge_buffer(const Job& job, const StepReplay& replay,
       .message = buffer.name + " does not follow from the statistics of the global batch",
       .detail = fmt::format("error {:.1e}, rounding explains up to {:.1e}", error, tolerance),
       .likely = "the ranks' statistics were not pooled, or not weighted by their counts",
-      .tolerance = tolerance};
+      .tolerance = tolerance,
+      .relative_error = relative_error(error, norm(buffer.after.values()), norm(expected))};
 }
 
-std::optional<Finding> judge_learning_rate(const Job& job, const Step& step, int updates) {
-  const double expected = scheduled_learning_rate(job, updates);
+std::optional<Finding> judge_learning_rate(const Job& job, Ramp ramp, const Step& step,
+                                           int updates) {
+  const double expected = scheduled_learning_rate(job, updates, ramp);
   const double tolerance = kMargin * unit_roundoff(Precision::fp32) * job.optimizer.learning_rate;
   if (step.skipped || within(step.learning_rate - expected, tolerance)) return std::nullopt;
   return Finding{.kind = "learning-rate",
@@ -117,37 +112,29 @@ std::optional<Finding> judge_continuity(const Step& previous, const Step& step) 
                  .detail = difference->detail};
 }
 
-/// The job's scale for the step after those of `earlier_skips`, or nothing if the job does not
-/// scale its loss.
-std::optional<double> scheduled_loss_scale(const Job& job, const std::vector<bool>& earlier_skips) {
-  if (!job.scales_loss()) return std::nullopt;
-  double scale = static_cast<float>(job.loss_scale.initial);
-  int clean_steps = 0;
-  for (const bool skipped : earlier_skips) {
-    clean_steps = skipped ? 0 : clean_steps + 1;
-    if (skipped) scale /= 2;
-    if (clean_steps == job.loss_scale.growth_interval) {
-      if (2 * scale <= std::numeric_limits<float>::max()) scale *= 2;
-      clean_steps = 0;
-    }
+/// The scale, and how far and how often it moves, are the trainer's choice. But it must not start
+/// where gradients underflow: the oracle replays at that scale, and could then tell nothing apart.
+std::optional<Finding> judge_loss_scale(const Launch& launch, std::span<const Step> steps) {
+  const Step& step = steps.back();
+  const double scale = step.loss_scale.value_or(1);
+  const auto finding = [&](const std::string& what, std::string likely) {
+    return Finding{
+        .kind = "loss-scale", .message = "the loss scale " + what, .likely = std::move(likely)};
+  };
+  if (launch.job.scales_loss() && !step.loss_scale) {
+    return finding("is absent, although small fp16 gradients underflow without one",
+                   "the loss is not scaled, or no scale was reported");
   }
-  return scale;
-}
-
-/// The oracle replays at the trainer's scale, so a trainer must not be free to choose one at which
-/// everything underflows or overflows, and nothing can be told apart.
-std::optional<Finding> judge_loss_scale(const Job& job, const Step& step,
-                                        const std::vector<bool>& earlier_skips) {
-  const double expected = scheduled_loss_scale(job, earlier_skips).value_or(1);
-  const double observed = step.loss_scale.value_or(1);
-  if (within((observed / expected) - 1, unit_roundoff(Precision::fp32))) return std::nullopt;
-  return Finding{.kind = "loss-scale",
-                 .message = fmt::format("the loss scale is {:g}, not {:g}", observed, expected),
-                 .likely = step.loss_scale ? "the scaler does not have the job's settings, or is "
-                                             "not updated exactly once per step"
-                                           : "the loss is not scaled, or no scale was reported",
-                 .expected = expected,
-                 .observed = observed};
+  if (steps.size() == 1) {
+    if (launch.resumes() || scale >= 1) return std::nullopt;
+    return finding(fmt::format("starts at {:g}, which makes gradients smaller", scale), "");
+  }
+  const Step& previous = steps[steps.size() - 2];
+  const double before = previous.loss_scale.value_or(1);
+  if (previous.skipped ? scale <= before : scale >= before) return std::nullopt;
+  return finding(fmt::format("goes from {:g} to {:g} after a step that {}", before, scale,
+                             previous.skipped ? "overflowed" : "did not overflow"),
+                 "the scaler is not updated exactly once per step, with that step's outcome");
 }
 
 /// Masters may have been copied from a model that was already cast.
@@ -223,7 +210,7 @@ std::vector<bool> skips_before(const Subject& subject, int rank, int index) {
 }
 
 /// The findings of one step, on all ranks.
-CheckResult judge_step(const Subject& subject, int index) {
+CheckResult judge_step(const Subject& subject, const UpdateConventions& conventions, int index) {
   const Launch& launch = subject.launch;
   CheckResult result;
   result.note(judge_skip(subject, index));
@@ -239,10 +226,14 @@ CheckResult judge_step(const Subject& subject, int index) {
     if (index > 0) note(judge_continuity(steps[index - 1], step));
     if (index == 0 && !launch.resumes()) note(judge_start(subject, step));
     const std::vector<bool> skips = skips_before(subject, rank, index);
-    note(judge_learning_rate(launch.job, step, static_cast<int>(std::ranges::count(skips, false))));
-    note(judge_loss_scale(launch.job, step, skips));
+    note(judge_learning_rate(launch.job, conventions.ramp, step,
+                             static_cast<int>(std::ranges::count(skips, false))));
+    note(judge_loss_scale(launch, std::span(steps).first(index + 1)));
     for (const ParameterStep& parameter : step.parameters) {
-      note(judge_parameter(launch.job, step, parameter));
+      if (parameter.is_borrowed) continue;
+      OptimizerSpec spec = launch.job.optimizer;
+      if (conventions.undecayed.contains(parameter.name)) spec.weight_decay = 0;
+      note(judge_parameter(spec, step, parameter));
     }
     for (const ParameterStep& buffer : step.buffers) {
       if (index >= std::ssize(subject.replay.steps())) break;
@@ -258,7 +249,9 @@ CheckResult check_update(const Subject& subject) {
   const int count = subject.launch.common_steps();
   if (count == 0) return CheckResult::no_evidence("no step was taken by all ranks");
   std::vector<CheckResult> steps(count);
-  subject.oracle.for_each(count, [&](int index) { steps[index] = judge_step(subject, index); });
+  const UpdateConventions conventions = observe_updates(subject.evidence.main());
+  subject.oracle.for_each(
+      count, [&](int index) { steps[index] = judge_step(subject, conventions, index); });
   CheckResult result;
   for (CheckResult& step : steps) {
     for (Finding& finding : step.findings) result.note(std::move(finding));

@@ -109,6 +109,7 @@ void Execution::record_verdict(std::size_t index, const TaskResult& ran) {
   const Case& one = *plan_.cases[index];
   CaseResult result = plan_.results[index];
   result.seconds = ran.seconds;
+  for (const Feature feature : ran.ran_without) result.untested.emplace_back(name_of(feature));
   const Judgement judgement = with_gpu_reports(ran);
   if (one.expected) {
     decide_fault_verdict(result, judgement, *one.expected);
@@ -130,6 +131,7 @@ Conclusion execute(const std::string& command, const std::vector<Case>& cases,
     require_parts_of(trainers);
     Execution execution(collector, options, cases);
     const Plan& plan = execution.plan();
+    collector.console().set_declaration(plan.declaration);
     collector.begin(plan.results, plan.backends, execution.jobs());
     const auto skipped = std::ranges::find(plan.results, Verdict::skip, &CaseResult::verdict);
     if (options.rerun_of && skipped != plan.results.end()) {

@@ -37,17 +37,17 @@ Server& server_for(const Case& one, std::deque<Server>& servers, const Greet& gr
   return servers.back();
 }
 
-std::optional<std::string> find_unsupported(const Job& job,
-                                            const std::optional<Disruption>& disruption,
-                                            const Greeting& greeting) {
-  std::vector<std::string_view> lacking;
-  if (!has(greeting.strategies, job.strategy)) lacking.push_back(name_of(job.strategy));
-  if (!has(greeting.precisions, job.precision)) lacking.push_back(name_of(job.precision));
+std::vector<std::string> find_undeclared(const Case& one, const Greeting& greeting) {
+  const Job job = one.scenario->job_at(one.point, 0);
+  const std::optional<Disruption>& disruption = one.scenario->disruption_at(one.point);
+  std::vector<std::string> lacking;
+  if (greeting.absent || find_undefined(job, disruption)) return lacking;
+  if (!has(greeting.strategies, job.strategy)) lacking.emplace_back(name_of(job.strategy));
+  if (!has(greeting.precisions, job.precision)) lacking.emplace_back(name_of(job.precision));
   for (const Feature feature : needed_features(job, disruption)) {
-    if (!has(greeting.features, feature)) lacking.push_back(name_of(feature));
+    if (!has(greeting.features, feature)) lacking.emplace_back(name_of(feature));
   }
-  if (lacking.empty()) return std::nullopt;
-  return fmt::format("the trainer does not support {}", fmt::join(lacking, ", "));
+  return lacking;
 }
 
 /// A GPU in that mode refuses a second process, and so a second case.
@@ -77,7 +77,9 @@ std::optional<std::string> find_skip_reason(const Case& one, const Greeting& gre
   const Job job = one.scenario->job_at(one.point, options.seed);
   const std::optional<Disruption>& disruption = one.scenario->disruption_at(one.point);
   if (auto reason = find_undefined(job, disruption)) return reason;
-  if (auto reason = find_unsupported(job, disruption, greeting)) return reason;
+  if (const std::vector<std::string> lacking = find_undeclared(one, greeting); !lacking.empty()) {
+    return fmt::format("the trainer does not support {}", fmt::join(lacking, ", "));
+  }
   if (options.cluster && most_ranks(one) > *options.axes.ranks.rbegin()) {
     return fmt::format("resumes on {}, which is more than the run has",
                        count_of(most_ranks(one), "rank"));
@@ -98,6 +100,16 @@ std::optional<std::string> find_skip_reason(const Case& one, const Greeting& gre
   return std::nullopt;
 }
 
+Declaration declaration_of(const Greeting& greeting) {
+  if (!greeting.supports.empty()) return {.is_python = true, .lists = greeting.supports};
+  const Json all = greeting;
+  Declaration declaration;
+  for (const char* list : {"strategies", "precisions", "features"}) {
+    all.at(list).get_to(declaration.lists[list]);
+  }
+  return declaration;
+}
+
 CaseResult start_result(const Case& one, const Greeting& greeting, const SharedOptions& options) {
   CaseResult result;
   result.id = one.id();
@@ -116,6 +128,7 @@ CaseResult start_result(const Case& one, const Greeting& greeting, const SharedO
   result.reason = find_skip_reason(one, greeting, options);
   if (result.reason) {
     result.verdict = Verdict::skip;
+    result.untested = find_undeclared(one, greeting);
     return result;
   }
   if (const auto kind = greeting.facts.find("device_kind"); kind != greeting.facts.end()) {
@@ -155,6 +168,7 @@ Plan make_plan(const std::vector<Case>& cases, const SharedOptions& options, int
     const Greeting& greeting = server.greeting;
     plan.backends.try_emplace(std::string(name_of(server.backend)),
                               BackendFacts{greeting.absent, greeting.gpus, greeting.facts});
+    if (!greeting.absent && one.trainer.is_users) plan.declaration = declaration_of(greeting);
     if (greeting.absent && !options.axes.backends.contains(server.backend)) continue;
     if (!greeting.absent && one.fault && !has(greeting.faults, *one.fault)) {
       if (greeting.faults.empty()) refuse_fault_in(greeting.trainer);

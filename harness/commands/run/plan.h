@@ -11,6 +11,7 @@
 #include "harness/commands/run/cases.h"
 #include "harness/launch/rank_server.h"
 #include "harness/results/results.h"
+#include "harness/results/untested.h"
 
 namespace rankcheck {
 
@@ -29,6 +30,7 @@ struct Plan {
   /// All that are neither skipped nor deselected: those on the host, then those on real GPUs, which
   /// may allow fewer jobs. None is empty.
   std::vector<Batch> batches;
+  std::optional<Declaration> declaration;  ///< Of the trainer, if it is the user's own.
 };
 
 using Greet = std::function<Greeting(const TrainerCommand&, Backend)>;

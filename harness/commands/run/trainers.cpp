@@ -14,8 +14,8 @@ namespace {
 
 /// All but the first are files in python/rankcheck/trainers.
 constexpr auto kBuiltInTrainers =
-    name_list(kReferenceTrainer, "torch-ddp", "torch-dp", "torch-fsdp2", "lightning", "accelerate",
-              "transformers");
+    name_list(kReferenceTrainer, "torch-ddp", "torch-dp", "torch-fsdp2", "torch-parallel",
+              "lightning", "accelerate", "transformers");
 
 /// A link keeps its name, by which an executable may know what to do, and an interpreter its
 /// environment.
@@ -59,7 +59,9 @@ std::string usable_python(const std::string& python) {
 }
 
 TrainerChoice choose_trainer(const std::string& name, bool with_faults, const NamedPython& python) {
-  TrainerChoice choice{.command = command_of(name, with_faults), .options = {}};
+  TrainerChoice choice{.command = command_of(name, with_faults),
+                       .options = {},
+                       .is_users = !is_built_in_trainer(name)};
   if (name != kReferenceTrainer) choice.options = {"--trainer", choice.command.argv.back()};
   if (python) {
     choice.command.python = usable_python(*python);

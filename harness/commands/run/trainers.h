@@ -14,6 +14,7 @@ struct TrainerChoice {
   TrainerCommand command;
   /// The options that choose it again, from any folder.
   std::vector<std::string> options;
+  bool is_users = false;  ///< It is not built in.
 };
 
 /// `with_faults` picks the build of the reference trainer that faults can be put into, and

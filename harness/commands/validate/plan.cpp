@@ -91,8 +91,11 @@ StageSpec retime_alone(StageSpec links, const std::vector<Pair>& pairs) {
 
 std::vector<std::string> training_scenarios(Level level) {
   if (level != Level::quick) return {};
-  // Between them: both models, three precisions, reduced metrics and a sharded optimizer.
-  return {"fp16-gradient-buckets", "cpu-metric-all-reduce", "sharded-overflow"};
+  // Between them: every model, three precisions, reduced metrics and a sharded optimizer. The last
+  // two spread experts and pipeline stages over all ranks, for all-to-all and point-to-point
+  // traffic.
+  return {"fp16-gradient-buckets", "cpu-metric-all-reduce", "sharded-overflow",
+          "expert-gradient-scale", "pipeline-deadlock"};
 }
 
 }  // namespace rankcheck::validate

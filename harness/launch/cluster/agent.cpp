@@ -74,6 +74,7 @@ class Agent {
     machine_.server().stop();
     mirror();
     launch_->sender.send(checkpoints_folder(launch_->folder));
+    launch_->sender.send(launch_->files.copies);
     launch_.reset();
     fs::remove_all(case_folder());
     leader_.send({{"stopped", true}});

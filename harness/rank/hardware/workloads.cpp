@@ -57,9 +57,9 @@ at::Tensor train(const NamedTensors& initial, const at::Tensor& tokens, const at
   std::vector<at::Tensor> results;
   for (int step = 0; step < kSteps; ++step) {
     for (auto& each : weights) each.value() = each.value().detach().requires_grad_();
-    const at::Tensor logits =
-        compute_logits(Architecture::language, tokens.to(options.device()), weights, {});
-    target_losses(logits, targets.to(options.device())).mean().backward();
+    const at::Tensor logits = compute_logits({.architecture = Architecture::language},
+                                             tokens.to(options.device()), weights, {});
+    target_losses({}, logits, targets.to(options.device())).mean().backward();
     results.clear();
     for (auto& each : weights) {
       const at::Tensor gradient = each.value().grad();

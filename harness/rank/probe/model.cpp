@@ -7,6 +7,7 @@
 #include "harness/rank/probe/disruptor.h"
 #include "harness/rank/workload/models.h"
 #include "harness/rank/workload/samples.h"
+#include "harness/support/text.h"
 
 namespace rankcheck {
 namespace {
@@ -22,12 +23,18 @@ at::Tensor infectious_zero(const at::Tensor& weight) {
   return zero;
 }
 
+/// For each sample and hidden unit, 0 or 2: exact in every precision.
+at::Tensor draw_dropout(std::int64_t samples, const at::Tensor& bias) {
+  const at::Tensor ones = at::ones({samples, bias.size(0)}, bias.options().dtype(at::kFloat));
+  return at::dropout(ones, 0.5, /*train=*/true);
+}
+
 class ObservedModel final : public Model {
  public:
   ObservedModel(const Job& job, const Inputs& inputs, Probe& probe)
-      : architecture_(job.model.architecture), records_inputs_(job.data.augment), probe_(probe) {
+      : spec_(job.model), records_inputs_(job.data.augment), probe_(probe) {
     for (const auto& [name, weight] : inputs.weights) {
-      const std::size_t dot = name.find('.');
+      const std::size_t dot = name.rfind('.');
       Module& owner = layer(name.substr(0, dot));
       if (is_buffer(name)) {
         owner.register_buffer(name.substr(dot + 1), to_tensor(weight));
@@ -48,10 +55,15 @@ class ObservedModel final : public Model {
       seen["buffers"].push_back({{"name", buffer.key()}, {"before", probe_.capture(*buffer)}});
     }
 
-    at::Tensor logits = compute_logits(architecture_, batch.inputs, state, {is_training(), pool_});
+    CallSettings settings{.training = is_training(), .pool = pool_};
+    if (spec_.dropout && is_training()) {
+      settings.dropout = draw_dropout(batch.size(), weights["hidden.bias"]);
+      seen["dropout"] = probe_.capture(settings.dropout);
+    }
+    at::Tensor logits = compute_logits(spec_, batch.inputs, state, settings);
     if (training && take_infinity()) logits = logits + infectious_zero(*weights.back());
     const at::Tensor target_count = batch.targets.ne(kPaddingTarget).sum();
-    ModelOutput output{target_losses(logits, batch.targets).sum() / target_count, logits};
+    ModelOutput output{target_losses(spec_, logits, batch.targets).sum() / target_count, logits};
 
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       seen["buffers"][i]["after"] = probe_.capture(*buffers[i]);
@@ -64,12 +76,19 @@ class ObservedModel final : public Model {
   void synchronize_batch_norm(PoolStatistics pool) override { pool_ = std::move(pool); }
 
  private:
-  torch::nn::Module& layer(const std::string& name) {
-    if (!named_children().contains(name)) register_module(name, std::make_shared<Module>(name));
-    return *named_children()[name];
+  /// `path` is such as "blocks.0.query".
+  torch::nn::Module& layer(const std::string& path) {
+    Module* module = this;
+    for (const std::string& name : split(path, '.')) {
+      if (!module->named_children().contains(name)) {
+        module->register_module(name, std::make_shared<Module>(name));
+      }
+      module = module->named_children()[name].get();
+    }
+    return *module;
   }
 
-  Architecture architecture_;
+  ModelSpec spec_;
   bool records_inputs_;
   Probe& probe_;
   PoolStatistics pool_;

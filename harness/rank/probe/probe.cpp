@@ -68,6 +68,7 @@ Json describe(const at::Tensor& tensor) {
 
 Probe::Probe(const fs::path& launch_folder, int rank)
     : writer_(RankFiles(launch_folder, rank)),
+      files_(fs::absolute(launch_folder), rank),
       checkpoints_(fs::canonical(checkpoints_folder(launch_folder))) {}
 
 Probe& Probe::start(const fs::path& launch_folder, int rank,
@@ -89,7 +90,20 @@ Probe& Probe::start(const fs::path& launch_folder, int rank,
 
 void Probe::record(std::string_view event, const Json& fields) {
   if (listener_) listener_(event, fields);
+  if (event == "step") copy_reported_checkpoint();
   writer_.write(event, fields);
+}
+
+// The ranks have exchanged gradients since the report, so each has written its part of that
+// checkpoint. This rank has not begun the next one, which may take its name or remove it.
+void Probe::copy_reported_checkpoint() {
+  const std::scoped_lock lock(mutex_);
+  const fs::path folder = files_.copy(steps_done_++);
+  const std::optional<fs::path> path = std::exchange(reported_, std::nullopt);
+  if (!path || path->empty() || *path->begin() == "..") return;
+  std::error_code ignored;  // The checks miss the copy only if the original has gone too.
+  fs::create_directories((folder / *path).parent_path(), ignored);
+  fs::copy(checkpoints_ / *path, folder / *path, fs::copy_options::recursive, ignored);
 }
 
 Json Probe::capture(const at::Tensor& tensor) {
@@ -125,7 +139,10 @@ fs::path Probe::within_checkpoints(const fs::path& path) const {
 }
 
 void Probe::record_checkpoint(const fs::path& path) {
-  record("checkpoint", {{"path", within_checkpoints(path).string()}});
+  const fs::path inside = within_checkpoints(path);
+  record("checkpoint", {{"path", inside.string()}});
+  const std::scoped_lock lock(mutex_);
+  if (!reported_) reported_ = inside;
 }
 
 void Probe::record_write(const fs::path& path) {

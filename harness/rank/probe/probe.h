@@ -5,9 +5,12 @@
 #include <rankcheck/workload.h>
 
 #include <functional>
+#include <mutex>
+#include <optional>
 #include <string_view>
 #include <vector>
 
+#include "harness/trace/case_folder.h"
 #include "harness/trace/trace_writer.h"
 
 namespace rankcheck {
@@ -47,9 +50,15 @@ class Probe {
   Probe(const fs::path& launch_folder, int rank);
 
   [[nodiscard]] fs::path within_checkpoints(const fs::path& path) const;
+  void copy_reported_checkpoint();
 
   TraceWriter writer_;
+  RankFiles files_;
   fs::path checkpoints_;
+  std::mutex mutex_;  ///< For the next two, as a save in the background may report from its thread.
+  int steps_done_ = 0;
+  std::optional<fs::path>
+      reported_;  ///< The first checkpoint that was reported since the last step.
   std::function<void(std::string_view, const Json&)> listener_;
 };
 

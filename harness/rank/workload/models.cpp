@@ -4,17 +4,12 @@
 
 #include <ATen/ATen.h>
 
-#include <cmath>
-#include <limits>
-
 #include "harness/job/inputs.h"
+#include "harness/rank/workload/layers.h"
+#include "harness/rank/workload/transformer.h"
 
 namespace rankcheck {
 namespace {
-
-at::Tensor linear(const at::Tensor& x, const NamedTensors& weights, const std::string& layer) {
-  return at::linear(x, weights[layer + ".weight"], weights[layer + ".bias"]);
-}
 
 at::Tensor widened(const at::Tensor& x) {
   return x.to(at::promote_types(x.scalar_type(), at::kFloat));
@@ -22,16 +17,16 @@ at::Tensor widened(const at::Tensor& x) {
 
 /// `nn.BatchNorm1d` with its default settings.
 at::Tensor batch_norm(const at::Tensor& input, const NamedTensors& weights,
-                      const Normalization& normalization) {
+                      const CallSettings& settings) {
   constexpr double kMomentum = 0.1;
   constexpr double kEpsilon = 1e-5;
   const at::Tensor& running_mean = weights["batch_norm.running_mean"];
   const at::Tensor& running_variance = weights["batch_norm.running_var"];
   const at::Tensor x = widened(input);
   Statistics used{widened(running_mean), widened(running_variance)};
-  if (normalization.training) {
+  if (settings.training) {
     used = {x.mean(0), (x - x.mean(0)).square().mean(0), x.size(0)};
-    if (normalization.pool) used = normalization.pool(used);
+    if (settings.pool) used = settings.pool(used);
     const auto follow = [](const at::Tensor& running, const at::Tensor& batch) {
       running.copy_(((1 - kMomentum) * widened(running)) + (kMomentum * batch.detach()));
     };
@@ -44,48 +39,43 @@ at::Tensor batch_norm(const at::Tensor& input, const NamedTensors& weights,
 }
 
 at::Tensor mlp(const at::Tensor& features, const NamedTensors& weights,
-               const Normalization& normalization) {
+               const CallSettings& settings) {
   at::Tensor x = linear(features.to(weights["input.weight"].scalar_type()), weights, "input");
-  if (weights.contains("batch_norm.weight")) x = batch_norm(x, weights, normalization);
+  if (weights.contains("batch_norm.weight")) x = batch_norm(x, weights, settings);
   x = at::gelu(linear(at::tanh(x), weights, "hidden"));
+  if (settings.dropout.defined()) x = x * settings.dropout.to(x.scalar_type());
   return linear(x, weights, "output");
-}
-
-/// One head. Padding comes last in a sequence, so the causal mask hides it too.
-at::Tensor causal_attention(const at::Tensor& x, const NamedTensors& weights) {
-  const std::vector<at::Tensor> parts = linear(x, weights, "attention").chunk(3, -1);
-  const at::Tensor scores = at::matmul(parts[0], parts[1].mT()) / std::sqrt(x.size(-1));
-  const at::Tensor future = at::ones({x.size(1), x.size(1)}, x.options().dtype(at::kBool)).triu(1);
-  const at::Tensor hidden = scores.masked_fill(future, -std::numeric_limits<double>::infinity());
-  return at::matmul(at::softmax(hidden, -1), parts[2]);
 }
 
 /// "unused.weight" takes no part, and the decoder's weight is the embedding's.
 at::Tensor language_model(const at::Tensor& tokens, const NamedTensors& weights) {
   const at::Tensor& embedding = weights["embedding.weight"];
   at::Tensor x = at::embedding(embedding, tokens) + weights["position.weight"];
-  x = x + causal_attention(x, weights);
+  const std::vector<at::Tensor> one_head = linear(x, weights, "attention").chunk(3, -1);
+  x = x + causal_attention(one_head[0], one_head[1], one_head[2]);
   if (const at::Tensor* rare = weights.find("rare.weight")) {
     const at::Tensor takes_branch = tokens.select(1, 0).eq(kRareToken).view({-1, 1, 1});
     if (takes_branch.any().item<bool>()) x = x + takes_branch * at::tanh(at::linear(x, *rare));
   }
   x = x + at::gelu(linear(x, weights, "feed_forward"));
-  x = at::layer_norm(x, {x.size(-1)}, weights["norm.weight"], weights["norm.bias"]);
+  x = layer_norm(x, weights, "norm");
   const at::Tensor* decoder = weights.find("decoder.weight");
   return at::linear(x, decoder != nullptr ? *decoder : embedding, weights["decoder.bias"]);
 }
 
 }  // namespace
 
-at::Tensor compute_logits(Architecture architecture, const at::Tensor& inputs,
-                          const NamedTensors& weights, const Normalization& normalization) {
-  return architecture == Architecture::mlp ? mlp(inputs, weights, normalization)
-                                           : language_model(inputs, weights);
+at::Tensor compute_logits(const ModelSpec& model, const at::Tensor& inputs,
+                          const NamedTensors& weights, const CallSettings& settings) {
+  if (model.architecture == Architecture::mlp) return mlp(inputs, weights, settings);
+  if (model.architecture == Architecture::language) return language_model(inputs, weights);
+  return transformer(model, inputs, weights);
 }
 
-at::Tensor target_losses(const at::Tensor& logits, const at::Tensor& targets) {
+at::Tensor target_losses(const ModelSpec& model, const at::Tensor& logits,
+                         const at::Tensor& targets) {
   return at::cross_entropy_loss(widened(logits).flatten(0, -2), targets.flatten(), /*weight=*/{},
-                                at::Reduction::None, kPaddingTarget)
+                                at::Reduction::None, kPaddingTarget, model.label_smoothing)
       .view_as(targets);
 }
 

@@ -6,19 +6,21 @@
 
 namespace rankcheck {
 
-/// How a BatchNorm layer runs, if the weights have one.
-struct Normalization {
-  /// Goes by the batch's statistics, and moves the running ones toward them in place.
+/// What one call of a model does beyond its weights and inputs.
+struct CallSettings {
+  /// BatchNorm goes by the batch's statistics, and moves the running ones toward them in place.
   bool training = false;
   PoolStatistics pool = {};
+  at::Tensor dropout = {};  ///< If it is defined, the MLP's hidden units are multiplied by it.
 };
 
 /// `weights` hold the buffers too.
-at::Tensor compute_logits(Architecture architecture, const at::Tensor& inputs,
-                          const NamedTensors& weights, const Normalization& normalization);
+at::Tensor compute_logits(const ModelSpec& model, const at::Tensor& inputs,
+                          const NamedTensors& weights, const CallSettings& settings);
 
 /// The cross-entropy of each target, 0 for padding, in the shape of `targets`. It is computed in
 /// float32 at least, as autocast would.
-at::Tensor target_losses(const at::Tensor& logits, const at::Tensor& targets);
+at::Tensor target_losses(const ModelSpec& model, const at::Tensor& logits,
+                         const at::Tensor& targets);
 
 }  // namespace rankcheck

@@ -41,6 +41,11 @@ class Adapter:
             "strategies": list(supports.strategies),
             "precisions": [*supports.precisions, *(supports.gpu_precisions if on_gpus else ())],
             "features": [*supports.features, *(supports.gpu_features if on_gpus else ())],
+            "supports": {
+                field.name: list(getattr(supports, field.name))
+                for field in fields(supports)
+                if field.name != "device_types" or supports.device_types != field.default
+            },
             "absent": None if device_type in supports.device_types else lacks_device,
             "facts": {"python": platform.python_version(), **versions},
         }

@@ -20,10 +20,13 @@ _TABLES = {
     "sharding": job.ShardingSpec,
     "validation": job.ValidationSpec,
     "checkpoint": job.CheckpointSpec,
+    "parallel": job.ParallelSpec,
 }
 
 
 def read_job(fields: dict[str, Any]) -> job.Job:
+    if fields["checkpoint"]:
+        del fields["checkpoint"]["resume_parallel"]  # The resumed launch gets it as its `parallel`.
     tables = {key: spec(**fields[key]) for key, spec in _TABLES.items() if fields[key]}
     return job.Job(**fields | tables)
 

@@ -29,6 +29,11 @@ FEATURES = (
     "resized-resume",
     "freezing",
     "augmentation",
+    "dropout",
+    "unused-parameters",
+    "short-batches",
+    "ordered-data",
+    "mid-epoch-checkpoints",
 )
 # What those add whose user has a hand in validating and saving.
 HANDS_ON_FEATURES = ("checkpoint-names", "drop-last", "mid-step-validation", "interim-metrics")
@@ -81,12 +86,12 @@ def validation_loader(session: Session) -> DataLoader[Batch]:
     return DataLoader(session.validation_data, job.data.batch_size, drop_last=drop_last)
 
 
-def augmented(job: Job, batch: Batch, generator: torch.Generator | None = None) -> Batch:
-    """With no generator it draws from the global one, which a framework seeds and may save."""
+def augmented(job: Job, batch: Batch) -> Batch:
+    """It draws from the global generator, which a framework seeds and may save."""
     if not job.data.augment:
         return batch
     inputs = batch["inputs"]
-    noise = torch.randn(inputs.shape, generator=generator).to(inputs.device)
+    noise = torch.randn(inputs.shape).to(inputs.device)
     return batch | {"inputs": inputs + 0.1 * noise}
 
 
@@ -109,7 +114,9 @@ def with_global_statistics(session: Session) -> Any:
 
 def leaves_parameters_unused(job: Job) -> bool:
     """DDP must be told. To it, a layer that is frozen after the wrapping is an unused one."""
-    return job.model.architecture == "language" or job.model.freeze_step is not None
+    model = job.model
+    has_unused = model.architecture == "language" and (model.unused_parameter or model.rare_branch)
+    return has_unused or model.freeze_step is not None
 
 
 def autocast_under_fsdp(accelerator: Any, model: Any) -> None:

@@ -100,15 +100,16 @@ class Loop:
         job, device = self.job, self.session.device
         targets = torch.tensor(sum(map(common.count_targets, batches)), device=device)
         dist.all_reduce(targets)
-        # Seeded by its place in the run, the noise needs no state in a checkpoint.
+        # Seeded by its place in the run, a step's randomness needs no state in a checkpoint.
         place = self.steps_done * job.processes + self.session.rank
-        noise = torch.Generator().manual_seed(hash((job.seed, place)) % 2**32)
+        if job.data.augment or job.model.dropout:
+            torch.manual_seed(hash((job.seed, place)) % 2**32)
         total = torch.zeros((), device=device)
         passes = job.accumulation if job.data.streamed else len(batches)
         for index in range(passes):
             with self.accumulating(is_last=index == passes - 1):
                 if index < len(batches):
-                    loss = self.summed_loss(common.augmented(job, batches[index], noise)) / targets
+                    loss = self.summed_loss(common.augmented(job, batches[index])) / targets
                 else:
                     loss = self.idle_loss()
                 # The ranks' gradients get averaged, and here they are to add up.

@@ -249,6 +249,7 @@ Examples data_examples() {
        })},
       {"data/duplicated", with_last_sample(0)},
       {"data/missed", with_last_sample(0)},
+      {"data/not-shared", of_run([](Evidence& run) { job_of(run).parallel = {.context = 2}; })},
       {"data/unknown-sample", with_last_sample(99)},
       {"data/reordered", of_run(shuffled, [](Evidence& run) { job_of(run).data.shuffle = false; })},
       {"data/not-shuffled", of_run([](Evidence& run) { job_of(run).data.shuffle = true; })},
@@ -268,7 +269,6 @@ Examples checkpoint_examples() {
   constexpr const char* kLast = "checkpoint-4.pt";
   return {
       {"checkpoint/missing", saving([](Launch& launch) { launch.files.erase(kLast); })},
-      {"checkpoint/unexpected", saving([](Launch& launch) { launch.files["left.tmp"] = ""; })},
       {"checkpoint/names-differ",
        saving([](Launch& launch) { launch.traces[1].checkpoints[0].path = "other.pt"; })},
       {"checkpoint/misnamed",

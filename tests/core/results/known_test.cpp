@@ -2,8 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "harness/findings/findings.h"
 #include "harness/results/case_text.h"
 #include "harness/results/junit.h"
+#include "harness/results/known_draft.h"
 #include "harness/results/known_file.h"
 #include "harness/results/verdict.h"
 #include "tests/core/catalog/scenario_text.h"
@@ -100,6 +102,59 @@ TEST(Known, AnErrorNarrowsAnEntryToFindingsThatAllHaveItsWords) {
   EXPECT_EQ(judged(file, {kHalved, other}).verdict, Verdict::fail);
 }
 
+Finding off_by(std::optional<double> relative_error) {
+  Finding finding = kHalved;
+  finding.relative_error = relative_error;
+  return finding;
+}
+
+TEST(Known, OneEntryMayCoverSeveralScenariosOrAll) {
+  const auto verdict = [](const char* scenarios) {
+    return judged(replaced(kFile, R"("sample")", scenarios), {kHalved}).verdict;
+  };
+  EXPECT_EQ(verdict(R"(["other", "sample"])"), Verdict::known);
+  EXPECT_EQ(verdict(R"("*")"), Verdict::known);
+  EXPECT_EQ(verdict(R"(["other", "third"])"), Verdict::fail);
+}
+
+TEST(Known, ABoundRefusesALargerErrorAndOneOfNoSize) {
+  const std::string file = kFile + "max_relative_error = 1.5\n";
+  EXPECT_EQ(judged(file, {off_by(1)}).verdict, Verdict::known);
+  EXPECT_EQ(judged(file, {off_by(std::nullopt)}).verdict, Verdict::fail);
+  CaseResult large = judged(file, {off_by(3)});
+  EXPECT_EQ(large.verdict, Verdict::fail);
+  EXPECT_EQ(large.findings[0].detail,
+            "known.toml:2 accepts a relative error of up to 1.5, and this reaches 3");
+
+  accept_baseline(large, large, known_from(file));
+  EXPECT_EQ(large.verdict, Verdict::fail);
+}
+
+TEST(Known, TheSizeOfAFindingIsTheLargestOfItsKind) {
+  CheckResult result;
+  for (const double observed : {1.1, 0.25, 2.0}) {
+    result.note(Finding{.kind = "scaled", .expected = 1, .observed = observed});
+  }
+  EXPECT_EQ(result.findings.at(0).observed, 1.1);
+  EXPECT_EQ(result.findings.at(0).relative_error, 3);
+}
+
+TEST(KnownFile, ADraftHasAnEntryForEachCauseWithItsBoundOrItsError) {
+  const Finding crash{.kind = "crash",
+                      .message = "threw: OSError: no room for the file /tmp/x1 on rank 3"};
+  CaseResult first = judged("format = 1", {off_by(1), crash});
+  CaseResult second = judged("format = 1", {off_by(2)});
+  second.scenario = "other";
+  const std::string draft = replaced(draft_known({first, second}), "TODO", "Done");
+  EXPECT_THAT(known_from(draft),
+              ElementsAre(AllOf(Field(&KnownDeviation::scenarios, ElementsAre("other", "sample")),
+                                Field(&KnownDeviation::max_relative_error, 3)),
+                          Field(&KnownDeviation::error, "OSError: no room for the file")));
+  EXPECT_EQ(judged(draft, {off_by(2), crash}).verdict, Verdict::known);
+  EXPECT_EQ(judged(draft, {{.kind = "crash", .message = "threw: KeyError"}}).verdict,
+            Verdict::fail);
+}
+
 TEST(Known, AGapIsStillAnError) {
   const CaseResult result = judged(kFile, {kHalved}, {"no step was seen"});
   EXPECT_EQ(result.verdict, Verdict::error);
@@ -152,6 +207,7 @@ TEST(KnownFile, AMistakeIsRefusedWithItsLineAndWhatWouldBeRight) {
       {replaced(kFile, "scaled", "missed"), "'missed'; the choices are scaled, unsynchronized"},
       {replaced(kFile, "By design.", " "), ":6: known.reason: must not be blank"},
       {replaced(kFile, "reason", "# reason"), ":2: known: the key 'reason' is missing"},
+      {kFile + "max_relative_error = 0", ":7: known.max_relative_error: expected a number above 0"},
       {kFile + "ranks = [2]", ":7: known: unknown key 'ranks'"},
       {kFile + R"(where.variant = ["c"])", ":7: known.where.variant: unknown variant 'c'"},
   };
@@ -170,7 +226,7 @@ TEST(KnownFile, ADraftHasEachNewKindOnceAndIsRefusedUntilFilledIn) {
   EXPECT_THAT(usage_error_of([&] { known_from(draft); }),
               HasSubstr(":9: known.reason: this is still the placeholder of --write-known"));
   EXPECT_THAT(known_from(replaced(draft, "TODO", "Done")),
-              ElementsAre(AllOf(Field(&KnownDeviation::scenario, result.scenario),
+              ElementsAre(AllOf(Field(&KnownDeviation::scenarios, ElementsAre(result.scenario)),
                                 Field(&KnownDeviation::kind, "missed"))));
 }
 

@@ -9,34 +9,37 @@ from rankcheck._probe.tensors import local
 from rankcheck._probe.values import trace
 
 
-def _model_parameters() -> Iterator[tuple[str, Tensor]]:
-    """A name is a layer's and a tensor's. What lies between them is a wrapper's."""
-    for model in trace.models:
-        for path, parameter in model.named_parameters():
-            layer, *_, tensor = path.split(".")
-            yield f"{layer}.{tensor}", parameter
-
-
 class ParameterNames:
     def __init__(self, names: Collection[str]) -> None:
         self._names = names
+        self._words = {word for name in names for word in name.split(".")}
         self._found = WeakIdKeyDictionary()
 
     def of(self, tensors: list[Tensor]) -> dict[str, Tensor]:
         """Leaves out what the job's model lacks, such as a tied weight that has come apart."""
         for tensor in tensors:
             if tensor not in self._found:
-                self._found[tensor] = _find(tensor)
-        return {name: each for each in tensors if (name := self._found[each]) in self._names}
+                self._found[tensor] = _find(tensor, self._model_parameters())
+        named = {self._found[each]: each for each in tensors}
+        if "decoder.weight" in named:  # A pipeline's last stage has no other copy of the tied weight.
+            named.setdefault("embedding.weight", named["decoder.weight"])
+        return {name: each for name, each in named.items() if name in self._names}
+
+    def _model_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        """A word of a path that the job's names lack is a wrapper's."""
+        for model in trace.models:
+            for path, parameter in model.named_parameters():
+                first, *between, last = path.split(".")
+                yield ".".join([first, *(w for w in between if w in self._words), last]), parameter
 
 
 def _values(tensor: Tensor) -> Tensor:
     return trace.on_host(local(tensor)).detach().double()
 
 
-def _find(tensor: Tensor) -> str:
+def _find(tensor: Tensor, parameters: Iterator[tuple[str, Tensor]]) -> str:
     """A master goes by the parameter nearest to it: the weights are random, so no two are near."""
-    alike = [(name, each) for name, each in _model_parameters() if each.shape == tensor.shape]
+    alike = [(name, each) for name, each in parameters if each.shape == tensor.shape]
     for name, parameter in alike:
         if parameter is tensor:
             return name

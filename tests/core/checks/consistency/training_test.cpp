@@ -1,8 +1,6 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "harness/findings/watch_kinds.h"
-#include "harness/support/layout.h"
 #include "tests/core/checks/consistency/written.h"
 
 namespace rankcheck::watch {
@@ -345,13 +343,6 @@ TEST(WatchedTraining, IgnoresAChecksFindingsAndEvidence) {
   EXPECT_THAT(run.judge({"gradient/not-cleared"}).findings, IsEmpty());
   EXPECT_THAT(run.judge({"gradient"}).judged, Not(Contains(Check::gradient)));
   EXPECT_EQ(run.judge({"data", "gradient/scaled"}).findings.size(), 1);
-}
-
-TEST(WatchManual, ListsEveryKindOfItsOwn) {
-  const std::string page = read_file(fs::canonical(catalog_folder()) / "../docs/watch.md");
-  for (const Kind& kind : kWatchKinds) {
-    EXPECT_THAT(page, HasSubstr(fmt::format("`{}/{}`", kind.check, kind.name)));
-  }
 }
 
 }  // namespace

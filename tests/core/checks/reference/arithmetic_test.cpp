@@ -232,7 +232,7 @@ TEST(Update, AllowsASkipOnlyForAnOverflowAndOnAllRanks) {
   EXPECT_THAT(skipping({1}, 0x1p20), Finds("partial-skip", 1, 3));
 }
 
-TEST(Update, HoldsTheLossScaleToTheJobs) {
+TEST(Update, TakesAnyLossScaleThatMovesTheRightWay) {
   Job job = toy_job();
   job.ranks = 1;
   job.precision = Precision::fp16;
@@ -247,8 +247,10 @@ TEST(Update, HoldsTheLossScaleToTheJobs) {
     return run_check(check_update, run);
   };
   EXPECT_THAT(with_scales({0x1p20, 0x1p19, 0x1p19, 0x1p20, 0x1p20}), Holds());
-  EXPECT_THAT(with_scales({0x1p20, 0x1p20}), Finds("loss-scale", 0, 1));
-  EXPECT_THAT(with_scales({0x1p20, 0x1p19, 0x1p19, 0x1p19}), Finds("loss-scale", 0, 3));
+  EXPECT_THAT(with_scales({0x1p21, 0x1p21, 0x1p21, 0x1p21, 0x1p21}), Holds());
+  EXPECT_THAT(with_scales({0x1p20, 0x1p21, 0x1p21, 0x1p21, 0x1p21}), Finds("loss-scale", 0, 1));
+  EXPECT_THAT(with_scales({0x1p20, 0x1p19, 0x1p19, 0x1p18}), Finds("loss-scale", 0, 3));
+  EXPECT_THAT(with_scales({0.5}).findings, testing::Contains(Is("loss-scale", 0, 0)));
   EXPECT_THAT(with_scales({0x1p20, nullopt}), Finds("loss-scale", 0, 1));
 }
 

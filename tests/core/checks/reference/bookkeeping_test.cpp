@@ -87,16 +87,6 @@ TEST(Data, SeesShardsThatOverlap) {
               ElementsAre(Is("duplicated", nullopt, 2), Is("missed", nullopt, 2)));
 }
 
-TEST(Data, CallsPaddingADuplicateAndNotAChangeOfOrder) {
-  Job job = toy_job();
-  job.data.extra_samples = 3;
-  Evidence run = sound_run(job);
-  step_of(run, 1, 2).micro_batches[0].ids.push_back(0);
-  const CheckResult result = run_check(check_data, run);
-  ASSERT_THAT(result, Finds("duplicated", nullopt, 0));
-  EXPECT_THAT(result.findings[0].likely, HasSubstr("pads"));
-}
-
 TEST(Data, HoldsTheRunToTheJobsShape) {
   Evidence run = sound_run();
   run.launches[0].traces[1].steps.pop_back();
@@ -171,16 +161,28 @@ TEST_F(Checkpoint, MustExistOnceReported) {
   EXPECT_THAT(result(), Finds("missing", 0, 2));
 }
 
-TEST_F(Checkpoint, MustBeSavedWhenDueAndOnlyThen) {
+TEST_F(Checkpoint, MustBeSavedAtLeastAsOftenAsTheJobAsks) {
   launch.job.checkpoint->every_steps = 1;
   EXPECT_THAT(result(), Finds("missing", nullopt, 1));
   launch.job.checkpoint->every_steps = 4;
-  EXPECT_THAT(result(), Finds("unexpected", 0, 2));
+  EXPECT_THAT(result(), Holds());
 }
 
-TEST_F(Checkpoint, LeavesNoOtherFile) {
-  launch.files["checkpoint-2.pt.tmp"] = "";
-  EXPECT_THAT(result(), Finds("unexpected", nullopt, nullopt));
+TEST_F(Checkpoint, MayHaveAnyNameAndOtherFilesBesideIt) {
+  launch.files["step_000004.pt"] = launch.files.extract("checkpoint-4.pt").mapped();
+  for (Trace& trace : launch.traces) trace.checkpoints[1].path = "step_000004.pt";
+  launch.files["latest"] = "step_000004.pt";
+  EXPECT_THAT(result(), Holds());
+}
+
+TEST_F(Checkpoint, IsJudgedByItsCopyOnceALaterOneHasReplacedIt) {
+  launch.copies[2]["last.pt"] = launch.files["checkpoint-2.pt"];
+  launch.files = {{"last.pt", launch.files["checkpoint-4.pt"]}};
+  for (Trace& trace : launch.traces)
+    trace.checkpoints[0].path = trace.checkpoints[1].path = "last.pt";
+  EXPECT_THAT(result(), Holds());
+  launch.copies[2] = launch.files;
+  EXPECT_THAT(result(), Finds("stale", 0, 2));
 }
 
 TEST_F(Checkpoint, HasOneNameOnAllRanks) {
@@ -209,6 +211,8 @@ TEST_F(Checkpoint, IsWhole) {
 
 TEST_F(Checkpoint, HoldsTheStateOfItsStep) {
   step_of(run, 0, 3).parameters[0].state_after["exp_avg"] = floats({1, 2});
+  EXPECT_THAT(result(), Holds());  // Only a resume needs the optimizer's.
+  launch.job.checkpoint->resume_step = 2;
   EXPECT_THAT(result(), Finds("stale", 0, 4));
   launch.files["checkpoint-2.pt"] = launch.files["checkpoint-4.pt"];
   EXPECT_THAT(result(), Finds("stale", 0, 2));
@@ -262,7 +266,7 @@ TEST_F(Resume, CannotPassWithoutAResumedLaunch) {
 }
 
 TEST_F(Resume, IsReportedInTheStepsOfTheWholeJob) {
-  steps[1].loss_scale = run.launches[1].traces[0].steps[1].loss_scale = 2;
+  steps[1].loss_scale = run.launches[1].traces[0].steps[1].loss_scale = 0.5;
   const Judgement judgement = judge(run, ToyOracle(run.job()));
   ASSERT_THAT(judgement.findings, ElementsAre(Is("loss-scale", 0, 3), Is("loss-scale", 0, 3)));
   EXPECT_EQ(judgement.findings[0].check, Check::update);

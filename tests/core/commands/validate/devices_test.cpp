@@ -3,8 +3,6 @@
 
 #include <csignal>
 
-#include "harness/findings/hardware_kinds.h"
-#include "harness/support/layout.h"
 #include "tests/core/commands/validate/machine.h"
 
 namespace rankcheck::validate::test {
@@ -154,13 +152,6 @@ TEST(Arithmetic, CallsNoDeviceAStragglerForOneSlowWorkload) {
               ElementsAre("device 2: hardware/straggler"));
   hardware.shared_gpus = true;
   EXPECT_THAT(arithmetic_of(hardware).findings, IsEmpty());
-}
-
-TEST(Manual, ListsEveryKindOfHardwareFinding) {
-  const std::string page = read_file(fs::canonical(catalog_folder()) / "../docs/validate.md");
-  for (const Kind& kind : kHardwareKinds) {
-    EXPECT_THAT(page, HasSubstr(fmt::format("| `{}` | {} |\n", kind.name, kind.meaning)));
-  }
 }
 
 }  // namespace
