@@ -4,7 +4,7 @@
 # make bench   build, then time a case beside its peers
 # make lint    check formatting, types and style
 #
-# TORCH=cpu|cuda|newest picks the environment, BUILD=FOLDER the build tree. See docs/development.md.
+# TORCH=cpu|cuda|newest picks the environment, BUILD=FOLDER the build tree. See docs/contributing.md.
 
 BUILD ?= build
 # A compiler job takes about 2 GiB.

@@ -19,11 +19,11 @@ TRAINERS = {
     "torch-ddp": "torch",
     "torch-dp": "torch",
     "torch-fsdp2": "torch",
+    "torch-parallel": "torch",
     "lightning": "lightning",
     "accelerate": "accelerate",
     "transformers": "transformers",
 }
-AXES = ["--backend", "virtual", "--ranks", "2"]
 PASSED_ON = ("jobs", "timeout")
 
 
@@ -33,8 +33,10 @@ Table = dict[str, dict[str, str]]
 
 def run(trainer: str, arguments: list[str], build: Path) -> tuple[bool, Any]:
     out = build / "conformance" / trainer
-    command = [str(build / "bin/rankcheck"), "run", *arguments, *AXES, "--out", str(out)]
-    command += ["--trainer", trainer, "--known", trainer]
+    command = [str(build / "bin/rankcheck"), "run", *arguments, "--out", str(out)]
+    command += ["--trainer", trainer, "--known", trainer, "--backend", "virtual"]
+    if trainer != "torch-parallel":  # A split model needs the ranks of its layout.
+        command += ["--ranks", "2"]
     if trainer == "torch-dp":  # The scenarios' own strategies would leave it out of most.
         command += ["--strategy", "dp"]
     (out / "results.json").unlink(missing_ok=True)
@@ -74,7 +76,8 @@ def parse(text: str) -> Table:
 
 def render(table: Table, scenarios: list[str]) -> str:
     def cells(key: str) -> list[str]:
-        return [table.get(trainer, {}).get(key, "not run") for trainer in TRAINERS]
+        absent = {"torch-parallel": "as torch-ddp"}
+        return [table.get(each, {}).get(key, absent.get(each, "not run")) for each in TRAINERS]
 
     rows = [
         ["Scenario", *(f"`{trainer}`" for trainer in TRAINERS)],
@@ -108,7 +111,10 @@ def main() -> int:
     options = [f"--{name}={value}" for name in PASSED_ON if (value := getattr(arguments, name))]
     failed = []
     for trainer in arguments.trainer or TRAINERS:
-        passed, results = run(trainer, [*arguments.scenarios, *options], arguments.build)
+        scenarios = arguments.scenarios or (
+            ["model-parallel"] if trainer == "torch-parallel" else []
+        )
+        passed, results = run(trainer, [*scenarios, *options], arguments.build)
         update_page(trainer, column(trainer, results), catalog)
         if not passed:
             failed.append(trainer)

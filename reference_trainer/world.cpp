@@ -110,6 +110,8 @@ void World::send_and_receive(int peer, const at::Tensor& sent, const at::Tensor&
 void World::barrier() const {
   c10d::BarrierOptions options;
   options.device = device();
+  // NCCL would otherwise guess the device from the rank, which is wrong in a group of some ranks.
+  if (!device().is_cpu()) options.device_ids = {device().index()};
   group_->barrier(options)->wait();
 }
 

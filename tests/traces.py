@@ -1,4 +1,4 @@
-"""Reads a case's folder into tensors; docs/traces.md describes it."""
+"""Reads a case's folder into tensors; docs/files.md describes it."""
 
 import json
 import struct

@@ -1,4 +1,4 @@
-// Reads a scenario file, in the format of docs/scenario-files.md.
+// Reads a scenario file, in the format of docs/files.md.
 #pragma once
 
 #include "harness/catalog/scenario.h"

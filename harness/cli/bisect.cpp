@@ -124,18 +124,20 @@ void declare_bisect(Command& command) {
                 "The repository, or a folder in it. Commands run in that folder of a temporary "
                 "worktree (default: the current one)",
                 into(options.repo));
-  command.value("--build", "COMMAND", "Run by sh on each commit, which is skipped if it fails",
+  command.value("--build", "COMMAND",
+                "A shell command that builds each commit. If it fails, the commit is skipped",
                 into(options.build));
-  command.value("--build-timeout", "SECONDS",
-                fmt::format("For each build (default: {:g})", options.build_limit.count()),
-                [&](const std::string& text) { options.build_limit = parse_timeout(text); });
+  command.value(
+      "--build-timeout", "SECONDS",
+      fmt::format("The time limit for each build (default: {:g})", options.build_limit.count()),
+      [&](const std::string& text) { options.build_limit = parse_timeout(text); });
   command.value("--versions", "PACKAGE",
                 "Search this Python package's releases; --good and --bad are then versions",
                 into(options.package));
-  command.value(
-      "--out", "DIR",
-      fmt::format("Gets each step's logs and results (default: {})", BisectOptions::kDefaultOut),
-      into(options.out));
+  command.value("--out", "DIR",
+                fmt::format("The folder for each step's logs and results (default: {})",
+                            BisectOptions::kDefaultOut),
+                into(options.out));
   command.rest("COMMAND", "`run`, `watch` or `compare`, and its arguments", options.words);
   command.complete = [&](const Invocation& invocation) { read_inner_command(options, invocation); };
   command.run = [&] { return bisect::find_first_bad(options); };

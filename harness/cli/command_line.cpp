@@ -21,13 +21,13 @@ namespace {
 using Form = Argument::Form;
 
 constexpr const char* kAbout =
-    "Is a trainer still correct on several ranks? If not, where did it go wrong?";
+    "Checks that training code is still correct on several ranks, and finds where it goes wrong.";
 
 constexpr const char* kExamples = R"(Examples:
-  rankcheck reproduce
-  rankcheck run scaled-loss --ranks 2,4 --backend virtual
-  rankcheck run --trainer ./my-trainer
   rankcheck watch --ranks 2 -- python train.py
+  rankcheck compare --ranks 2 -- python train.py
+  rankcheck exec --gpus 2 -- pytest tests
+  rankcheck run --trainer my_adapter.py
   rankcheck validate --expect-gpus 8
 
 `rankcheck COMMAND --help` lists a command's options.)";

@@ -127,14 +127,15 @@ void declare_reproduce(Command& command) {
   command.summary = "Prove that each fault is caught, and that the sound trainer passes";
   declare_scenario_options(command, options);
   declare_case_options(command, options);
-  command.footer = describe_exit_statuses(
-      "each fault did as its scenario says, and the sound trainer passed", "a case did not");
+  command.footer =
+      describe_exit_statuses("each fault did as its scenario says, and the sound trainer passed",
+                             "a fault escaped, or the sound trainer failed");
   command.run = [&] { return reproduce_faults(options); };
 }
 
 void declare_watch(Command& command) {
   auto& options = command.make_options<watch::WatchOptions>();
-  command.summary = "Check an unmodified training script, which really runs";
+  command.summary = "Run an unmodified training script, and check what it does";
   declare_watch_options(command, options);
   command.footer = kWatchFooter + command.footer;
   command.run = [&] { return watch::watch_script(options); };
@@ -142,15 +143,18 @@ void declare_watch(Command& command) {
 
 void declare_compare(Command& command) {
   auto& options = command.make_options<compare::CompareOptions>();
-  command.summary = "Hold a training script against itself: on one rank, at a commit, or resumed";
-  command.value("--against", "COMMAND", "What one rank runs (default: the same command)",
+  command.summary =
+      "Compare a script with itself on one rank, at another commit, or after a resume";
+  command.value("--against", "COMMAND",
+                "The command for the run on one rank (default: the same command)",
                 into(options.against));
-  command.value("--against-commit", "REVISION", "Hold the working tree against this commit",
+  command.value("--against-commit", "REVISION", "Compare the working tree with this commit",
                 into(options.against_commit));
   command.flag("--resume", "Stop after a checkpoint and start again; the script resumes by itself",
                options.resume);
   command.value("--resume-with", "COMMAND",
-                "The same, but start again with this, where {checkpoint} is the checkpoint's path",
+                "Like --resume, but start again with this command, where {checkpoint} is the "
+                "checkpoint's path",
                 into(options.resume_with));
   for (const char* name : {"--against", "--against-commit", "--resume", "--resume-with"}) {
     command.at(name).is_exclusive = true;
@@ -164,7 +168,7 @@ void declare_compare(Command& command) {
   command.at("--ranks").help =
       "Start this many copies, as torchrun would, such as 2,4 (default: 2)";
   command.at("--timeout").help =
-      "For each run (default: none, but for 30 minutes without progress)";
+      "The time limit for each run (default: until 30 minutes pass without progress)";
   command.footer = kCompareFooter + command.footer;
   command.run = [&] { return compare::compare_script(options); };
 }
@@ -172,13 +176,14 @@ void declare_compare(Command& command) {
 void declare_exec(Command& command) {
   auto& options = command.make_options<exec::ExecOptions>();
   command.summary = "Run any command on virtual GPUs, and report races and deadlocks";
-  command.value("--gpus", "N", fmt::format("How many there are (default: {})", options.gpus),
+  command.value("--gpus", "N",
+                fmt::format("The number of virtual GPUs (default: {})", options.gpus),
                 [&](const std::string& text) {
                   options.gpus = static_cast<int>(parse_integer(text, 1, kMaxRanks));
                 });
   declare_gpu_memory(command, options.gpu_bytes);
   declare_ignore(command, options.ignored, "streams/reused-too-early");
-  command.rest("COMMAND", "It runs once, and its children have the GPUs too", options.command);
+  command.rest("COMMAND", "The command to run. Its children have the GPUs too", options.command);
   command.footer = kExecFooter;
   command.run = [&] { return exec::run_on_virtual_gpus(options); };
 }
@@ -213,7 +218,8 @@ void declare_validate(Command& command) {
                options.share_gpus);
   declare_case_options(command, options, /*with_repeat=*/false);
   command.at("--timeout").help = fmt::format(
-      "For a stage to make no progress, and for each launch of a training case (default: {})",
+      "How long a stage may make no progress, and the limit for each launch of a training case "
+      "(default: {})",
       options.timeout.count());
   command.footer = kValidateFooter + describe_exit_statuses("accepted", "rejected");
   command.run = [&] { return validate::validate_hardware(options); };
@@ -230,7 +236,8 @@ void declare_report(Command& command) {
   command.values("--compare", "PATH",
                  "An earlier run: mark what is new, gone, still failing or fixed since",
                  into(options.earlier));
-  command.value("--out", "DIR", "Gets report.html and summary.md (default: the first DIR)",
+  command.value("--out", "DIR",
+                "The folder for report.html and summary.md (default: the first DIR)",
                 into(options.out));
   command.run = [&] { return render_report(options); };
 }
@@ -238,7 +245,8 @@ void declare_report(Command& command) {
 void declare_build(Command& command) {
   auto& options = command.make_options<BuildOptions>();
   command.summary = "Compile the parts that link LibTorch now, and not when they are first needed";
-  command.positionals("PART", "Only these, and what they need (default: all)", options.parts);
+  command.positionals("PART", "Build only these parts, and what they need (default: all)",
+                      options.parts);
   command.value("--python", "PATH", kPythonHelp,
                 [&](const std::string& path) { options.python = usable_python(path); });
   command.flag("--fresh", "Compile them again, as after installing CUDA's headers", options.afresh);

@@ -29,7 +29,7 @@ constexpr const char* kGateHeading = "Gate";
 template <NamedEnum Enum>
 void declare_axis(Command& command, const char* option, std::set<Enum>& values,
                   std::string_view remark = "") {
-  const auto help = fmt::format("Of {}{}", fmt::join(Names<Enum>::names, ", "), remark);
+  const auto help = fmt::format("Any of {}{}", fmt::join(Names<Enum>::names, ", "), remark);
   const auto read = [&values](const std::string& item) { values.insert(parse_name<Enum>(item)); };
   command.list(option, help, read).heading = kMatrixHeading;
 }
@@ -140,16 +140,18 @@ void declare_case_options(Command& command, SharedOptions& options, bool with_re
       "a case failed");
 
   command.value("--timeout", "SECONDS",
-                fmt::format("For each launch of a case (default: {})", options.timeout.count()),
+                fmt::format("The time limit for each launch of a case (default: {})",
+                            options.timeout.count()),
                 [&](const std::string& text) { options.timeout = parse_timeout(text); });
   if (with_repeat) {
     command.value("--repeat", "N", "Run each case N times; it fails if any run does (default: 1)",
                   count_into(options.repeat, kMaxRepeat));
   }
-  Argument& out = command.value(
-      "--out", "DIR",
-      fmt::format("Gets results.json, junit.xml and logs (default: {})", options.out.string()),
-      into(options.out));
+  Argument& out =
+      command.value("--out", "DIR",
+                    fmt::format("The folder for results.json, junit.xml and logs (default: {})",
+                                options.out.string()),
+                    into(options.out));
   out.in_config = InConfig::path;
   command.flag(kNoConfig, "Take no defaults from rankcheck.toml", options.no_config).in_config =
       InConfig::refused;
@@ -163,9 +165,9 @@ void declare_gate_options(Command& command, SharedOptions& options) {
   known.in_config = InConfig::name_or_path;
   known.verify = find_known_file;
 
-  Argument& write_known =
-      command.value("--write-known", "FILE", "Start such a file from this run's new findings",
-                    into(options.write_known));
+  Argument& write_known = command.value("--write-known", "FILE",
+                                        "Write this run's new findings to a new file for --known",
+                                        into(options.write_known));
   write_known.in_config = InConfig::refused;
 
   Argument& baseline = command.values(
@@ -187,7 +189,8 @@ void declare_ignore(Command& command, Ignored& ignored, std::string_view example
 }
 
 void declare_gpu_memory(Command& command, std::optional<std::int64_t>& bytes) {
-  command.value("--gpu-memory", "SIZE", "Of each virtual GPU, such as 24GiB (default: 80GiB)",
+  command.value("--gpu-memory", "SIZE",
+                "The memory of each virtual GPU, such as 24GiB (default: 80GiB)",
                 [&](const std::string& text) { bytes = parse_gpu_memory(text); });
 }
 
@@ -197,7 +200,7 @@ void declare_watch_options(Command& command, watch::WatchOptions& options) {
   declare_ignore(command, options.ignored, "data,update/never-updated");
   declare_gpu_memory(command, options.gpu_bytes);
   Argument& python =
-      command.value("--python", "PATH", "Runs the script, in place of the command's `python`",
+      command.value("--python", "PATH", "The interpreter to use in place of the command's `python`",
                     into(options.python));
   python.in_config = InConfig::name_or_path;
   declare_rank_options(command, options);
@@ -211,7 +214,7 @@ void declare_watch_options(Command& command, watch::WatchOptions& options) {
       "virtual gives the script virtual GPUs, gloo hides real ones, and nccl and gloo-cuda "
       "require them (default: the machine as it is)";
   command.at("--timeout").help =
-      "For each case (default: none, but for 30 minutes without progress)";
+      "The time limit for each case (default: until 30 minutes pass without progress)";
   command.rest("COMMAND", "What starts one rank, such as `python train.py`", options.command);
 }
 

@@ -1,4 +1,4 @@
-// The kinds of finding that only `compare` reports. docs/compare.md lists them.
+// The kinds of finding that only `compare` reports. docs/findings.md lists them.
 #pragma once
 
 #include <array>

@@ -46,8 +46,7 @@ struct Kind {
 /// Every kind that `run` reports, grouped by check.
 std::span<const Kind> all_kinds();
 
-/// The names of one check's kinds, with those that only `watch`, `compare` or `validate` reports,
-/// and those that only stored files have.
+/// The names of one check's kinds, with those that only `watch`, `compare` or `validate` reports.
 std::vector<std::string_view> kinds_of(Check check);
 
 struct Finding {

@@ -1,4 +1,4 @@
-// The kinds of finding that only `validate` reports. docs/validate.md lists them.
+// The kinds of finding that only `validate` reports. docs/findings.md lists them.
 #pragma once
 
 #include <array>

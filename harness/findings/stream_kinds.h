@@ -1,4 +1,4 @@
-// The races that the virtual GPUs find on a CUDA build of torch. docs/exec.md lists them.
+// The races that the virtual GPUs find on a CUDA build of torch. docs/findings.md lists them.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// The kinds of finding that only `watch` reports. docs/watch.md lists them.
+// The kinds of finding that only `watch` reports. docs/findings.md lists them.
 #pragma once
 
 #include <array>

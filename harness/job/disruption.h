@@ -1,4 +1,4 @@
-// Trouble that comes to a launch from outside, whatever the trainer. docs/disruptions.md has what
+// Trouble that comes to a launch from outside, whatever the trainer. docs/files.md has what
 // a sound trainer does about each.
 #pragma once
 

@@ -1,5 +1,5 @@
 // How much a rank may write and hold. One that takes more has run away, and ends its launch
-// before it fills the disk or the memory. docs/limits.md gives the figures.
+// before it fills the disk or the memory. docs/commands.md gives the figures.
 #pragma once
 
 #include <rankcheck/job.h>

@@ -1,4 +1,4 @@
-// Files of known deviations. docs/known-deviations.md describes them.
+// Files of known deviations. docs/files.md describes them.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// What a run found, as results.json holds it. docs/results.md describes each key.
+// What a run found, as results.json holds it. docs/files.md describes each key.
 #pragma once
 
 #include <rankcheck/job.h>

@@ -1,4 +1,4 @@
-// results.json, written and read. docs/results.md describes each key.
+// results.json, written and read. docs/files.md describes each key.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// What a rank took too much of, if it was stopped as a runaway. docs/limits.md gives the figures.
+// What a rank took too much of, if it was stopped as a runaway. docs/commands.md gives the figures.
 #pragma once
 
 #include "harness/trace/case_folder.h"

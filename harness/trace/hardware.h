@@ -1,4 +1,4 @@
-// What `validate` measures, as the key "hardware" of results.json holds it. docs/results.md
+// What `validate` measures, as the key "hardware" of results.json holds it. docs/files.md
 // describes each key.
 #pragma once
 

@@ -1,4 +1,4 @@
-// What the probe saw one rank do. docs/traces.md describes the files.
+// What the probe saw one rank do. docs/files.md describes the files.
 #pragma once
 
 #include <map>

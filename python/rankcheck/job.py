@@ -1,6 +1,6 @@
 """What a trainer is asked to do.
 
-The fields are those of a scenario's [job] table, which docs/scenario-files.md describes, and of
+The fields are those of a scenario's [job] table, which docs/files.md describes, and of
 `rankcheck::Job`.
 """
 

@@ -78,8 +78,8 @@ class Session:
     def report_forward(self, batch: Batch, output: ModelOutput, weight: torch.Tensor) -> None:
         """For a trainer that splits the model, and so never calls it whole.
 
-        Each rank that has the loss calls this for each micro-batch, before the step. `output` has the
-        whole micro-batch's mean loss, and this rank's logits. `weight` is any that was used.
+        Each rank that has the loss calls this for each micro-batch, before the step. `output` has
+        the whole micro-batch's mean loss, and this rank's logits. `weight` is any that was used.
         """
         trace.record_forward(batch, weight, local(output.loss), output.logits, training=True)
 

@@ -70,7 +70,9 @@ class Model(nn.Module):
         logits, weight = self._logits(batch["inputs"], seen)
         wide = logits.to(torch.promote_types(logits.dtype, torch.float32)).flatten(0, -2)
         targets = batch["targets"].flatten()
-        losses = functional.cross_entropy(wide, targets, reduction="none", label_smoothing=self._label_smoothing)
+        losses = functional.cross_entropy(
+            wide, targets, reduction="none", label_smoothing=self._label_smoothing
+        )
         loss = losses.sum() / targets.ne(PADDING_TARGET).sum()
         training = self.training and torch.is_grad_enabled()
         if before:
@@ -191,7 +193,7 @@ class _LanguageModel(_TextModel):
 
 
 class _Transformer(_TextModel):
-    """`blocks` is a dictionary, so that a pipeline stage can drop some and the rest keep their names."""
+    """`blocks` is a dictionary, so that a stage can drop some and the rest keep their names."""
 
     def __init__(self, weights: Mapping[str, Tensor], blocks: int) -> None:
         super().__init__()

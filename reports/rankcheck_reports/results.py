@@ -1,4 +1,4 @@
-"""results.json, as docs/results.md describes it. Keys that a later version adds are passed over."""
+"""results.json, as docs/files.md describes it. Keys that a later version adds are passed over."""
 
 import json
 from collections.abc import Iterable, Mapping

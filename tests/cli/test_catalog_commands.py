@@ -40,9 +40,9 @@ def test_version(rankcheck):
 
 
 def test_the_manuals_scenario_is_valid(rankcheck, pytestconfig, tmp_path):
-    manual = (pytestconfig.rootpath / "docs/scenario-files.md").read_text()
-    examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
-    (tmp_path / "example.toml").write_text("\n".join(examples))
+    manual = (pytestconfig.rootpath / "docs/files.md").read_text()
+    example = re.search(r"## Scenario files.*?```toml\n(.*?)```", manual, re.DOTALL)[1]
+    (tmp_path / "example.toml").write_text(example)
     run = rankcheck("explain", "example.toml")
     assert run.status == 0, run.output
     assert "Fault " in run.stdout
@@ -51,7 +51,7 @@ def test_the_manuals_scenario_is_valid(rankcheck, pytestconfig, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "name a command: list, explain, run, reproduce"),
+        ([], "name a command: init, list, explain, run, reproduce"),
         (["rnu"], "unknown command 'rnu'"),
         (["explain"], "SCENARIO is required"),
         (["list", "extra"], "extra"),

@@ -26,8 +26,9 @@ def test_every_scenario_can_be_planned_at_any_point_that_options_may_ask_for(ran
 def test_the_example_of_a_disruption_kills_at_each_file_operation(
     rankcheck, pytestconfig, tmp_path
 ):
-    page = (pytestconfig.rootpath / "docs/disruptions.md").read_text()
-    (tmp_path / "mine.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0])
+    page = (pytestconfig.rootpath / "docs/files.md").read_text()
+    example = re.search(r"## Scenario files.*?```toml\n(.*?)```", page, re.DOTALL)[1]
+    (tmp_path / "mine.toml").write_text(example)
     kept = tmp_path / "kept"
     run = rankcheck("run", "mine.toml", "--ranks=2", "--backend=gloo", env={"RANKCHECK_KEEP": kept})
     assert run.status == 0, run.output

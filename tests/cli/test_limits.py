@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md: what is at it is taken, and what is beyond it is refused."""
+"""Each limit of docs/commands.md: what is at it is taken, and what is beyond it is refused."""
 
 import pytest
 
@@ -55,7 +55,7 @@ def test_a_scenarios_limit(rankcheck, tmp_path, pytestconfig, what):
         return rankcheck("run", "s.toml", "--list", "--ranks=1", timeout=60)
 
     expect_limit(limit, run_with)
-    assert f" {limit:,} " in (pytestconfig.rootpath / "docs/limits.md").read_text()
+    assert f" {limit:,} " in (pytestconfig.rootpath / "docs/commands.md").read_text()
 
 
 @pytest.mark.parametrize(("option", "limit"), [("ranks", 64), ("jobs", 1024), ("repeat", 1000)])

@@ -17,14 +17,38 @@ def test_the_manual_has_every_option_of_the_help(rankcheck, pytestconfig):
         assert [each for each in options if not re.search(rf"`{each}(?![\w-])", manual)] == []
 
 
-def test_the_architecture_page_names_files_that_exist(pytestconfig):
+def test_the_page_for_contributors_names_files_that_exist(pytestconfig):
     root = pytestconfig.rootpath
-    page = (root / "docs/architecture.md").read_text()
+    page = (root / "docs/contributing.md").read_text()
     paths = re.findall(r"`(\w[\w/-]*/[\w-]+\.(?:cpp|h|py|toml))`", page)
-    assert len(paths) > 40
-    assert [
-        p for p in paths if not (root / p).exists() and not (root / "harness" / p).exists()
-    ] == []
+    assert len(paths) > 10
+    assert [path for path in paths if not (root / path).exists()] == []
+
+
+def pages(root):
+    return [root / "README.md", *sorted((root / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_every_link_leads_somewhere(pytestconfig):
+    root = pytestconfig.rootpath
+    broken = []
+    for page in [*pages(root), root / "CHANGELOG.md", root / "reference_trainer/README.md"]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_manual_is_short(pytestconfig):
+    text = "".join(page.read_text() for page in pages(pytestconfig.rootpath))
+    written = re.sub(r"<!-- \S+ writes from here -->.*?<!-- to here -->", "", text, flags=re.DOTALL)
+    assert len(written.split()) <= 20_000
 
 
 def test_the_gating_page_works_as_written(rankcheck, pytestconfig, build, tmp_path):

@@ -115,12 +115,3 @@ def test_no_verdict_is_a_failure(any_tests):
     output = any_tests("gradient-synk", "reference", status=1)
     assert "[  FAILED  ] any/rankcheck.lists_its_cases" in output
     assert "did you mean 'gradient-sync'?" in output
-
-
-def test_the_guide_quotes_the_example():
-    guide = (EXAMPLE.parents[1] / "docs/cpp-trainers.md").read_text()
-    blocks = re.findall(r"^```(?:cpp|cmake)\n(.*?)^```", guide, re.MULTILINE | re.DOTALL)
-    assert blocks
-    sources = [file.read_text() for file in EXAMPLE.iterdir() if file.is_file()]
-    for block in blocks:
-        assert any(block in source for source in sources), block

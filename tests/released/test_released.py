@@ -1,4 +1,4 @@
-"""What users have stored with a release, or written against one. See docs/compatibility.md."""
+"""What users have stored with a release, or written against one. See docs/files.md."""
 
 import inspect
 import json

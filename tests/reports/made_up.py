@@ -1,4 +1,4 @@
-"""Results to render, as docs/results.md describes them."""
+"""Results to render, as docs/files.md describes them."""
 
 import json
 

@@ -1,9 +1,11 @@
 """Each script of verdicts/ gets, on virtual GPUs, the status that its first line gives.
 
 That line says what real GPUs would do, as read from the sources of CUDA's users in torch and of
-NCCL. Most scripts come in pairs, a sound one and a faulty one that differ in a line.
+NCCL. Most scripts come in pairs, a sound one and a faulty one that differ in a line. ci/corpus runs
+them all, and `make test` a sample.
 """
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -27,6 +29,20 @@ FINDINGS = {
     "uncleared_then_nan": "gradient/not-cleared",
     "unsynchronized_with_a_send": "gradient/unsynchronized",
 }
+SAMPLE = {
+    "compile_fullgraph",
+    "device_id_zero_everywhere",
+    "dtensor_random_init",
+    "forked_worker_uses_gpu",
+    "no_backward",
+    "ring_batched",
+    "ring_unbatched",
+    "sequence_parallel_norm_drifts",
+    "sequence_parallel_norm_reduced",
+    "sharded_optimizer_same_batches",
+}
+if os.environ.get("RANKCHECK_CORPUS") != "all":
+    SCRIPTS = [script for script in SCRIPTS if script.stem in SAMPLE]
 
 
 @pytest.fixture(scope="module")

@@ -42,8 +42,7 @@ struct Statistics {
 /// From a rank's own statistics to those of all ranks' samples. Gradients must flow through it.
 using PoolStatistics = std::function<Statistics(const Statistics& own)>;
 
-/// The Transformer's attention heads. `harness/rank/workload/transformer.cpp` defines that model,
-/// and docs/trainers.md lists its weights.
+/// The Transformer's attention heads. `harness/rank/workload/transformer.cpp` defines that model.
 inline constexpr std::int64_t kAttentionHeads = 4;
 
 /// Starts on the CPU in float32, with the same weights on every rank. Move it, cast it and switch

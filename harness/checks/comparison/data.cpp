@@ -54,8 +54,9 @@ void judge_count(const EpochSamples& whole, std::size_t due, std::size_t seen,
        .source = whole.source});
 }
 
-/// It takes identities that repeat from run to run, which random augmentation or sampling spoils.
-/// That shows as a sample which one rank does not have. Returns whether they have served.
+/// This needs samples that are the same in every run, which random augmentation or sampling
+/// prevents. The ranks then have a sample that the single rank lacks. Returns whether it could
+/// tell.
 bool judge_identities(const EpochSamples& whole, const Recordings& plain, Answer& answer) {
   const std::set due(whole.samples.begin(), whole.samples.end());
   std::set<Digest> seen;
@@ -69,7 +70,8 @@ bool judge_identities(const EpochSamples& whole, const Recordings& plain, Answer
   return true;
 }
 
-/// With no identity to go by, the ranks' epochs must still add up to one rank's.
+/// If samples cannot be recognised, the lengths of the ranks' epochs must still add up to one
+/// rank's.
 void judge_epoch(const std::vector<EpochSamples>& wholes, const Recordings& plain, Answer& answer) {
   bool has_identity = false;
   for (const EpochSamples& whole : wholes) has_identity |= judge_identities(whole, plain, answer);

@@ -23,7 +23,7 @@ using Wholes = std::map<std::pair<int, std::string>, std::vector<Replica>>;  ///
 /// It leaves out a tensor of which the ranks together lack a part.
 Wholes assemble(const Recordings& run);
 
-/// Of one whole tensor at one step, for one of its replicas.
+/// The difference in one whole tensor at one step, for one of its replicas.
 struct Difference {
   std::string name;
   int step = 0;

@@ -93,7 +93,7 @@ void excuse_buffer(const Trio& runs, const Difference& buffer, Answer& answer) {
                   buffer.name));
 }
 
-/// One rank alone has all of it, as a pipeline's stage does. Its name then leaves no doubt.
+/// One rank alone has the whole tensor, as a pipeline's stage does, so its name identifies it.
 bool has_one_holder(const Trio& runs, const std::string& name) {
   std::vector<std::string> regions;
   for (const Recording& rank : runs.observed()) {
@@ -152,7 +152,8 @@ bool go_by_their_rank(const Trio& runs) {
   });
 }
 
-/// Whatever the dealing does to a gradient, it does not make all of them W times too large.
+/// Which rank has which sample may change a gradient, but cannot multiply all by the number of
+/// ranks.
 std::optional<Excess> rough_factor(const Rounding& rounding, std::span<const Difference> gradients,
                                    int size) {
   constexpr double kRoughly = 0.2;
@@ -232,7 +233,7 @@ void judge_rates(std::span<const Difference> gradients, const Split& split, Answ
   answer.findings.note(*std::move(finding));
 }
 
-/// These are one rank's only if the step has as many samples.
+/// These must equal one rank's only if the step has as many samples in both runs.
 void judge_updates(const Trio& runs, bool with_buffers, Answer& answer) {
   judge_optimizer(runs, answer);
   if (!with_buffers) return;

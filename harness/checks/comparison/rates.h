@@ -12,7 +12,7 @@ namespace rankcheck::compare {
 
 bool has_same_rate(const Difference& difference);
 
-/// The first that differs. `other` is as "the commit's".
+/// Finds the first rate that differs. `other` names the expected run, as in "the commit's".
 std::optional<Finding> rate_finding(std::span<const Difference> all, std::string_view other);
 
 /// Whether they are one rank's, scaled by the number of data-parallel ranks or by its square root.

@@ -15,7 +15,7 @@
 namespace rankcheck::compare {
 namespace {
 
-/// With enough digits to tell it from 1.
+/// Formats a factor with enough digits to tell it from 1.
 std::string describe_factor(double factor) {
   const double digits = std::ceil(-std::log10(std::abs(factor - 1))) + 1;
   return fmt::format("{:.{}f}", factor, static_cast<int>(std::clamp(digits, 2.0, 7.0)));

@@ -50,7 +50,7 @@ Finding gradient_finding(const Excess& excess, std::string_view other, int ranks
 /// The norms before clipping, which hides a factor. Nothing unless all steps have the same one.
 std::optional<Excess> clipped_factor(const Trio& runs, std::span<const Difference> gradients);
 
-/// Of the updates that were made with the same learning rate.
+/// Judges only the updates that both runs made with the same learning rate.
 std::optional<Excess> update_excess(const Trio& runs);
 
 /// How many steps had the inputs that they were to be given, and how many did not.

@@ -47,7 +47,7 @@ Answer judge_resume(const ResumeRuns& runs) {
   for (int rank = 0; rank < std::ssize(runs.resumed); ++rank) {
     ranks.emplace_back(runs, rank, answer.findings).judge_exactly();
   }
-  // One rank's other weights or inputs reach the gradients of all, and that is no news.
+  // If one rank's weights or inputs differ, so do all ranks' gradients. That is no further finding.
   const auto on_all_ranks = [&](auto holds) { return std::ranges::all_of(ranks, holds); };
   if (on_all_ranks(&ResumedRank::starts_alike)) {
     for (ResumedRank& rank : ranks) rank.judge_first_pass();

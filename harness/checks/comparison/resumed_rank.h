@@ -20,10 +20,11 @@ class ResumedRank {
   /// The restored state, the inputs, the rates and the number of steps.
   void judge_exactly();
 
-  /// After that: its first update has the weights and the inputs of the uninterrupted run.
+  /// Whether the rank's first update has the weights and the inputs of the uninterrupted run.
   [[nodiscard]] bool starts_alike() const { return starts_alike_; }
 
-  /// If all ranks start alike: the buffers and the random state, which show in the first pass.
+  /// Checks the buffers and the random state, which show in the first pass. All ranks must start
+  /// alike.
   void judge_first_pass();
 
   /// False beyond the last update.
@@ -48,7 +49,8 @@ class ResumedRank {
 
   /// The nudged run's list at that update, or an empty one if it has ended.
   [[nodiscard]] const Items& nudged(int index, List list) const;
-  /// One that most updates draw from, and that differs between the runs at that update.
+  /// Finds a generator that most updates draw from, and that differs between the runs at that
+  /// update.
   [[nodiscard]] std::optional<std::string> lost_generator(int index) const;
   [[nodiscard]] std::string or_for_want_of_seed(std::string likely) const;
 

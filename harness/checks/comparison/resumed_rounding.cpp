@@ -11,7 +11,7 @@
 namespace rankcheck::compare {
 namespace {
 
-/// In the order in which an update comes by them.
+/// In the order in which a step computes them.
 constexpr std::array kQuantities = {Quantity::weights, Quantity::buffer, Quantity::gradient};
 
 bool has_same_tensors(const Update& expected, const Update& observed) {
@@ -99,7 +99,7 @@ void ResumedRank::judge_excess(const Excess& excess, Quantity quantity, int iden
   }
 }
 
-/// In 16 bits the gradients' tolerance is wide. A loss from the same weights has no need of it.
+/// In 16 bits the gradients' tolerance is wide. A loss from equal weights is held to a tighter one.
 void ResumedRank::judge_losses(int identical) {
   const double tolerance = kMargin * kMargin * unit_roundoff(Precision::fp32);
   const auto is_near = [&](const Item& due, const Item& own) {

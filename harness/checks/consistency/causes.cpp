@@ -62,7 +62,7 @@ bool explains(const Finding& cause, const Finding& effect) {
 }  // namespace
 
 void set_consequences_aside(Judgement& judgement) {
-  // One by one, so that two which explain each other do not both go.
+  // Findings are moved one by one, so that one stays if two explain each other.
   std::vector<Finding>& findings = judgement.findings;
   for (auto effect = findings.end(); effect != findings.begin();) {
     --effect;

@@ -36,7 +36,7 @@ void Components::join(int first, int second) {
   std::ranges::replace(labels_, from, to);
 }
 
-/// What a rank only passes on is what its own sender had.
+/// A tensor that a rank only passes on keeps the origin that it had on its sender.
 Content Dataflow::content_of(int sender, const Exchange& exchange) const {
   if (exchange.content != Content::other) return exchange.content;
   Content content = Content::other;

@@ -33,7 +33,7 @@ struct PairFlow {
   std::set<Traffic> traffic = {};  ///< Directly between the two, in either direction.
   /// Activations pass between them, if only by way of other ranks.
   bool share_activations = false;
-  // Of the first rank's weight matrices:
+  // These describe the first rank's weight matrices.
   std::set<WeightId> summed = {};     ///< Those whose outputs, or their statistics, are reduced.
   std::set<WeightId> identical = {};  ///< Those whose outputs were the other's, bit for bit.
   bool sends_identical_matrices = false;

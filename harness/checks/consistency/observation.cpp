@@ -194,7 +194,7 @@ bool Observation::died_in_teardown(int copy) const {
          last != processes_.rend() && last->second.has_finished;
 }
 
-/// In a launcher, or in a rank that had yet to connect.
+/// This finds an error in a launcher, or in a rank that had yet to connect.
 std::optional<Finding> Observation::failure_outside_ranks(
     const std::optional<std::string>& timed_out) const {
   std::vector<RankState> states(copies_.size());
@@ -305,7 +305,7 @@ std::optional<std::string> Observation::trouble(const std::optional<std::string>
   return first->message + (first->source ? " (" + *first->source + ")" : "");
 }
 
-/// The largest that trained.
+/// The largest world that trained.
 const World* Observation::main_world() const {
   const auto weight = [](const World& each) {
     return std::pair(each.steps() > 0, each.ranks().size());

@@ -124,7 +124,7 @@ std::vector<ParameterHistory> ReplicaPair::histories(const Dataflow& dataflow,
         (other.exchanges & dataflow.exchanges_between(start_.first_rank, start_.second_rank)) != 0;
     history.gradient_received = (pair.gradient_exchanges & reductions) != 0;
     history.overwritten = !pair.copied_from.empty();
-    // To copy one rank's weights is sound if they owe something to the other rank's work.
+    // Copying one rank's weights is sound if the other rank's gradients have gone into them.
     const bool shares_work = history.gradients_matched || flow.has(Traffic::gradients);
     history.rejoined |= pair.copied_from.size() > 1 || (history.overwritten && shares_work);
   }
@@ -207,7 +207,7 @@ void ReplicaPair::judge_drift(const ParameterPair& pair, Role role, const PairFl
                     start_.first_rank, start_.second_rank,
                     start_.first->parameter(pair.first).name));
   }
-  // Another loss scale or learning rate leaves the weights no choice but to differ.
+  // If the loss scale or the learning rate differs, the weights must differ too.
   const auto comes_first = [&](const std::optional<StepPair>& split) {
     return split && split->second->step <= pair.split->steps.second->step;
   };
@@ -218,7 +218,7 @@ void ReplicaPair::judge_drift(const ParameterPair& pair, Role role, const PairFl
   if (!follows_rate) findings.note(std::move(finding));
 }
 
-/// Of a model whose weights come from the optimizers of several ranks, as under ZeRO.
+/// Follows a model whose weights come from the optimizers of several ranks, as under ZeRO.
 void ReplicaPair::judge_model(const PairFlow& flow, Findings& findings) const {
   for (const auto& [index, steps] : model_splits_) findings.note(model_finding(steps, index));
   const std::vector<Digest>& weights = last_.first->model_weights;

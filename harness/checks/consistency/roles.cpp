@@ -38,7 +38,8 @@ class Inference {
       return Role::copied_shard;
     }
     if (history.gradients_matched) {
-      // Each rank's own bias of one sum gets the same gradient too.
+      // Shards can have equal gradients too, if each is a bias that goes into one sum over the
+      // ranks.
       const FirstUse& use = parameter.first_use;
       const bool is_part_of_sum =
           flow_.has(Traffic::sums) && (!use.is_known || (use.adds && use.precedes_exchange));
@@ -160,7 +161,7 @@ class Inference {
     return flow_.has(Traffic::backward) ? Role::shard : Role::own;
   }
 
-  /// As a classifier is, whose classes are split: all ranks' features go in, and scores are
+  /// It is like a classifier whose classes are split: all ranks' features go in, and scores are
   /// reduced.
   [[nodiscard]] bool is_between_gather_and_reduction(WeightId matrix) const {
     const auto found = std::ranges::find(parameters_, matrix, &Parameter::id);
@@ -168,7 +169,8 @@ class Inference {
            flow_.summed.contains(matrix);
   }
 
-  /// As a replica or as a shard, it is wrong if it drifts apart. This only picks the finding.
+  /// Whether it is a replica or a shard, it must not drift apart. The choice only words the
+  /// finding.
   [[nodiscard]] Role role_if_random_and_equal(const Parameter& parameter) const {
     if (flow_.has(Traffic::dispatch) && seen_.optimizer.follows_load) return Role::unknown;
     const bool is_expert = parameter.first_use.after == Landmark::dispatch &&

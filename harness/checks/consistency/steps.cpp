@@ -101,7 +101,8 @@ std::optional<Finding> never_updated(const Unserved& parameter, bool optimizer_i
       .source = parameter.optimizer.value_or("").empty() ? parameter.source : parameter.optimizer};
   if (parameter.rounds < 2) return std::nullopt;
   const bool is_starved = parameter.steps > 1 && !parameter.fed;
-  if (parameter.changed && !is_starved) return std::nullopt;  // By hand, or from a master copy.
+  if (parameter.changed && !is_starved)
+    return std::nullopt;  // The script changes it by hand, or copies it from a master weight.
   if (is_starved) {
     if (optimizer_is_fed) return std::nullopt;  // The script freezes it, or leaves it to a peer.
     finding.detail = "its optimizer steps, but finds no gradient";
@@ -204,7 +205,7 @@ void StepChecks::check_finiteness(const Step& step) {
                                  and_others(step.spoiled.size())),
           .likely = "look at what loads, averages or edits the weights outside the optimizer"});
   }
-  // Overflows are the scaler's daily work, but a gradient that overflows unscaled is no number.
+  // A scaler expects overflows. But one that remains at a scale below 1 comes from the model.
   const bool has_collapsed = step.skipped && step.scaler_scale.value_or(1) < 1;
   const std::vector<int>& culprits = has_collapsed ? step.bad_gradients : step.bad_weights;
   if (culprits.empty()) return;
@@ -279,7 +280,7 @@ void StepChecks::add(std::span<const Unserved> parameters, bool ran_out) {
     count += finding.has_value() ? 1 : 0;
     if (!first) first = std::move(finding);
   }
-  // With no update at all, that is what there is to say.
+  // If nothing is ever updated, that is the finding, and single parameters get none.
   if (!first || !findings_.has_judged(Check::update)) return;
   first->rank = rank_;
   first->message = fmt::format("{}{} {} gradients, and no update", *first->tensor,

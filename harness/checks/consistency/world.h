@@ -44,7 +44,7 @@ class World {
     return find_breakdown(snapshot, sites_, timed_out);
   }
 
-  /// Of all but how the ranks ended.
+  /// Judges everything except how the ranks ended.
   [[nodiscard]] Findings findings(bool broke_off) const;
 
  private:

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kShownBefore = 6;
 constexpr std::size_t kShownAfter = 3;
-/// A mismatch may yet be retracted, so the calls after it are kept for many of the reader's turns.
+/// A rank may yet take back a call that does not match, so this many later calls are kept.
 constexpr std::size_t kMostAfterMismatch = 1024;
 
 }  // namespace
@@ -57,7 +57,8 @@ void CollectiveMatcher::retract(int rank, const Collective& call) {
   if (!groups_.contains(key)) return;
   Group& group = groups_.at(key);
   std::deque<Collective>& queue = group.queues.at(rank);
-  if (queue.empty()) {  // It has been taken to match its peers' calls, which are open again.
+  if (queue.empty()) {  // The call was already matched with its peers' calls, so those are
+                        // unmatched again.
     for (auto& [peer, own] : std::exchange(group.last_match, {})) {
       if (peer != rank) group.queues[peer].push_front(std::move(own));
     }
@@ -65,7 +66,8 @@ void CollectiveMatcher::retract(int rank, const Collective& call) {
     if (!group.last_signatures.empty()) group.last_signatures.pop_back();
   } else if (!group.is_broken || queue.size() < kMostAfterMismatch) {
     queue.pop_back();
-    group.is_broken &= !queue.empty();  // Unless an earlier call was the cause.
+    group.is_broken &=
+        !queue.empty();  // The group is whole again, unless an earlier call broke it.
   }
 }
 

@@ -70,7 +70,7 @@ struct RankSnapshot {
   /// The waiting ranks that can never go on.
   [[nodiscard]] std::set<int> deadlocked_ranks() const;
 
-  /// Those are all the live ranks, and there are some.
+  /// Whether every live rank is deadlocked. False if no rank is alive.
   [[nodiscard]] bool is_deadlocked() const;
 
   /// The ranks that failed by themselves, and not because a peer died. The likeliest comes first.

@@ -51,7 +51,7 @@ RankState state_of(const Trace& trace, Ending ending) {
   return state;
 }
 
-/// As a rank that sends to a dead peer can.
+/// A rank that sends to a dead peer can die in this way.
 bool died_of_broken_pipe(const RankEnd& end) {
   return end.ending == Ending::signalled && end.code == SIGPIPE;
 }

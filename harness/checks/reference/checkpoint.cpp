@@ -70,7 +70,8 @@ void judge_checkpoint(const Subject& subject, int steps_done,
          fmt::format("the checkpoint is named {}, not {}", name.string(), *wanted));
   }
   if (!launch.is_complete() || steps_done == 0) return;  // A save may have been under way.
-  if (steps_done > std::ssize(launch.traces[owner].steps)) return;  // Its shards made no whole.
+  if (steps_done > std::ssize(launch.traces[owner].steps))
+    return;  // The step's shards do not add up to whole tensors, which `placement` reports.
   for (const auto& [file, bytes] : files) {
     if (is_cut_off(bytes)) return note("torn", owner, fmt::format("{} is cut off", file));
   }

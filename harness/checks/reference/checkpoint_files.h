@@ -15,7 +15,7 @@ namespace rankcheck {
 /// The bytes of each file in a folder, at any depth, by relative path.
 using FolderContents = std::map<std::string, std::string>;
 
-/// Some of those. Both point into the `FolderContents`.
+/// A selection of those files. Its names and bytes point into the `FolderContents`.
 using Files = std::map<std::string_view, std::string_view>;
 
 /// Empty if there is no such folder.

@@ -78,7 +78,7 @@ Judgement judge(const Evidence& evidence, const Oracle& oracle) {
   const Replay main_replay(evidence.inputs, evidence.main(), oracle);
   bool left_a_mess = false;
   for (const Launch& launch : evidence.launches) {
-    // That nothing recovers from a torn checkpoint is no news.
+    // A torn checkpoint is a finding already, so the failed recovery is not a second one.
     if (launch.kind == LaunchKind::recovered && left_a_mess) continue;
     std::optional<Replay> own;
     const Replay& replay =

@@ -183,7 +183,7 @@ CheckResult never_struck(const Disruption& disruption) {
 
 CheckResult check_completion(const Subject& subject) {
   const Launch& launch = subject.launch;
-  // Another job may have taken it, so this is no finding against the trainer.
+  // Another program may have used up the memory, so the trainer is not blamed.
   if (std::ranges::count(launch.outcome.ends, Excess::last_memory, excess_of) > 0) {
     return CheckResult::no_evidence("the machine ran out of memory, so the ranks were stopped");
   }

@@ -196,11 +196,11 @@ void judge_augmentation(const Subject& subject, CheckResult& result) {
   const TensorData& features = subject.evidence.inputs.features;
   const Values stored = features.values();
   const std::int64_t width = features.shape.at(1);
-  std::multimap<double, Drawn> drawn;  // By the first number.
+  std::multimap<double, Drawn> drawn;  // Keyed by the first element of the noise.
   for (int step = 0; step < std::ssize(subject.replay.steps()); ++step) {
     for (int rank = 0; rank < subject.launch.processes(); ++rank) {
       for (const WeightedBatch& batch : subject.replay.steps()[step].shares[rank]) {
-        // The first sample's will do, and lets batches of any size be compared.
+        // Only the first sample's noise is kept, so that batches of any size can be compared.
         Values noise(width);
         for (std::int64_t i = 0; i < width; ++i)
           noise[i] = batch.inputs.at(i) - stored.at((batch.ids[0] * width) + i);

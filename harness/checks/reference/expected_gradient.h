@@ -16,7 +16,7 @@ struct Miss {
   double tolerance = 0;
 
   [[nodiscard]] bool is_excessive() const { return !(error <= tolerance); }
-  /// By the share of its tolerance that each uses.
+  /// Compares by the share of its tolerance that each error uses.
   [[nodiscard]] bool is_worse_than(const Miss& other) const;
 };
 

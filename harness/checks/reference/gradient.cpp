@@ -160,7 +160,8 @@ class GradientJudge {
   /// rest is right. Returns whether that explains most of the tensors that are off.
   bool blames_some_tensors(const ExpectedGradient& expected, const NamedValues& observed,
                            Finding& finding) const {
-    constexpr double kMostUnexplained = 0.1;  // Of a tensor's error, once its factor is taken out.
+    constexpr double kMostUnexplained =
+        0.1;  // The share of a tensor's error that may remain once its factor is taken out.
     struct Multiple {
       std::string tensor;
       double factor;

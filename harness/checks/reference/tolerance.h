@@ -1,4 +1,4 @@
-// Distances, and how much of one rounding can explain. docs/checks.md gives the reasoning.
+// Distances, and how much of one rounding can explain. docs/verdicts.md gives the reasoning.
 #pragma once
 
 #include <rankcheck/job.h>

@@ -67,7 +67,8 @@ std::optional<Finding> judge_parameter(const OptimizerSpec& spec, const Step& st
 
 std::optional<Finding> judge_buffer(const Job& job, const StepReplay& replay,
                                     const ParameterStep& buffer) {
-  // The replay follows rank 0's. That this one was different already is for `replicas` to report.
+  // The replay follows rank 0's buffer. If this rank's differed before the step, `replicas` reports
+  // it.
   if (buffer.before.values() != replay.weights.at(buffer.name)) return std::nullopt;
   const Values& expected = replay.exact.buffers.at(buffer.name);
   const double error = distance(buffer.after.values(), expected);

@@ -14,7 +14,7 @@ namespace rankcheck {
 struct JobDeadlock {
   Finding finding;
   std::vector<int> pids;  ///< Of the ranks that wait.
-  /// In place of the finding, if a host waits where on a GPU it would not.
+  /// Why there is no verdict, if a process waits where it would not on a real GPU.
   std::optional<GpuRefusal> refusal;
 };
 

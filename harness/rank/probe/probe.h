@@ -23,7 +23,7 @@ class Probe {
   static Probe& start(const fs::path& launch_folder, int rank,
                       const std::vector<at::Device>& devices);
 
-  /// `event` is one of those in docs/traces.md, and `fields` are its other keys.
+  /// `event` is one of those in docs/files.md, and `fields` are its other keys.
   void record(std::string_view event, const Json& fields = Json::object());
 
   /// `listener` hears of each event just before it is written. Call this before any thread starts.

@@ -103,7 +103,6 @@ class _Build:
                 *("-S", (share / "source").resolve(), "-B", self._tree, "-G", "Ninja"),
                 f"-DCMAKE_MAKE_PROGRAM={_find_tool('ninja', parts)}",
                 f"-DCMAKE_INSTALL_PREFIX={parts.folder}",
-                "-DCMAKE_BUILD_TYPE=Release",
                 f"-DPython_EXECUTABLE={sys.executable}",
                 "-DRANKCHECK_SCOPE=parts",
                 f"-DRANKCHECK_CACHED={';'.join(cached)}",

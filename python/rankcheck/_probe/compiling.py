@@ -9,7 +9,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def never_compiled(function: _Function) -> _Function:
-    """Nor is anything that it calls. Unlike `torch.compiler.disable`, this costs a call nothing."""
+    """Keeps torch.compile out of the function and all that it calls, at no cost to a call."""
     skip = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
     set_code_exec_strategy(function.__code__, skip)
     return function

@@ -1,7 +1,7 @@
 """Splits the Transformer over a device mesh, with DTensor and torch's tensor-parallel styles.
 
-Between layers the activations are plain tensors: this rank's chunk of each sequence. Every parameter
-becomes a DTensor, which says where this rank's part lies in the whole.
+Between layers the activations are plain tensors: this rank's chunk of each sequence. Every
+parameter becomes a DTensor, which says where this rank's part lies in the whole.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import (
+    DTensor,
+    Partial,
+    Placement,
+    Replicate,
+    Shard,
+    distribute_tensor,
+)
 from torch.distributed.tensor.parallel import (
     ColwiseParallel,
     RowwiseParallel,
@@ -78,7 +85,9 @@ class ContextAttention(nn.Module):
 
     def forward(self, *parts: Tensor) -> Tensor:
         own_heads = [moved(x, self.mesh, Shard(SEQUENCE), Shard(HEADS)).to_local() for x in parts]
-        return moved(self.attention(*own_heads), self.mesh, Shard(HEADS), Shard(SEQUENCE)).to_local()
+        return moved(
+            self.attention(*own_heads), self.mesh, Shard(HEADS), Shard(SEQUENCE)
+        ).to_local()
 
 
 class SplitExperts(nn.Module):
@@ -109,7 +118,9 @@ class SplitExperts(nn.Module):
         sent, received = outgoing.sum(1).tolist(), incoming.sum(1).tolist()
         arrived = collectives.all_to_all_single_autograd(rows[order], received, sent, mesh)
         outputs = self.run_own(arrived.split(incoming.flatten().tolist()))
-        return collectives.all_to_all_single_autograd(outputs, sent, received, mesh)[order.argsort()]
+        return collectives.all_to_all_single_autograd(outputs, sent, received, mesh)[
+            order.argsort()
+        ]
 
     def run_own(self, parts: tuple[Tensor, ...]) -> Tensor:
         """`parts` come by sender, and within each by expert."""

@@ -133,13 +133,15 @@ class SplitLoop:
         return tensor
 
     def share_of_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Of the mean over all the step's targets. `logits` are this rank's range of each token's."""
+        """This part of the step's mean loss. `logits` cover this rank's range of the vocabulary."""
         own = self.meshes.context_chunk(targets).flatten()
         mesh, smoothing = self.meshes.grid["tensor"], self.job.model.label_smoothing
         split = DTensor.from_local(logits.float().flatten(0, 1), mesh, [Shard(1)], run_check=False)
         total: Any = functional.cross_entropy(split, own, reduction="sum")
         total = total.full_tensor()
-        if smoothing:  # `loss_parallel` has none. It moves weight from the target to the mean logit.
+        if (
+            smoothing
+        ):  # `loss_parallel` has none. It moves weight from the target to the mean logit.
             shares = functional.one_hot(own.clamp_min(0), split.size(1)) - 1 / split.size(1)
             shares = (shares * own.ne(PADDING_TARGET).unsqueeze(1)).chunk(mesh.size(), 1)
             part = (split.to_local() * shares[mesh.get_local_rank()]).sum()
@@ -173,12 +175,16 @@ class SplitLoop:
     @torch.no_grad()
     def reduce_gradients(self) -> None:
         for name, parameter in self.parameters.items():
-            # Where a replicated weight saw only some tokens or heads, its gradient is a partial sum.
+            # A replicated weight that saw only some tokens or heads has a partial gradient.
             parameter.grad = parameter.grad.redistribute(placements=parameter.placements)
             over_data = ("replica",) if ".experts." in name else ("expert", "replica")
             self.all_reduce(parameter.grad.to_local(), "context", *over_data)
         # The stages between the two that hold the tied weight add zeros to its sum.
-        tied = self.parameters[TIED].grad.to_local() if TIED in self.parameters else self.like_tied.zero_()
+        tied = (
+            self.parameters[TIED].grad.to_local()
+            if TIED in self.parameters
+            else self.like_tied.zero_()
+        )
         self.all_reduce(tied, "pipeline")
 
     def clip(self, limit: float) -> None:

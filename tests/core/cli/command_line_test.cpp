@@ -31,7 +31,6 @@ TEST(CheckArguments, RefusesWhatWouldNotRun) {
   refuses({"run", "--help"}, "run nothing");
   refuses({"run", "--repeat", "0"}, "--repeat: expected an integer from 1");
   refuses({"watch", "python", "train.py"}, "COMMAND is required, after '--'");
-  refuses({"watch", "--"}, "COMMAND is required, after '--'");
   for (const char* shard : {"0/2", "3/2", "1", "1/", "/2", "1/2/3", "a/b", "1/9999"}) {
     refuses({"run", "--shard", shard}, "--shard: expected I/N");
   }

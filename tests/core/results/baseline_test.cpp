@@ -190,8 +190,8 @@ TEST_F(SavedResults, InTheOutputFolderStayInForceUntilARunPasses) {
 TEST_F(SavedResults, LeaveAKindToTheKnownEntryThatNamesItsError) {
   const Baseline baseline = load({save("old", run_of({ran("a", {"wrong"})}))});
   CaseResult result = ran("a", {"wrong"});
-  baseline.accept(result,
-                  {{.scenario = "", .check = Check::gradient, .kind = "wrong", .error = "other"}});
+  baseline.accept(
+      result, {{.scenarios = {"*"}, .check = Check::gradient, .kind = "wrong", .error = "other"}});
   EXPECT_EQ(result.verdict, Verdict::fail);
 }
 

@@ -79,7 +79,7 @@ class _Call:
         return ", ".join(words)
 
     def goes_through_nccl(self, operand: Tensor) -> bool:
-        """Or through what poses as it."""
+        """Whether the call goes through NCCL, or through the virtual GPUs' stand-in for it."""
         if not operand.is_cuda or all(each.type != "cuda" for each in self.group._device_types):
             return False
         return bool(self.group._get_backend(operand.device).name() != "gloo")

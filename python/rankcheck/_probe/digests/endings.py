@@ -35,7 +35,7 @@ def describe(error: BaseException) -> dict[str, object]:
 
 
 def _wants_launcher(error: BaseException) -> bool:
-    """It came of reading a variable that torchrun sets, in the script or in torch's rendezvous."""
+    """Whether the error came from reading a variable that torchrun would have set."""
     if "RANK" in os.environ:
         return False
     if isinstance(error, KeyError):

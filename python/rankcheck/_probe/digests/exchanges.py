@@ -42,8 +42,8 @@ def _digest(activations: Tensor) -> int:
 
 
 def _is_inside_custom_function() -> bool:
-    """Autograd records nothing in there, but gives it a backward pass."""
-    # Only that and inference mode turn off forward-mode differentiation.
+    """Autograd records no operator inside a custom function, yet gradients flow through it."""
+    # Only a custom function and inference mode turn off forward-mode differentiation.
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 

@@ -16,7 +16,7 @@ from rankcheck._probe.digests.trace import guarded
 from rankcheck._probe.patching import before, when_imported
 
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
-# What is in these is made again when it is lost, and its writers mean to race.
+# Caches. Their files are made again when lost, and ranks write them at once on purpose.
 _SCRATCH = ("/__pycache__/", "/torchinductor_", "/.cache/", "/.triton/", "/site-packages/")
 _MOST_BEFORE_TRAINING = 64
 

@@ -60,7 +60,7 @@ def is_spot_check(count: int) -> bool:
 
 
 def _is_an_input(tensor: Tensor, of_models: list[Tensor]) -> bool:
-    """Such as an adversarial perturbation: optimized beside a model, and each rank's own."""
+    """Whether an optimized tensor is a rank's own input, such as an adversarial perturbation."""
     if isinstance(tensor, nn.Parameter) or tensor.dim() < 2 or not of_models:
         return False
     is_master = any(each.shape == tensor.shape and each.dtype != tensor.dtype for each in of_models)
@@ -179,7 +179,7 @@ class ParameterTable:
             entry.arrived, entry.stale = NOTHING, False
 
     def is_declared(self) -> bool:
-        """Wrappers say how all that is optimized is laid over all ranks."""
+        """Whether wrappers such as DDP declare the layout of every optimized parameter."""
         layouts = (entry.layout for entry in self.entries.values() if entry.optimizer is not None)
         return all(
             layout == {"replicas": []} or models.spans_all_ranks(layout) for layout in layouts
@@ -215,7 +215,7 @@ class ParameterTable:
         trace.record("unserved", passes=self.passes, parameters=parameters[:_MOST_REPORTED])
 
     def _unserved(self, entries: Iterable[Entry]) -> list[dict[str, Any]]:
-        """Those that got gradients which no optimizer has applied."""
+        """The parameters that got gradients which no optimizer has applied."""
         unserved = (entry for entry in entries if entry.passes > 0 and not entry.served)
         return [
             {

@@ -32,7 +32,7 @@ def leaves_of(losses: list[Tensor]) -> Iterator[Tensor]:
 
 
 def is_compiled(losses: list[Tensor]) -> bool:
-    """In some part, by torch.compile, whose kernels are no operators."""
+    """Whether torch.compile made a part of the graph. The probe sees no operators in that."""
     return any(node.name() == "CompiledFunctionBackward" for node in _nodes(losses))
 
 
@@ -48,7 +48,7 @@ def note_reached_models(losses: list[Tensor]) -> None:
 
 
 def half_dtypes(losses: list[Tensor]) -> set[torch.dtype]:
-    """Those that it computes in, by autocast or from copies of the weights."""
+    """The 16-bit dtypes that the graph computes in, by autocast or from copied weights."""
     dtypes = {output.dtype for node in _nodes(losses) for output in node._input_metadata}
     return dtypes & {torch.float16, torch.bfloat16}
 
@@ -65,7 +65,7 @@ def _parameters_in(path: str, value: object, depth: int = 2) -> Iterator[tuple[s
 
 
 def names() -> dict[int, str]:
-    """By id, for the parameters in the models' plain attributes and in the script's variables."""
+    """Names by id, for parameters in the models' plain attributes and the script's variables."""
     scopes = [("", dict(frame.f_locals)) for frame in stacks.user_frames()]
     for model in models.all_models():
         module = model.module()

@@ -32,7 +32,7 @@ _LINEAGE = "_rankcheck_lineage"  # An attribute of the storage, so that it goes 
 
 
 class Content(IntEnum):
-    """What a tensor was computed from. Of two, the later one here counts."""
+    """What a tensor was computed from. If two of these apply, the one listed later counts."""
 
     OTHER = 0  # Data, counts, or what another rank has sent.
     WEIGHTS = 1

@@ -108,7 +108,7 @@ def _is_fsdp2(module: nn.Module) -> bool:
 
 
 def _is_flattened(parameter: Tensor) -> bool:
-    """By the first FSDP."""
+    """Whether FSDP1 has flattened it."""
     return hasattr(parameter, "_fsdp_flattened") or hasattr(parameter, "_is_flat_param")
 
 
@@ -177,14 +177,14 @@ def _parallelism_of(layout: dict[str, Any]) -> Iterator[str]:
 
 
 def record_traits(dtypes: Iterable[torch.dtype] = ()) -> None:
-    """What the case's label is to say."""
+    """Records the strategy and the precision, for the case's label."""
     parameters = (each for model in all_models() for each in parameters_of(model))
     parallelism = {name for *_, layout in parameters for name in _parallelism_of(layout)}
     trace.record("model", parallelism=sorted(parallelism), dtypes=sorted(map(dtype_name, dtypes)))
 
 
 def device_of(tensor: Tensor) -> str:
-    """By the machine's numbering, which CUDA_VISIBLE_DEVICES hides."""
+    """The device as the machine numbers it, whatever CUDA_VISIBLE_DEVICES says."""
     device = local(tensor).device
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     if device.type == "cuda" and device.index < len(visible) and visible[device.index]:
@@ -193,7 +193,7 @@ def device_of(tensor: Tensor) -> str:
 
 
 def depends_on_mode(model: Model) -> str | None:
-    """A layer that eval mode turns off."""
+    """Names a dropout or BatchNorm layer that is in eval mode, if there is one."""
     module = model.module()
     for name, part in module.named_modules() if module is not None else ():
         is_dropout = isinstance(part, _DropoutNd) and part.p > 0

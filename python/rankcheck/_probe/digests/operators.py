@@ -98,7 +98,7 @@ def _derive_forward(operator: _Operator, inputs: list[_Input]) -> Lineage:
     meets_data = trained > 1 and torch.is_grad_enabled()
     result, matrix = UNKNOWN, NO_ORIGIN
     for position, (_, own, elements, is_listed) in enumerate(inputs):
-        # A norm that all ranks have summed may scale every gradient, but it exchanges none of them.
+        # Clipping scales all gradients by a norm that the ranks have summed. That is no exchange.
         if has_large and elements < FEWEST_ACTIVATIONS:
             continue
         if own.content == Content.WEIGHTS:
@@ -181,7 +181,7 @@ running = _Running()
 
 
 def _is_tracing() -> bool:
-    """As DTensor does to learn a result's shape. Such tensors hold no values."""
+    """Whether this is a dry run on tensors with no values, as DTensor makes to learn shapes."""
     return any(map(torch._C._get_dispatch_mode, _TRACING_MODES))
 
 
@@ -236,7 +236,7 @@ _follower = _Follower()  # type: ignore[no-untyped-call]
 
 
 def _set_on_this_thread(*, is_on: bool) -> None:
-    """Beneath the script's own modes, each of which expects to leave from the top of the stack."""
+    """Puts the mode beneath the script's own, which expect to be on top of the stack."""
     modes = [_pop_mode() for _ in range(torch._C._len_torch_dispatch_stack())]
     others = [mode for mode in reversed(modes) if mode is not _follower]
     for mode in [_follower, *others] if is_on else others:

@@ -62,12 +62,12 @@ def _reduction(loss: Tensor) -> str:
 
 
 def _differentiates_input(losses: list[Tensor]) -> bool:
-    """As an adversarial attack does, to which the parameters' gradients are waste."""
+    """An adversarial attack differentiates an input, and rightly drops the other gradients."""
     return not all(isinstance(leaf, nn.Parameter) for leaf in graphs.leaves_of(losses))
 
 
 def _length(scheduler: LRScheduler) -> int:
-    """0 if it has none. A warm-up's says nothing of how long training is."""
+    """The schedule's length in steps, or 0 if it has none. A warm-up's length does not count."""
     rises = isinstance(scheduler, LinearLR) and scheduler.start_factor < scheduler.end_factor
     if rises or isinstance(scheduler, ConstantLR):
         return 0
@@ -124,7 +124,7 @@ class Passes:
 
     @guarded
     def _starting(self, roots: object, gradients: object, *, creates_graph: bool) -> None:
-        """Of any pass, also one by `torch.autograd.grad`, as a pipeline's schedule may use."""
+        """Runs as any backward pass starts, even one by `torch.autograd.grad`."""
         outputs = list(tensors_in(roots))
         # A gradient penalty starts from a model's outputs too, and keeps its graph for a loss.
         self.is_given_gradient |= not creates_graph and any(e.numel() > 1 for e in outputs)

@@ -49,7 +49,7 @@ class _Permutation:
 
 
 def _samplers(loader: Any) -> Iterator[Any]:
-    """From the loader's own to the one that it wraps, and so on."""
+    """The loader's sampler, then the one that it wraps, and so on."""
     sampler = loader.batch_sampler if loader.batch_sampler is not None else loader.sampler
     for _ in range(8):
         yield sampler
@@ -57,7 +57,7 @@ def _samplers(loader: Any) -> Iterator[Any]:
 
 
 def _splits(sampler: Any) -> bool:
-    """As a DistributedSampler does, or Accelerate's."""
+    """Whether it gives each rank a part of the data, as a DistributedSampler does."""
     parts = getattr(sampler, "num_replicas", getattr(sampler, "num_processes", None))
     return isinstance(parts, int) and parts == trace.process.size > 1
 

@@ -25,7 +25,7 @@ _MOST_KEYS = 64  # For each line. A script may make an optimizer at every step.
 
 @dataclass
 class _History:
-    """Of one optimizer. Its key is the same on all ranks, whichever others each of them has."""
+    """One optimizer's past. Its key is the same on all ranks, whatever else they optimize."""
 
     key: str
     source: str | None
@@ -36,7 +36,7 @@ class _History:
 
 @dataclass
 class _Event:
-    """Of a step that is yet to update."""
+    """What is known of a step before its update."""
 
     history: _History
     entries: list[Entry]
@@ -116,7 +116,7 @@ class Steps:
         return found
 
     def _splits_data(self) -> bool:
-        """A script that wraps one model means what it does with the others."""
+        """If a script wraps one model, it is taken to leave the others unwrapped on purpose."""
         has_wrapper = any(entry.layout for entry in self._table.entries.values())
         return self._shuffles.splits_data and not has_wrapper
 

@@ -1,4 +1,4 @@
-"""This process's settings, its place among the ranks, and its trace. See docs/watch.md."""
+"""This process's settings, its place among the ranks, and its trace. See docs/files.md."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def record_failure(error: Exception) -> None:
 
 
 def guarded(observer: Callable[..., object]) -> Callable[..., None]:
-    """For what the probe does in the midst of the script's own calls."""
+    """Wraps a hook of the probe, so that an error in it never reaches the script."""
 
     @functools.wraps(observer)
     def observe(*args: Any, **kwargs: Any) -> None:

@@ -14,7 +14,7 @@ from rankcheck._probe.patching import before
 
 
 def spoiled(entries: list[Entry], weights: list[Summary]) -> list[int]:
-    """Those that have got NaNs since their last step. An infinity may be a mask."""
+    """The weights that have got NaNs since their last step. An infinity may be a mask."""
     return [
         index
         for index, (entry, now) in enumerate(zip(entries, weights, strict=True))

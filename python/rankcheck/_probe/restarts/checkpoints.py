@@ -57,7 +57,7 @@ def _may_hold_tensors(path: str) -> bool:
 
 
 class Saves:
-    """Of this rank, since the last update."""
+    """What this rank has saved since the last update."""
 
     def __init__(self) -> None:
         self.has_optimizer = False
@@ -72,7 +72,7 @@ class Saves:
         self._shapes, self._written = [], set()
 
     def wait(self) -> None:
-        """For what is being saved in other threads, so that no file is half-written."""
+        """Waits for saves in other threads, so that no file is half-written."""
         deadline = time.monotonic() + _LONGEST_SAVE_S
         background, self._background = self._background, []
         while self._writers or not all(is_done() for is_done in background):

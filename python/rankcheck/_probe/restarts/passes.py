@@ -39,7 +39,7 @@ def _describe(name: str, tensor: Tensor) -> Item:
 
 
 class Passes:
-    """Since the last update."""
+    """The passes since the last update."""
 
     def __init__(self, models: Models, begin_work: Callable[[], None]) -> None:
         self.count = 0  # Of backward passes.

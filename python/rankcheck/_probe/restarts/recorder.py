@@ -155,7 +155,7 @@ class _Recorder:
             (self._folder / f"{name}-{trace.process.rank}.json").write_text(json.dumps(contents))
 
     def _stop(self) -> None:
-        """As a preemption does. An exception would let a `finally` save another checkpoint."""
+        """Ends the process at once. An exception would let a `finally` save another checkpoint."""
         endings.summaries.remove(self._ran_out)
         self._write(forecasts=state.forecasts(self._updates.optimizers))
         # A peer may still be in a collective that this rank has completed.

@@ -63,7 +63,7 @@ def with_inner(optimizer: Optimizer) -> list[Optimizer]:
 
 
 class Models:
-    """All that are alive, since an average of the weights is in no optimizer and may be idle."""
+    """All live models, since an average of the weights is in no optimizer and may be idle."""
 
     def __init__(self) -> None:
         self._used = WeakIdKeyDictionary()  # The modules that have been called or saved.

@@ -58,7 +58,7 @@ class Updates:
         self._add_averages(step)
 
     def _add_averages(self, step: Step) -> None:
-        """They show only between two updates, and are then added to the first."""
+        """Moving averages show only between two updates, and are recorded with the earlier one."""
         if len(self.records) == 1:
             weights = dict(self._models.parameters(step.optimizer))
             self._averages = Averages(weights, step.optimizer, lambda each: item("", each))

@@ -20,7 +20,7 @@ _Description = TypeVar("_Description")
 
 _FEWEST_ELEMENTS = 16
 _MOST_SAMPLED = 1024
-_LONGEST_MOVE = 0.999  # Of the way. A copy of the weights goes all of it.
+_LONGEST_MOVE = 0.999  # Of the way to the weights. A plain copy goes all the way.
 _MOST_SIDEWAYS = 0.2  # Of a move, for its rounding.
 
 

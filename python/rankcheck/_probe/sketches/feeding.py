@@ -166,7 +166,7 @@ class FromReference:
             raise CannotFeedError
         whole, shape = self._reference.load(entry), shape_of(own)
         if entry.shape == shape:
-            # A count of this rank's targets, say, is not the one rank's to give.
+            # A value such as this rank's count of targets cannot come from the run on one rank.
             is_count = math.prod(shape) == 1 and site.startswith(OPERAND) and self.splits_batch
             if is_count and entry.digest != digest_of(own):
                 raise CannotFeedError

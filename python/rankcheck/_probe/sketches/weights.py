@@ -153,7 +153,7 @@ class Weights:
         is_trained = not held or any(id(e.tensor) in held for e in tensors)
         for each, piece in zip(tensors, found, strict=True):
             self._pieces[each.tensor] = [piece] if piece else []
-            # A teacher, say. With the reference's values it is the reference's, whatever it was.
+            # Such as a teacher. It gets the reference's values too.
             is_settled = piece and piece.region == "all" and not is_trained
             if piece is None:
                 self.unplaced.append(each.name)

@@ -1,1 +1,1 @@
-"""The recorder of `rankcheck run`. docs/traces.md describes its events."""
+"""The recorder of `rankcheck run`. docs/files.md describes its events."""

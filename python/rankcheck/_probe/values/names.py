@@ -21,12 +21,14 @@ class ParameterNames:
             if tensor not in self._found:
                 self._found[tensor] = _find(tensor, self._model_parameters())
         named = {self._found[each]: each for each in tensors}
-        if "decoder.weight" in named:  # A pipeline's last stage has no other copy of the tied weight.
+        if (
+            "decoder.weight" in named
+        ):  # A pipeline's last stage has no other copy of the tied weight.
             named.setdefault("embedding.weight", named["decoder.weight"])
         return {name: each for name, each in named.items() if name in self._names}
 
     def _model_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        """A word of a path that the job's names lack is a wrapper's."""
+        """Drops each part of a name that the job's names lack, since a wrapper has added it."""
         for model in trace.models:
             for path, parameter in model.named_parameters():
                 first, *between, last = path.split(".")
@@ -38,7 +40,7 @@ def _values(tensor: Tensor) -> Tensor:
 
 
 def _find(tensor: Tensor, parameters: Iterator[tuple[str, Tensor]]) -> str:
-    """A master goes by the parameter nearest to it: the weights are random, so no two are near."""
+    """Names a master copy after the parameter with the nearest values, which are random."""
     alike = [(name, each) for name, each in parameters if each.shape == tensor.shape]
     for name, parameter in alike:
         if parameter is tensor:

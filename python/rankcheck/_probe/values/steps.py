@@ -18,7 +18,7 @@ hooks: StepHooks  # From `install` on.
 
 @dataclass(frozen=True)
 class _Event:
-    """Of a step that is yet to update."""
+    """What is known of a step before its update."""
 
     optimizer: Optimizer
     parameters: dict[str, Tensor]

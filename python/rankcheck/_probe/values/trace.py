@@ -20,7 +20,7 @@ step_is_under_way = Event()
 
 
 def record(event: str, **fields: object) -> None:
-    """`event` is one of those in docs/traces.md, and `fields` are its other keys."""
+    """`event` is one of those in docs/files.md, and `fields` are its other keys."""
     library.call("record", event.encode(), library.encode(fields))
 
 

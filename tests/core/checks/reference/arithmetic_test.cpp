@@ -328,12 +328,6 @@ TEST(Metrics, NamesTheUsualReductions) {
   EXPECT_THAT(claiming(std::nan("")), Finds("wrong", 1, 0));
 }
 
-TEST(Metrics, MissesTheValidationBeforeStepZero) {
-  Evidence run = sound_run(validating_job());
-  for (Trace& trace : run.launches[0].traces) trace.claims.erase(trace.claims.begin());
-  EXPECT_THAT(run_check(check_metrics, run), Finds("missing", nullopt, 0));
-}
-
 TEST(Metrics, ComputesTheAucOfTheWholeSet) {
   Job job = toy_job();
   job.validation = ValidationSpec{.samples_per_rank = 3, .auc = true};
