@@ -53,7 +53,14 @@ void find_fixed(const CaseResult& before, const CaseResult& after, Comparison& c
 void find_fallbacks(const CaseResult& before, const CaseResult& after, Comparison& comparison) {
   const auto is_new = [&](const std::string& name) { return !has(before.untested, name); };
   const auto lost = std::ranges::find_if(after.untested, is_new);
-  if (before.verdict != Verdict::pass || lost == after.untested.end()) return;
+  const auto remains = [&](const Finding& each) {
+    return has_finding(after, each.check, each.kind);
+  };
+  // If a finding has gone, that was the lack of the feature, in results from before fallbacks.
+  const bool had_it =
+      before.verdict == Verdict::pass ||
+      (before.verdict == Verdict::known && std::ranges::all_of(before.all_findings(), remains));
+  if (!had_it || lost == after.untested.end()) return;
   comparison.no_longer_run.push_back({before.id, fmt::format("the trainer has lost {}", *lost)});
 }
 

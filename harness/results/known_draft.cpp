@@ -53,7 +53,8 @@ std::string error_of(const Finding& finding) {
   if (finding.check != Check::completion || finding.kind != "crash") return "";
   const bool has_no_words =
       finding.message.starts_with("died of") || finding.message.starts_with("exited with");
-  return has_no_words ? finding.message : lasting_words(finding.message);
+  const std::string words = has_no_words ? "" : lasting_words(finding.message);
+  return words.empty() ? printable(finding.message.substr(0, kMostQuotedBytes)) : words;
 }
 
 std::vector<Cause> find_causes(const std::vector<CaseResult>& cases) {

@@ -52,13 +52,27 @@ def test_a_name_may_be_used_again(rankcheck, tmp_path):
             "metrics/wrong",
         ),
         ('path.with_suffix(".tmp")', "path", "killed-save", "checkpoint/torn"),
+        (
+            'self.step, self.epoch, self.batches_done = state["position"]',
+            '_, self.epoch, self.batches_done = state["position"]',
+            "resume-dropout",
+            "checkpoint/misnamed",
+        ),
     ],
-    ids=["random-state", "padding-in-a-metric", "saved-in-place"],
+    ids=["random-state", "padding-in-a-metric", "saved-in-place", "counter-not-restored"],
 )
 def test_a_real_bug_is_found(rankcheck, tmp_path, old, new, scenario, kind):
     trainer = edited(NUMBERED_STEPS, tmp_path, old, new)
     run = rankcheck("run", scenario, "--trainer", trainer, *SMALL)
     assert (run.status, kinds(run)) == (1, {kind}), run.output
+
+
+def test_a_loss_scale_that_never_falls_is_found(rankcheck, tmp_path):
+    stuck = edited(NUMBERED_STEPS, tmp_path, "(device.type, enabled", "(device.type, 2.0**40, enabled")
+    stuck = edited(stuck, tmp_path, "self.scaler.update()", "self.scaler.update(2.0**40)")
+    run = rankcheck("run", "double-unscale", "--precision=fp16", "--trainer", stuck, *SMALL)
+    assert (run.status, "update/loss-scale" in kinds(run)) == (1, True), run.output
+    assert "stays at" in run.stdout
 
 
 def test_what_was_left_untested_is_tested_once_it_is_declared(rankcheck, tmp_path):

@@ -37,6 +37,20 @@ std::optional<std::string> expected_name(const Launch& launch, int steps_done) {
                      fmt::arg("val_loss", fmt::format("{:.4f}", val_loss.value_or(0))));
 }
 
+/// The step to which the uninterrupted run gave this name, if that is another one. A name that
+/// is used again on purpose, such as last.pt, is also the name of this step.
+std::optional<int> other_step_named(const Launch& main, const std::string& path, int step) {
+  std::optional<int> other;
+  for (const Trace& trace : main.traces) {
+    for (const CheckpointClaim& claim : trace.checkpoints) {
+      if (claim.path != path) continue;
+      if (claim.steps_done == step) return std::nullopt;
+      other = claim.steps_done;
+    }
+  }
+  return other;
+}
+
 /// `paths` is what each rank that reported this checkpoint called it.
 void judge_checkpoint(const Subject& subject, int steps_done,
                       const std::map<int, std::string>& paths, CheckResult& result) {
@@ -69,14 +83,21 @@ void judge_checkpoint(const Subject& subject, int steps_done,
     note("misnamed", owner,
          fmt::format("the checkpoint is named {}, not {}", name.string(), *wanted));
   }
+  const int step_of_job = launch.steps_before() + steps_done;
+  if (const auto other = other_step_named(subject.evidence.main(), path, step_of_job);
+      other && is_due && launch.resumes()) {
+    note("misnamed", owner,
+         fmt::format("{} is the name that step {} has without the resume", path, *other),
+         "the count of steps or epochs is not restored, so earlier checkpoints are overwritten");
+  }
   if (!launch.is_complete() || steps_done == 0) return;  // A save may have been under way.
-  if (steps_done > std::ssize(launch.traces[owner].steps))
-    return;  // The step's shards do not add up to whole tensors, which `placement` reports.
+  // The step's shards do not add up to whole tensors, which `placement` reports.
+  if (steps_done > std::ssize(launch.traces[owner].steps)) return;
   for (const auto& [file, bytes] : files) {
     if (is_cut_off(bytes)) return note("torn", owner, fmt::format("{} is cut off", file));
   }
   const Step& step = launch.traces[owner].steps[steps_done - 1];
-  // A trainer that cannot resume has no use for the optimizer's state.
+  // The optimizer's state is due only where the job resumes. A trainer may save weights alone.
   const bool resumes =
       launch.job.checkpoint->resume_step || subject.evidence.find(LaunchKind::disrupted) != nullptr;
   if (const auto tensor = first_absent_tensor(files, step, launch.processes(), resumes)) {

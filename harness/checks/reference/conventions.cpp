@@ -35,12 +35,11 @@ bool has_kind(const std::vector<Finding>& findings, Check check, std::string_vie
 }
 
 /// Whether the findings are those of a trainer that waits for a gradient of every parameter, as
-/// DDP does by default. One that goes on, and makes up zeros, gets no excuse.
+/// DDP does by default. One that goes on with wrong gradients gets no excuse.
 bool is_stopped_by_unused_parameter(const std::vector<Finding>& findings) {
-  return has_kind(findings, Check::gradient, "unsynchronized") ||
-         std::ranges::any_of(findings, [](const Finding& each) {
-           return each.check == Check::completion || each.check == Check::collectives;
-         });
+  return std::ranges::any_of(findings, [](const Finding& each) {
+    return each.check == Check::completion || each.check == Check::collectives;
+  });
 }
 
 bool has_only_full_batches(const Launch& launch) {

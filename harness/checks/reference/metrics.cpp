@@ -172,7 +172,7 @@ CheckResult check_metrics(const Subject& subject) {
     for (int rank = 0; rank < launch.processes(); ++rank) {
       for (const Claim& claim : launch.traces[rank].claims) {
         if (claim.steps_done != steps_done || !names.contains(claim.name)) continue;
-        unreported.erase(claim.name);
+        if (steps_done > 0 || launch.resumes()) unreported.erase(claim.name);
         validated_mid_step = validated_mid_step || claim.mid_step;
         if (!validation) {
           const std::optional<NamedValues> weights = subject.replay.weights_after(steps_done);
@@ -194,7 +194,7 @@ CheckResult check_metrics(const Subject& subject) {
   if (launch.ran_to_plan() && !launch.resumes() && !unreported.empty()) {
     result.note(Finding{.kind = "missing",
                         .tensor = *unreported.begin(),
-                        .message = "no rank ever reported " + *unreported.begin()});
+                        .message = "no rank reported " + *unreported.begin() + " after any step"});
   }
   if (judged_any || !result.findings.empty()) return result;
   return CheckResult::no_evidence("no validation metric could be replayed");

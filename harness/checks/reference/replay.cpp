@@ -182,7 +182,11 @@ void Replay::leave_out_masked_padding(int index, const Launch* origin) {
   const NamedValues padded = clipped(step.exact.gradient, launch_.job);
   const NamedValues masked = clipped(gradient, launch_.job);
   const bool can_tell = distance(padded, masked) > unit_roundoff(Precision::fp32) * norm(padded);
-  if (!can_tell || !(distance(observed, masked) < distance(observed, padded))) return;
+  const auto miss = [&](NamedValues candidate) {  // A wrong factor on top must not decide it.
+    multiply(candidate, fit_factor(observed, candidate));
+    return distance(observed, candidate);
+  };
+  if (!can_tell || !(miss(masked) < miss(padded))) return;
   step.shares = std::move(unpadded);
   step.exact.gradient = std::move(gradient);
 }

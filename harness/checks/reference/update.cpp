@@ -113,6 +113,9 @@ std::optional<Finding> judge_continuity(const Step& previous, const Step& step) 
                  .detail = difference->detail};
 }
 
+/// Megatron and DeepSpeed lower the scale only at the second overflow in a row.
+constexpr std::size_t kMostOverflows = 3;
+
 /// The scale, and how far and how often it moves, are the trainer's choice. But it must not start
 /// where gradients underflow: the oracle replays at that scale, and could then tell nothing apart.
 std::optional<Finding> judge_loss_scale(const Launch& launch, std::span<const Step> steps) {
@@ -127,8 +130,17 @@ std::optional<Finding> judge_loss_scale(const Launch& launch, std::span<const St
                    "the loss is not scaled, or no scale was reported");
   }
   if (steps.size() == 1) {
-    if (launch.resumes() || scale >= 1) return std::nullopt;
-    return finding(fmt::format("starts at {:g}, which makes gradients smaller", scale), "");
+    const bool is_enough = scale > 1 || scale == launch.job.loss_scale.initial;
+    if (!launch.job.scales_loss() || launch.resumes() || is_enough) return std::nullopt;
+    return finding(fmt::format("starts at {:g}, so small fp16 gradients underflow", scale), "");
+  }
+  const auto overflows_here = [&](const Step& each) {
+    return each.skipped && each.loss_scale == step.loss_scale;
+  };
+  if (launch.job.scales_loss() && steps.size() > kMostOverflows &&
+      std::ranges::all_of(steps.last(kMostOverflows + 1).first(kMostOverflows), overflows_here)) {
+    return finding(fmt::format("stays at {:g} after {} overflows in a row", scale, kMostOverflows),
+                   "the scaler is never updated, so training cannot go on");
   }
   const Step& previous = steps[steps.size() - 2];
   const double before = previous.loss_scale.value_or(1);

@@ -78,7 +78,7 @@ TEST(ScenarioFile, ReadsEveryKeyOfTheJob) {
     "backend": "virtual", "strategy": "ddp", "precision": "fp16", "ranks": 2, "seed": 7,
     "epochs": 3, "accumulation": 2, "clip_norm": 1.0, "skip_non_finite": false,
     "model": {"architecture": "language", "rare_branch": true, "step_output": "dictionary",
-              "batch_norm": false, "freeze_step": null, "dropout": false, "unused_parameter": true,
+              "batch_norm": false, "freeze_step": null, "unused_parameter": true, "dropout": false,
               "blocks": 2, "experts": 0, "label_smoothing": 0},
     "data": {"samples_per_rank": 12, "extra_samples": 1, "batch_size": 3, "shuffle": true,
              "compare_seeds": true, "seed_globally": false, "custom_sampler": true,
@@ -87,11 +87,12 @@ TEST(ScenarioFile, ReadsEveryKeyOfTheJob) {
                   "beta1": 0.8, "beta2": 0.7, "epsilon": 1e-6},
     "schedule": {"decay": "linear", "warmup_steps": 1},
     "loss_scale": {"initial": 64, "growth_interval": 5},
-    "sharding": null, "parallel": null,
+    "sharding": null,
     "validation": {"samples_per_rank": 5, "extra_samples": 2, "auc": false, "drop_last": true,
                    "unordered_keys": false, "mid_step": false, "interim": false},
     "checkpoint": {"every_steps": 2, "name": "{step}-{val_loss}", "resume_step": 4,
-                   "resume_ranks": "same", "background": false, "resume_parallel": null}})"));
+                   "resume_ranks": "same", "background": false, "resume_parallel": null},
+    "parallel": null})"));
 }
 
 TEST(ScenarioFile, AVariantOverridesOnlyItsOwnKeys) {

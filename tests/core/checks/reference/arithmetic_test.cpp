@@ -250,7 +250,7 @@ TEST(Update, TakesAnyLossScaleThatMovesTheRightWay) {
   EXPECT_THAT(with_scales({0x1p21, 0x1p21, 0x1p21, 0x1p21, 0x1p21}), Holds());
   EXPECT_THAT(with_scales({0x1p20, 0x1p21, 0x1p21, 0x1p21, 0x1p21}), Finds("loss-scale", 0, 1));
   EXPECT_THAT(with_scales({0x1p20, 0x1p19, 0x1p19, 0x1p18}), Finds("loss-scale", 0, 3));
-  EXPECT_THAT(with_scales({0.5}).findings, testing::Contains(Is("loss-scale", 0, 0)));
+  EXPECT_THAT(with_scales({1}).findings, testing::Contains(Is("loss-scale", 0, 0)));
   EXPECT_THAT(with_scales({0x1p20, nullopt}), Finds("loss-scale", 0, 1));
 }
 

@@ -60,6 +60,7 @@ TEST(Validation, MayComeAtAnyTimeButMustComeOnce) {
     return run_check(check_metrics, run);
   };
   EXPECT_THAT(only_after(4), Holds());
+  EXPECT_THAT(only_after(0), Finds("missing", nullopt, nullopt));
   EXPECT_THAT(only_after(3), Finds("missing", nullopt, nullopt));
 }
 
@@ -96,7 +97,8 @@ TEST(Lacks, OfAnUnusedParameterNeedATrainerThatStops) {
   job.model.architecture = Architecture::language;
   const Launch launch = sound_launch(job, LaunchKind::main);
   EXPECT_THAT(find_lacks(launch, {{.kind = "crash"}}), ElementsAre(Feature::unused_parameters));
-  EXPECT_THAT(find_lacks(launch, {{.check = Check::gradient, .kind = "unexpected"}}), IsEmpty());
+  EXPECT_THAT(find_lacks(launch, {{.check = Check::gradient, .kind = "unsynchronized"}}),
+              IsEmpty());
   EXPECT_THAT(find_lacks(sound_launch(toy_job(), LaunchKind::main), {{.kind = "crash"}}),
               IsEmpty());
 }
