@@ -25,10 +25,12 @@ class WeightDrawer {
  public:
   WeightDrawer(Inputs& inputs, Generator& generator) : inputs_(inputs), generator_(generator) {}
 
-  void normal(const std::string& name, const Shape& shape, double deviation, double mean = 0) {
+  void normal(const std::string& name, const Shape& shape, double deviation, double mean = 0,
+              bool alternates = false) {
     std::normal_distribution<double> draw(mean, deviation);
     std::vector<float> values(TensorData{.dtype = "float32", .shape = shape}.element_count());
     for (float& value : values) value = static_cast<float>(draw(generator_));
+    for (std::size_t i = 1; alternates && i < values.size(); i += 2) values[i] = -values[i];
     inputs_.weights.emplace_back(name, TensorData::of(values, shape));
   }
 
@@ -45,7 +47,7 @@ class WeightDrawer {
   void experts(const std::string& layer, std::int64_t count, std::int64_t outputs,
                std::int64_t inputs) {
     normal(layer + ".weight", {count, outputs, inputs}, deviation_for(inputs));
-    normal(layer + ".bias", {count, outputs}, 0.2);
+    normal(layer + ".bias", {count, outputs}, 0.5);
   }
 
   void norm(const std::string& layer, std::int64_t width) {
@@ -147,8 +149,11 @@ Inputs generate_transformer(std::int64_t samples, const ModelSpec& model, Genera
   for (int index = 0; index < model.blocks; ++index) {
     const std::string block = "blocks." + std::to_string(index) + ".";
     weights.norm(block + "attention_norm", kWidth);
-    for (const char* layer : {"query", "key", "value"})
-      weights.linear(block + layer, kWidth, kWidth);
+    for (const char* layer : {"query", "key"}) weights.linear(block + layer, kWidth, kWidth);
+    // A head has few features. If they came out nearly equal, its norm would magnify their
+    // rounding.
+    weights.matrix(block + "value", kWidth, kWidth);
+    weights.normal(block + "value.bias", {kWidth}, 0.2, 1, /*alternates=*/true);
     weights.norm(block + "head_norm", kWidth / kTransformerHeads);
     weights.linear(block + "projection", kWidth, kWidth);
     weights.norm(block + "feed_forward_norm", kWidth);

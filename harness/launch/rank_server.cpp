@@ -32,8 +32,6 @@ Variables server_environment(const Torch& torch, Backend backend) {
     variables.erase("CUDA_VISIBLE_DEVICES");  // It was meant for real GPUs.
     if (torch.has_cuda) preload(variables, kStandInsLibrary);
   }
-  // Each rank would otherwise look up anew every function of LibTorch that it calls.
-  variables["LD_BIND_NOW"] = "1";
   preload(variables, kShimLibrary);
   return variables;
 }
@@ -41,6 +39,10 @@ Variables server_environment(const Torch& torch, Backend backend) {
 Process server_process(const TrainerCommand& trainer, Backend backend) {
   const Torch torch = find_torch(trainer.python, {trainer.part});
   Process process{trainer.argv, server_environment(torch, backend)};
+  // Each rank would otherwise look up anew every function of LibTorch that it calls. Python loads
+  // torch in that way by itself, and MKL fails under this variable if NumPy is the first to load
+  // it.
+  if (trainer.kind != TrainerCommand::Kind::python) process.environment["LD_BIND_NOW"] = "1";
   if (trainer.kind == TrainerCommand::Kind::own_program) {
     return torch.program(trainer.argv.front(), std::move(process.environment));
   }

@@ -108,3 +108,11 @@ def train(session):
     assert {finding["kind"] for finding in exited["findings"]} == {"early-exit"}
     assert unobservable["verdict"] == "error"
     assert "a tensor of shape [7]" in unobservable["reason"]
+
+
+def test_numpy_may_be_imported_before_torch(rankcheck, tmp_path):
+    """With conda's packages it then loads MKL, whose libraries need lazy binding."""
+    (tmp_path / "sitecustomize.py").write_text("import numpy\n")
+    options = ["--trainer=torch-ddp", "--backend=gloo", "--ranks=1"]
+    run = rankcheck("run", "gradient-sync", *options, env={"PYTHONPATH": tmp_path})
+    assert run.status == 0, run.output

@@ -68,7 +68,9 @@ def test_a_real_bug_is_found(rankcheck, tmp_path, old, new, scenario, kind):
 
 
 def test_a_loss_scale_that_never_falls_is_found(rankcheck, tmp_path):
-    stuck = edited(NUMBERED_STEPS, tmp_path, "(device.type, enabled", "(device.type, 2.0**40, enabled")
+    stuck = edited(
+        NUMBERED_STEPS, tmp_path, "(device.type, enabled", "(device.type, 2.0**40, enabled"
+    )
     stuck = edited(stuck, tmp_path, "self.scaler.update()", "self.scaler.update(2.0**40)")
     run = rankcheck("run", "double-unscale", "--precision=fp16", "--trainer", stuck, *SMALL)
     assert (run.status, "update/loss-scale" in kinds(run)) == (1, True), run.output

@@ -187,7 +187,7 @@ class GradientJudge {
     finding.tensor = name;
     finding.message =
         fmt::format("{} is {} times the expected gradient", name, format_factor(factor));
-    finding.detail = fmt::format("of the model's {}, off by a factor: {}, right: {}",
+    finding.detail = fmt::format("of the model's {}, {} came out with a wrong factor and {} right",
                                  count_of(expected.gradient.size(), "tensor"), multiples.size(),
                                  expected.gradient.size() - off);
     finding.expected = size;

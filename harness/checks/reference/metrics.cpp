@@ -105,27 +105,33 @@ void diagnose(Finding& finding, const Launch& launch, const Validation& validati
     finding.kind = kind;
     finding.likely = std::move(likely);
   };
-  Estimate sum;
-  Ids seen;
   const std::vector<Ids> shards = shards_at(launch, validation, claim.steps_done);
+  Ids seen;
+  for (const Ids& shard : shards) seen.insert(seen.end(), shard.begin(), shard.end());
+  if (seen.empty()) return;
+  const std::size_t due = validation.ids().size();
+  const bool is_of_those_seen =
+      seen.size() != due && validation.metric(claim.name, seen).admits(observed);
+  const std::string count =
+      fmt::format("it is over {} samples, but the set has {}", seen.size(), due);
+  // This comes first, because one of many shards may have the same value by chance.
+  if (is_of_those_seen && seen.size() > due)
+    return blame("wrong", count + ": the padding is counted");
+
+  Estimate sum;
   for (std::size_t rank = 0; rank < shards.size() && shards.size() > 1; ++rank) {
     const Estimate own = validation.metric(claim.name, shards[rank]);
     if (own.admits(observed) && (rank == 0 || std::cmp_equal(rank, *finding.rank))) {
       return blame("one-shard", fmt::format("it was not reduced: this is rank {}'s share", rank));
     }
     sum = {sum.value + own.value, sum.tolerance + own.tolerance};
-    seen.insert(seen.end(), shards[rank].begin(), shards[rank].end());
   }
-  if (seen.empty()) return;
   const double ranks = launch.processes();
   if (sum.admits(observed) ||
       Estimate{*finding.expected, *finding.tolerance}.admits(observed / ranks)) {
     blame("summed", "the ranks' values were summed, not averaged");
-  } else if (seen.size() != validation.ids().size() &&
-             validation.metric(claim.name, seen).admits(observed)) {
-    finding.likely = fmt::format(
-        "it is over {} samples, but the set has {}{}", seen.size(), validation.ids().size(),
-        seen.size() > validation.ids().size() ? ": the padding is counted" : "");
+  } else if (is_of_those_seen) {
+    blame("wrong", count);
   } else if (sum.admits(observed * ranks)) {
     blame("mean-of-shards", "each rank's value was averaged, in place of one over all samples");
   }

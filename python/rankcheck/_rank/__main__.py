@@ -38,7 +38,6 @@ def warm_up() -> None:
 
 
 def main(*trainer: str) -> None:
-    os.environ.pop("LD_BIND_NOW", None)  # As in harness/rank/setup.cpp, for Python's own copy.
     device_type = preload(os.environ["RANKCHECK_BACKEND"])
     warm_up()
     from rankcheck._rank import adapter, launch  # These import torch.
