@@ -35,10 +35,12 @@ bool has_kind(const std::vector<Finding>& findings, Check check, std::string_vie
 }
 
 /// Whether the findings are those of a trainer that waits for a gradient of every parameter, as
-/// DDP does by default. One that goes on with wrong gradients gets no excuse.
-bool is_stopped_by_unused_parameter(const std::vector<Finding>& findings) {
-  return std::ranges::any_of(findings, [](const Finding& each) {
-    return each.check == Check::completion || each.check == Check::collectives;
+/// DDP does by default. DDP says so at the next forward pass, and after the last step there is
+/// none. A trainer that goes on with wrong gradients gets no excuse.
+bool is_stopped_by_unused_parameter(const Job& job, const std::vector<Finding>& findings) {
+  return std::ranges::any_of(findings, [&](const Finding& each) {
+    return each.check == Check::completion || each.check == Check::collectives ||
+           (each.kind == "unsynchronized" && each.step == job.total_steps() - 1);
   });
 }
 
@@ -90,7 +92,8 @@ UpdateConventions observe_updates(const Launch& main) {
 std::vector<Feature> find_lacks(const Launch& main, const std::vector<Finding>& findings) {
   const auto has_data = [&](const char* kind) { return has_kind(findings, Check::data, kind); };
   const auto is_lacking = [&](Feature feature) {
-    if (feature == Feature::unused_parameters) return is_stopped_by_unused_parameter(findings);
+    if (feature == Feature::unused_parameters)
+      return is_stopped_by_unused_parameter(main.job, findings);
     if (feature == Feature::ordered_data) return has_data("reordered");
     if (feature == Feature::mid_epoch_checkpoints) return saves_only_after_epochs(main);
     return (has_data("step-count") || has_data("missed")) && has_only_full_batches(main);

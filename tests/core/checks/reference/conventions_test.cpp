@@ -99,6 +99,9 @@ TEST(Lacks, OfAnUnusedParameterNeedATrainerThatStops) {
   EXPECT_THAT(find_lacks(launch, {{.kind = "crash"}}), ElementsAre(Feature::unused_parameters));
   EXPECT_THAT(find_lacks(launch, {{.check = Check::gradient, .kind = "unsynchronized"}}),
               IsEmpty());
+  const Finding at_the_end{
+      .check = Check::gradient, .kind = "unsynchronized", .step = job.total_steps() - 1};
+  EXPECT_THAT(find_lacks(launch, {at_the_end}), ElementsAre(Feature::unused_parameters));
   EXPECT_THAT(find_lacks(sound_launch(toy_job(), LaunchKind::main), {{.kind = "crash"}}),
               IsEmpty());
 }
