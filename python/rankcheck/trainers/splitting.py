@@ -117,7 +117,7 @@ class SplitExperts(nn.Module):
         incoming = collectives.all_to_all_single(outgoing, None, None, mesh).cpu()
         sent, received = outgoing.sum(1).tolist(), incoming.sum(1).tolist()
         arrived = collectives.all_to_all_single_autograd(rows[order], received, sent, mesh)
-        outputs = self.run_own(arrived.split(incoming.flatten().tolist()))
+        outputs = self.run_own(torch.split(arrived, incoming.flatten().tolist()))
         return collectives.all_to_all_single_autograd(outputs, sent, received, mesh)[
             order.argsort()
         ]

@@ -48,11 +48,12 @@ class Stage(nn.Module):
         super().__init__()
         self.job, self.meshes = session.job, meshes
         self.model: Any = session.model
+        blocks: Any = self.model.blocks
         index, stages = meshes.rank("pipeline"), meshes.layout.pipeline
         self.is_first, self.is_last = index == 0, index == stages - 1
-        for name in list(self.model.blocks):
+        for name in list(blocks):
             if int(name) * stages // self.job.model.blocks != index:
-                del self.model.blocks[name]
+                del blocks[name]
         if not self.is_first:
             del self.model.embedding, self.model.position
         if not self.is_last:
@@ -143,8 +144,8 @@ class SplitLoop:
             smoothing
         ):  # `loss_parallel` has none. It moves weight from the target to the mean logit.
             shares = functional.one_hot(own.clamp_min(0), split.size(1)) - 1 / split.size(1)
-            shares = (shares * own.ne(PADDING_TARGET).unsqueeze(1)).chunk(mesh.size(), 1)
-            part = (split.to_local() * shares[mesh.get_local_rank()]).sum()
+            ranges = (shares * own.ne(PADDING_TARGET).unsqueeze(1)).chunk(mesh.size(), 1)
+            part = (split.to_local() * ranges[mesh.get_local_rank()]).sum()
             total = total + smoothing * DTensor.from_local(part, mesh, [Partial()]).full_tensor()
         self.outputs.append(ModelOutput(total.detach(), logits))
         share: Tensor = total / self.targets_in_step
