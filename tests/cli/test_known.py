@@ -38,7 +38,7 @@ def test_a_written_file_accepts_its_run_once_the_reasons_are_in(rankcheck, tmp_p
 
     refused = rankcheck(*BROKEN, "--known", file.name)
     assert refused.status == 2
-    assert "known.toml:9: known.reason: this is still the placeholder" in refused.stderr
+    assert "known.toml:11: known.reason: this is still the placeholder" in refused.stderr
 
     filled = draft.replace(entries[0]["reason"], "Local SGD.")
     file.write_text(filled, encoding="utf-8-sig", newline="\r\n")

@@ -38,7 +38,8 @@ def test_every_link_leads_somewhere(pytestconfig):
     root = pytestconfig.rootpath
     broken = []
     for page in [*pages(root), root / "CHANGELOG.md", root / "reference_trainer/README.md"]:
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")

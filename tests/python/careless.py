@@ -22,7 +22,12 @@ class CarelessLoop(torch_ddp_trainer.DdpLoop):
 
 def train(session):
     augmented = common.augmented
-    common.augmented = lambda job, batch, _: augmented(job, batch, torch.Generator())
+
+    def augmented_alike(job, batch):
+        torch.manual_seed(0)
+        return augmented(job, batch)
+
+    common.augmented = augmented_alike
     session = replace(session, job=replace(session.job, skip_non_finite=False))
     # A BatchNorm layer keeps to its rank's statistics.
     CarelessLoop(session, DistributedDataParallel(session.model.to(session.device))).run()

@@ -85,7 +85,7 @@ def test_what_was_left_untested_is_tested_once_it_is_declared(rankcheck, tmp_pat
     line = re.search(r"SUPPORTS = .*", run.stdout)[0]
     (tmp_path / "declared.py").write_text(f"{NUMBERED_STEPS.read_text()}\n{line}\n")
     run = rankcheck(*arguments, "declared.py")
-    assert (run.status, "completion/crash" in kinds(run)) == (1, True), run.output
+    assert (run.status, "gradient/unsynchronized" in kinds(run)) == (1, True), run.output
 
 
 def test_a_baseline_notices_a_feature_that_is_lost(rankcheck, tmp_path):

@@ -14,10 +14,11 @@ def test_with_no_gpu_it_says_so_first_and_validates_the_cpus(rankcheck):
     assert run.status == 0, run.output
     assert run.stdout.startswith("No GPU: this validates CPUs and the network over gloo")
     assert "ACCEPTED: 3 CPU ranks on 1 host, at the quick level" in run.stdout
-    assert {(case["backend"], case["ranks"], case["verdict"]) for case in run.cases} == {
+    ran = [case for case in run.cases if case["variant"] != "pairs"]  # Three ranks make none.
+    assert {(case["backend"], case["ranks"], case["verdict"]) for case in ran} == {
         ("gloo", 3, "pass")
     }
-    stages, training = run.cases[:4], run.cases[4:]
+    stages, training = ran[:4], ran[4:]
     assert [case["scenario"] for case in stages] == [
         "inventory",
         "collectives",
