@@ -59,7 +59,8 @@ void read_where(const TomlValue& table, const Scenario* scenario, Matrix& where)
 
 std::string read_kind(const TomlValue& value, Check check) {
   // No check reports this kind, but stored files may name it.
-  if (check == Check::checkpoint && value.is_text() && value.text() == "unexpected") return value.text();
+  if (check == Check::checkpoint && value.is_text() && value.text() == "unexpected")
+    return value.text();
   return value.one_of(fmt::format("{} kind", name_of(check)), kinds_of(check));
 }
 

@@ -87,6 +87,7 @@ std::string comment(std::string_view text) {
 std::string entry_for(const Cause& cause) {
   const Finding& first = cause.first;
   std::vector<std::string> names;
+  names.reserve(cause.scenarios.size());
   for (const std::string& scenario : cause.scenarios) names.push_back(to_text(scenario));
   std::string text = comment("First in " + cause.first_case + ":") + comment(first.message) +
                      comment(first.likely);

@@ -33,8 +33,8 @@ at::Tensor unchanged(const at::Tensor& x) { return x; }
 
 }  // namespace
 
-at::Tensor with_backward(const at::Tensor& x, const Map& forward, Map backward) {
-  return PairOfMaps::apply(x, forward, std::move(backward));
+at::Tensor with_backward(const at::Tensor& x, const Map& forward, const Map& backward) {
+  return PairOfMaps::apply(x, forward, backward);
 }
 
 at::Tensor copy_to(const Axis& axis, const at::Tensor& replicated) {

@@ -23,7 +23,7 @@ namespace reference {
 using Map = std::function<at::Tensor(const at::Tensor&)>;
 
 /// `forward(x)`, whose gradient goes back to `x` through `backward`. Autograd records neither.
-at::Tensor with_backward(const at::Tensor& x, const Map& forward, Map backward);
+at::Tensor with_backward(const at::Tensor& x, const Map& forward, const Map& backward);
 
 // Each `axis` has to last until the backward pass.
 

@@ -97,13 +97,14 @@ def test_the_readmes_finding(rankcheck, python, tmp_path):
     assert (again.status, shown in again.stdout, again.stderr) == (1, True, ""), again.output
 
 
-def test_no_tool_is_taken_from_near_the_working_folder(layout, tmp_path):
+def test_no_tool_is_taken_from_near_the_working_folder(build, tmp_path):
     """The wheel knows its interpreter as ../../../../bin/python, which starts at the package."""
     (folder := tmp_path / "a/b/c/d").mkdir(parents=True)
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/cmake").write_text(f"#!/bin/sh\ntouch {tmp_path}/started")
     (tmp_path / "bin/cmake").chmod(0o755)
-    variables = {"PYTHONPATH": layout.parent, "RANKCHECK_CACHE": tmp_path / "cache", **NO_COMPILER}
+    packages = next(build.glob("lib/python*/site-packages"))
+    variables = {"PYTHONPATH": packages, "RANKCHECK_CACHE": tmp_path / "cache", **NO_COMPILER}
     done = subprocess.run(
         [PYTHONS[0], "-c", "from rankcheck import virtual_gpus; virtual_gpus.install()"],
         cwd=folder,
