@@ -97,6 +97,11 @@ Judgement Findings::conclude(const Ignored& ignored) const {
   return judgement;
 }
 
+bool has_kind(const std::vector<Finding>& findings, Check check, std::string_view kind) {
+  return std::ranges::any_of(
+      findings, [&](const Finding& each) { return each.check == check && each.kind == kind; });
+}
+
 bool is_ignored(const Finding& finding, const Ignored& ignored) {
   return ignored.contains(std::string(name_of(finding.check))) ||
          ignored.contains(check_and_kind(finding.check, finding.kind));

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "harness/findings/finding.h"
@@ -53,6 +54,8 @@ class Findings {
   std::set<Check> judged_;
   std::vector<std::pair<Check, std::string>> gaps_;
 };
+
+bool has_kind(const std::vector<Finding>& findings, Check check, std::string_view kind);
 
 /// Whether --ignore names the finding's check or its kind.
 bool is_ignored(const Finding& finding, const Ignored& ignored);

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "harness/findings/findings.h"
 #include "harness/support/has.h"
 
 namespace rankcheck {
@@ -73,9 +74,7 @@ std::string why_absent(const CaseResult& before, const Environment& now) {
 }  // namespace
 
 bool has_finding(const CaseResult& result, Check check, std::string_view kind) {
-  return std::ranges::any_of(result.all_findings(), [&](const Finding& finding) {
-    return finding.check == check && finding.kind == kind;
-  });
+  return has_kind(result.findings, check, kind) || has_kind(result.consequences, check, kind);
 }
 
 Comparison compare_results(const Results& before, const Results& after) {

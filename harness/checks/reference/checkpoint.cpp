@@ -18,6 +18,11 @@
 namespace rankcheck {
 namespace {
 
+/// What each rank that reported a checkpoint called it.
+using PathsByRank = std::map<int, std::string>;
+/// By the number of steps that were done.
+using Saves = std::map<int, PathsByRank>;
+
 /// Nothing if the job asks for no name, or for one with a validation loss that was not reported.
 std::optional<std::string> expected_name(const Launch& launch, int steps_done) {
   if (launch.job.checkpoint->name == CheckpointSpec().name) return std::nullopt;
@@ -51,9 +56,8 @@ std::optional<int> other_step_named(const Launch& main, const std::string& path,
   return other;
 }
 
-/// `paths` is what each rank that reported this checkpoint called it.
-void judge_checkpoint(const Subject& subject, int steps_done,
-                      const std::map<int, std::string>& paths, CheckResult& result) {
+void judge_checkpoint(const Subject& subject, int steps_done, const PathsByRank& paths,
+                      CheckResult& result) {
   const Launch& launch = subject.launch;
   const int owner = paths.begin()->first;
   const std::string& path = paths.begin()->second;
@@ -77,15 +81,16 @@ void judge_checkpoint(const Subject& subject, int steps_done,
   }
   const fs::path name = fs::path(path).filename();
   const std::optional<std::string> wanted = expected_name(launch, steps_done);
-  const bool is_due =
-      steps_done > 0 && (launch.steps_before() + steps_done) % save_interval(launch.job) == 0;
+  const int step_of_job = launch.steps_before() + steps_done;
+  const bool is_due = steps_done > 0 && step_of_job % save_interval(launch.job) == 0;
   if (is_due && wanted && name != *wanted && name.stem() != *wanted) {
     note("misnamed", owner,
          fmt::format("the checkpoint is named {}, not {}", name.string(), *wanted));
   }
-  const int step_of_job = launch.steps_before() + steps_done;
-  if (const auto other = other_step_named(subject.evidence.main(), path, step_of_job);
-      other && is_due && launch.resumes()) {
+  const std::optional<int> other =
+      is_due && launch.resumes() ? other_step_named(subject.evidence.main(), path, step_of_job)
+                                 : std::nullopt;
+  if (other) {
     note("misnamed", owner,
          fmt::format("{} is the name that step {} has without the resume", path, *other),
          "the count of steps or epochs is not restored, so earlier checkpoints are overwritten");
@@ -132,7 +137,7 @@ void judge_writers(const Launch& launch, CheckResult& result) {
 }
 
 /// A trainer may or may not count the steps that it skips, so only updates are held against it.
-std::optional<Finding> find_missing_save(const Launch& launch, const std::set<int>& saves) {
+std::optional<Finding> find_missing_save(const Launch& launch, const Saves& saves) {
   int unsaved = 0;
   for (int steps_done = 1; steps_done <= launch.common_steps(); ++steps_done) {
     if (!launch.traces[0].steps[steps_done - 1].skipped) ++unsaved;
@@ -208,12 +213,13 @@ CheckResult check_checkpoint(const Subject& subject) {
                            : CheckResult::not_applicable();
   }
 
-  std::map<int, std::map<int, std::string>> paths_by_step;
+  Saves saves;
   for (int rank = 0; rank < launch.processes(); ++rank) {
     for (const CheckpointClaim& claim : launch.traces[rank].checkpoints) {
-      paths_by_step[claim.steps_done].try_emplace(rank, claim.path);
+      saves[claim.steps_done].try_emplace(rank, claim.path);
+      if (!launch.job.checkpoint->background) continue;
       const bool exists = !files_under(launch.files, claim.path).empty();
-      if (launch.job.checkpoint->background && is_superseded(launch.traces, claim, exists)) {
+      if (is_superseded(launch.traces, claim, exists)) {
         return CheckResult::no_evidence(fmt::format(
             "{} was saved in the background and then replaced; keep every checkpoint of this job",
             claim.path));
@@ -221,10 +227,8 @@ CheckResult check_checkpoint(const Subject& subject) {
     }
   }
   CheckResult result;
-  std::set<int> saves;
-  for (const auto& [steps_done, paths] : paths_by_step) {
+  for (const auto& [steps_done, paths] : saves) {
     judge_checkpoint(subject, steps_done, paths, result);
-    saves.insert(steps_done);
   }
   judge_writers(launch, result);
   if (launch.ran_to_plan()) {

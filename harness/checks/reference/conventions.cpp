@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "harness/checks/reference/tolerance.h"
+#include "harness/findings/findings.h"
 #include "harness/job/fallbacks.h"
 
 namespace rankcheck {
@@ -27,11 +28,6 @@ bool is_left_undecayed(OptimizerSpec spec, const Step& step, const ParameterStep
   const double with_decay = miss();
   spec.weight_decay = 0;
   return miss() < with_decay;
-}
-
-bool has_kind(const std::vector<Finding>& findings, Check check, std::string_view kind) {
-  return std::ranges::any_of(
-      findings, [&](const Finding& each) { return each.check == check && each.kind == kind; });
 }
 
 /// Whether the findings are those of a trainer that waits for a gradient of every parameter, as

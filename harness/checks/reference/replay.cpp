@@ -83,6 +83,7 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle,
   oracle.for_each(static_cast<int>(steps_.size()), [&](int index) {
     StepReplay& step = steps_[index];
     step.exact = oracle.train(step.weights, {{merged(step.shares)}}, Arithmetic::exact);
+    drop_frozen(index, step.exact.gradient);
     leave_out_masked_padding(index, origin);
     // At the edge of the range, the replay may overflow where the trainer just did not.
     double scale = launch.traces[0].steps[index].loss_scale.value_or(1);
@@ -96,7 +97,6 @@ Replay::Replay(const Inputs& inputs, const Launch& launch, const Oracle& oracle,
     if (ids_of(step.shares) != ids_of(step.as_called)) {
       step.rounded.losses = oracle.train(step.weights, step.as_called, Arithmetic::rounded).losses;
     }
-    drop_frozen(index, step.exact.gradient);
     drop_frozen(index, step.rounded.gradient);
   });
   const auto is_finite = [](const StepReplay& step) {
@@ -178,7 +178,6 @@ void Replay::leave_out_masked_padding(int index, const Launch* origin) {
 
   NamedValues gradient = gradient_of(index, {merged(unpadded)});
   const NamedValues observed = consumed_gradient(launch_.traces[0].steps[index]);
-  drop_frozen(index, step.exact.gradient);
   const NamedValues padded = clipped(step.exact.gradient, launch_.job);
   const NamedValues masked = clipped(gradient, launch_.job);
   const bool can_tell = distance(padded, masked) > unit_roundoff(Precision::fp32) * norm(padded);
