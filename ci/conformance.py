@@ -8,21 +8,34 @@ import argparse
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/conformance.md"
 BEGIN, END = "<!-- ci/conformance writes from here -->", "<!-- to here -->"
 
-# Each with the fact that gives its framework's version.
+
+@dataclass(frozen=True)
+class Column:
+    """How one trainer is run and shown."""
+
+    framework: str = "torch"  # The fact that gives its version.
+    options: tuple[str, ...] = ("--ranks", "2")
+    scenarios: tuple[str, ...] = ()  # All, if there are none.
+    if_not_run: str = "not run"
+
+
 TRAINERS = {
-    "torch-ddp": "torch",
-    "torch-dp": "torch",
-    "torch-fsdp2": "torch",
-    "torch-parallel": "torch",
-    "lightning": "lightning",
-    "accelerate": "accelerate",
-    "transformers": "transformers",
+    "torch-ddp": Column(),
+    # The scenarios' own strategies would leave it out of most.
+    "torch-dp": Column(options=("--ranks", "2", "--strategy", "dp")),
+    "torch-fsdp2": Column(),
+    # A split model needs the ranks of its layout.
+    "torch-parallel": Column(options=(), scenarios=("model-parallel",), if_not_run="as torch-ddp"),
+    "lightning": Column("lightning"),
+    "accelerate": Column("accelerate"),
+    "transformers": Column("transformers"),
 }
 PASSED_ON = ("jobs", "timeout")
 
@@ -35,10 +48,7 @@ def run(trainer: str, arguments: list[str], build: Path) -> tuple[bool, Any]:
     out = build / "conformance" / trainer
     command = [str(build / "bin/rankcheck"), "run", *arguments, "--out", str(out)]
     command += ["--trainer", trainer, "--known", trainer, "--backend", "virtual"]
-    if trainer != "torch-parallel":  # A split model needs the ranks of its layout.
-        command += ["--ranks", "2"]
-    if trainer == "torch-dp":  # The scenarios' own strategies would leave it out of most.
-        command += ["--strategy", "dp"]
+    command += TRAINERS[trainer].options
     (out / "results.json").unlink(missing_ok=True)
     status = subprocess.run(command, stdout=sys.stderr, check=False).returncode
     if not (out / "results.json").exists():
@@ -64,7 +74,7 @@ def column(trainer: str, results: Any) -> dict[str, str]:
         for scenario in {case["scenario"] for case in cases}
     }
     facts = results["environment"]["backends"]["virtual"]["facts"]
-    return cells | {"Version": facts[TRAINERS[trainer]]}
+    return cells | {"Version": facts[TRAINERS[trainer].framework]}
 
 
 def parse(text: str) -> Table:
@@ -76,8 +86,7 @@ def parse(text: str) -> Table:
 
 def render(table: Table, scenarios: list[str]) -> str:
     def cells(key: str) -> list[str]:
-        absent = {"torch-parallel": "as torch-ddp"}
-        return [table.get(each, {}).get(key, absent.get(each, "not run")) for each in TRAINERS]
+        return [table.get(name, {}).get(key, each.if_not_run) for name, each in TRAINERS.items()]
 
     rows = [
         ["Scenario", *(f"`{trainer}`" for trainer in TRAINERS)],
@@ -111,9 +120,7 @@ def main() -> int:
     options = [f"--{name}={value}" for name in PASSED_ON if (value := getattr(arguments, name))]
     failed = []
     for trainer in arguments.trainer or TRAINERS:
-        scenarios = arguments.scenarios or (
-            ["model-parallel"] if trainer == "torch-parallel" else []
-        )
+        scenarios = arguments.scenarios or TRAINERS[trainer].scenarios
         passed, results = run(trainer, [*scenarios, *options], arguments.build)
         update_page(trainer, column(trainer, results), catalog)
         if not passed:
