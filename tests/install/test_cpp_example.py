@@ -27,6 +27,19 @@ add_executable(broken_trainer broken_trainer.cpp)
 target_link_libraries(broken_trainer PRIVATE rankcheck::rankcheck)
 """
 
+# Preloaded, it makes LibTorch seem to be a later release whose symbols all still fit.
+LATER_TORCH = """
+#include <map>
+#include <string>
+
+namespace caffe2 {
+const std::map<std::string, std::string>& GetBuildOptions() {
+  static const std::map<std::string, std::string> options = {{"TORCH_VERSION", "2.99.0"}};
+  return options;
+}
+}
+"""
+
 KNOWN = """
 format = 1
 known = [
@@ -77,6 +90,14 @@ def test_the_trainer_passes_all_that_it_supports(prefix, built, run, tmp_path):
     passed = {(case["scenario"], case["backend"]) for case in cases if case["verdict"] == "pass"}
     for scenario in ("fp16-gradient-buckets", "token-accumulation", "last-window", "sampler-epoch"):
         assert {(scenario, "gloo"), (scenario, "virtual")} <= passed
+
+
+def test_a_trainer_that_loads_another_torch_is_refused(prefix, built, cmake_cache, run, tmp_path):
+    (tmp_path / "later.cpp").write_text(LATER_TORCH)
+    run(cmake_cache["CMAKE_CXX_COMPILER"], "-shared", "-fPIC", "later.cpp", cwd=tmp_path)
+    command = [prefix / "bin/rankcheck", "run", "gradient-sync", "--trainer", built / "my_trainer"]
+    output = run(*command, cwd=tmp_path, env={"LD_PRELOAD": tmp_path / "a.out"}, status=125)
+    assert "has loaded another: rebuild it" in output
 
 
 def test_ctest_discovers_each_case_and_runs_one(built, cmake_cache, run):

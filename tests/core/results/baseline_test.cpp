@@ -84,6 +84,23 @@ TEST(Comparison, CallsNeitherAKnownFindingNewNorAnUnfinishedCaseLost) {
   EXPECT_THAT(changes.no_longer_run, IsEmpty());
 }
 
+TEST(Comparison, NoticesALostFeatureUnlessTheOldFindingWasItsLack) {
+  const auto accepted = [](const char* id) {
+    CaseResult result = ran(id, {"scaled"});
+    result.known["gradient/scaled"] = "By design.";
+    result.verdict = Verdict::known;
+    return result;
+  };
+  Results after = run_of({ran("passed"), accepted("known"), ran("lacked")});
+  for (CaseResult& each : after.cases) each.untested = {"unused-parameters"};
+  const Results before = run_of({ran("passed"), accepted("known"), accepted("lacked")});
+  after.baseline = BaselineOutcome{{}, compare_results(before, after)};
+  EXPECT_THAT(describe_baseline(after), testing::EndsWith(R"(  no longer run:
+    passed  the trainer has lost unused-parameters
+    known   the trainer has lost unused-parameters
+)"));
+}
+
 class SavedResults : public testing::Test {
  protected:
   fs::path save_text(const std::string& name, const std::string& text) {

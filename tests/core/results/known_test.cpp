@@ -155,6 +155,14 @@ TEST(KnownFile, ADraftHasAnEntryForEachCauseWithItsBoundOrItsError) {
             Verdict::fail);
 }
 
+TEST(KnownFile, ADraftDoesNotAcceptEveryCrashIfOneHasOnlyPathsAndNumbers) {
+  const Finding crash{.kind = "crash", .message = "threw: /data/7"};
+  const std::string draft = replaced(draft_known({judged("format = 1", {crash})}), "TODO", "Done");
+  EXPECT_EQ(judged(draft, {crash}).verdict, Verdict::known);
+  EXPECT_EQ(judged(draft, {{.kind = "crash", .message = "threw: KeyError"}}).verdict,
+            Verdict::fail);
+}
+
 TEST(Known, AGapIsStillAnError) {
   const CaseResult result = judged(kFile, {kHalved}, {"no step was seen"});
   EXPECT_EQ(result.verdict, Verdict::error);
