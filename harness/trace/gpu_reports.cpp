@@ -20,6 +20,7 @@ void add_gpu_report(GpuReports& reports, const Json& line) {
   const int pid = line.at("pid");
   if (event == "race") reports.races.push_back(line.get<GpuRace>());
   if (event == "unsupported") reports.refusals.push_back(line.get<GpuRefusal>());
+  if (event == "unwatchable" && !reports.failure) reports.failure = line.at("why");
   if (event == "peak") line.at("bytes").get_to(reports.peak_bytes[line.at("device")][pid]);
   if (event == "rank") reports.ranks.push_back(line.get<GpuRank>());
   if (event != "stall") return;

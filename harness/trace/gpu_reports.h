@@ -63,6 +63,7 @@ struct GpuRank {
 struct GpuReports {
   std::vector<GpuRace> races = {};
   std::vector<GpuRefusal> refusals = {};
+  std::optional<std::string> failure = {};  ///< Why a process has had no virtual GPUs at all.
   std::map<int, std::map<int, std::int64_t>> peak_bytes = {};  ///< By device and process.
   std::vector<GpuRank> ranks = {};                             ///< The oldest first.
   std::map<fs::path, std::streamoff> offsets = {};

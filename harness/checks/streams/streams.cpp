@@ -138,7 +138,7 @@ std::vector<std::string> judge_streams(const GpuReports& reports, const Ignored&
 }
 
 std::optional<std::string> find_unsupported(const GpuReports& reports) {
-  if (reports.refusals.empty()) return std::nullopt;
+  if (reports.failure || reports.refusals.empty()) return reports.failure;
   const GpuRefusal& first = reports.refusals.front();
   std::string reason = fmt::format("the virtual GPUs do not support {}{}", first.what,
                                    where_called(first.call.frames));

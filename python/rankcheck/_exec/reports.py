@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from types import FrameType
+from typing import NoReturn
 
 from rankcheck._probe.digests import stacks
 
@@ -29,3 +30,9 @@ def frames_from(innermost: FrameType | None) -> list[dict[str, object]]:
 
 def report_unsupported(what: str) -> None:
     report("unsupported", what=what, call={"frames": frames_from(sys._getframe())})
+
+
+def give_up(why: str) -> NoReturn:
+    """Ends a process that cannot have virtual GPUs, where no `except` of its own can hide it."""
+    report("unwatchable", why=why)
+    os._exit(125)

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from rankcheck._exec.reports import report_unsupported
+from rankcheck._exec.reports import give_up, report_unsupported
 from rankcheck._probe.patching import when_imported
 
 _REFUSAL = "the virtual GPUs do not support "
@@ -16,8 +16,7 @@ def _or_give_up(step: Callable[[], None]) -> None:
     try:
         step()
     except Exception as error:
-        report_unsupported(f"{sys.executable} as it is: {error}")
-        os._exit(125)
+        give_up(f"{sys.executable} cannot have virtual GPUs: {error}")
 
 
 def _before_torch() -> None:

@@ -108,7 +108,7 @@ def start() -> None:
 def fork_if_possible() -> None:
     """Comes after any other `sitecustomize`. The script may then go on in another process."""
     folder = trace.settings.get("forks")
-    if folder is None or sys.version_info < (3, 10):  # It has no `sys.orig_argv`.
+    if folder is None:
         return
     trace.pass_on(forks=None)
     if _SERVED_KEY is not None:

@@ -5,14 +5,21 @@ import os
 import sys
 
 
+def _startup_module() -> str:
+    if sys.hexversion < 0x030B0000:
+        return "rankcheck._old_python"
+    if "_RANKCHECK_SITE" in os.environ and "_RANKCHECK_WATCH" not in os.environ:
+        return "rankcheck._exec.startup"
+    return "rankcheck._watch.startup"
+
+
 def _start() -> None:
     folder = os.path.dirname(os.path.abspath(__file__))
     # The script sees the path that it would have had.
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
     sys.path.insert(0, os.path.normpath(os.path.join(folder, "../../..")))
     try:
-        is_exec = "_RANKCHECK_SITE" in os.environ and "_RANKCHECK_WATCH" not in os.environ
-        startup = importlib.import_module(f"rankcheck._{'exec' if is_exec else 'watch'}.startup")
+        startup = importlib.import_module(_startup_module())
     finally:
         del sys.path[0]
     startup.start()
@@ -25,7 +32,7 @@ def _start() -> None:
             raise
     finally:
         sys.modules.setdefault(__name__, ours)
-        if not is_exec:
+        if hasattr(startup, "fork_if_possible"):
             startup.fork_if_possible()
 
 
