@@ -5,6 +5,7 @@ import select
 import signal
 import subprocess
 import time
+import venv
 import zipfile
 
 import pytest
@@ -277,17 +278,17 @@ def test_what_cannot_be_bisected_says_why(rankcheck, project, arguments, status,
     assert message in run.stderr
 
 
-def make_wheel(folder, version, text):
-    info = f"minitrain-{version}.dist-info"
+def make_wheel(folder, version, text, name="minitrain"):
+    info = f"{name}-{version}.dist-info"
     files = {
         "minitrain/__init__.py": "",
         "minitrain/settings.py": text,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: minitrain\nVersion: {version}\n"
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         "Requires-Dist: nothing-that-exists\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/RECORD": "",
     }
-    with zipfile.ZipFile(folder / f"minitrain-{version}-py3-none-any.whl", "w") as wheel:
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
         for name, content in files.items():
             wheel.writestr(name, content)
 
@@ -307,3 +308,20 @@ def test_releases_are_searched_in_the_order_of_their_versions(rankcheck, tmp_pat
 
     assert run.status == 0, run.output
     assert run.stdout.endswith("First bad release, after 3 steps:\n0.10\n")
+
+
+def test_only_torch_brings_its_dependencies(rankcheck, tmp_path):
+    for version in ("1.0", "2.0"):
+        make_wheel(tmp_path, version, "", name="torch")
+    run = rankcheck(
+        *("bisect", "--versions=torch", "--good=1.0", "--bad=2.0", "--", "run", "gradient-sync"),
+        env={"PIP_FIND_LINKS": tmp_path, "PIP_NO_INDEX": 1},
+    )
+    assert (run.status, "nothing-that-exists" in run.output) == (125, True), run.output
+
+
+def test_an_environment_without_pip_is_told_how_to_get_it(rankcheck, tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    ends = ("--versions=minitrain", "--good=1.0", "--bad=2.0")
+    run = rankcheck("bisect", *ends, "--", "watch", "--", "bare/bin/python", "train.py")
+    assert (run.status, "bare/bin/python -m ensurepip" in run.stderr) == (2, True), run.output

@@ -230,9 +230,9 @@ class Bisection {
         if (std::ranges::count(shown.findings, older.check, &Finding::check) == 0 ||
             has_finding(findings_at(revision), older.check, older.kind))
           continue;
-        print("{}",
-              labelled("note", fmt::format("its parent has {} instead, which may have hidden this",
-                                           check_and_kind(older.check, older.kind))));
+        print("{}", labelled("note",
+                             fmt::format("the {} before has {} instead, which may have hidden this",
+                                         series_.noun(), check_and_kind(older.check, older.kind))));
         return;
       }
     }

@@ -38,6 +38,11 @@ Releases::Releases(std::string python, std::string package, const std::string& g
     : python_(std::move(python)), package_(std::move(package)) {
   check_package(package_);
   if (good == bad) throw UsageError("--good and --bad are the same release");
+  if (!capture(pip({"--version"}), kPipLimit).succeeded()) {
+    throw UsageError(fmt::format(
+        "--versions: {0} has no pip to install the releases with. `{0} -m ensurepip` adds it",
+        python_));
+  }
   std::vector<Revision> all = list_versions(false);
   if (std::ranges::count(all, good) + std::ranges::count(all, bad) < 2) all = list_versions(true);
 
