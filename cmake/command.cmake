@@ -30,7 +30,7 @@ endfunction()
 
 glob_sources(sources harness/rank/shim)
 add_guest_library(rankcheck_shim ${sources})
-target_compile_options(rankcheck_shim PRIVATE -fno-exceptions)
+target_compile_options(rankcheck_shim PRIVATE -O1 -fno-exceptions) # Then it needs only libc.
 
 add_guest_library(rankcheck_summaries harness/rank/summaries/summary.cpp)
 target_compile_options(rankcheck_summaries PRIVATE -O2 -fvisibility=hidden)

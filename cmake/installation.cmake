@@ -48,9 +48,9 @@ if(WITH_PARTS)
        FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ
                         WORLD_EXECUTE)
 else()
-  set(python ../../../../bin/python) # From lib/python3.x/site-packages/rankcheck.
+  set(python "")
 endif()
-# "torch" is the one whose parts the installation holds. A wheel's is blank.
+# "torch" is the one whose parts the installation holds. A wheel names no torch and no Python.
 file(CONFIGURE OUTPUT "${share}/installation.json" @ONLY ESCAPE_QUOTES CONTENT [[
 {
   "python": "@python@",

@@ -10,7 +10,6 @@
 #include "harness/commands/init.h"
 #include "harness/commands/report.h"
 #include "harness/commands/run/run.h"
-#include "harness/commands/run/trainers.h"
 #include "harness/commands/validate/validate.h"
 #include "harness/job/limits.h"
 #include "harness/support/text.h"
@@ -247,8 +246,7 @@ void declare_build(Command& command) {
   command.summary = "Compile the parts that link LibTorch now, and not when they are first needed";
   command.positionals("PART", "Build only these parts, and what they need (default: all)",
                       options.parts);
-  command.value("--python", "PATH", kPythonHelp,
-                [&](const std::string& path) { options.python = usable_python(path); });
+  command.value("--python", "PATH", kPythonHelp, into(options.python));
   command.flag("--fresh", "Compile them again, as after installing CUDA's headers", options.afresh);
   command.flag("--json", "Print torch's version and folder, and the parts' folder",
                options.as_json);

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "harness/commands/exit_status.h"
+#include "harness/commands/run/trainers.h"
 #include "harness/results/text.h"
 #include "harness/support/choices.h"
 #include "harness/support/interrupt.h"
@@ -32,8 +33,8 @@ int build_parts(const BuildOptions& options) {
   return exit_status([&] {
     const std::set<TorchPart> parts = parts_named(options.parts);
     catch_interruptions();
-    const Torch torch =
-        options.afresh ? rebuild_parts(options.python, parts) : find_torch(options.python, parts);
+    const NamedPython python = options.python ? usable_python(*options.python) : NamedPython();
+    const Torch torch = options.afresh ? rebuild_parts(python, parts) : find_torch(python, parts);
     if (options.as_json) {
       std::cout << to_text({{"version", torch.version},
                             {"package", torch.package},

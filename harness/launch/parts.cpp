@@ -29,7 +29,7 @@ Torch ask_python(const std::string& python, const std::vector<std::string>& word
   const Json answer = Json::parse(output.substr(std::min(line, output.size())), nullptr,
                                   /*allow_exceptions=*/false);
   if (!answer.is_object())
-    throw HarnessError(python + " does not run as a Python of 3.11 or newer would");
+    throw HarnessError(python + " could not say which torch it has. Is it Python 3.11 or newer?");
   if (answer.contains("error")) {
     const auto error = answer.at("error").get<std::string>();
     if (answer.at("has_torch")) throw HarnessError(error);
@@ -66,11 +66,25 @@ std::vector<std::string> names_of(const std::set<TorchPart>& parts) {
 
 }  // namespace
 
+void anchor_cache() {
+  constexpr const char* kCacheVariable = "RANKCHECK_CACHE";
+  const char* const cache = std::getenv(kCacheVariable);
+  if (cache == nullptr || cache[0] == '\0' || cache[0] == '~') return;  // Python expands that.
+  std::error_code no_working_folder;
+  ::setenv(kCacheVariable, fs::absolute(cache, no_working_folder).c_str(), /*replace=*/1);
+}
+
 std::string own_python() {
-  // A wheel may be installed anywhere. Its launcher knows where, and CMake's package has to guess.
   if (const char* const launcher = std::getenv("_RANKCHECK_PYTHON")) return launcher;
   const Json settings = Json::parse(read_file(prefix() / "share/rankcheck/installation.json"));
-  const fs::path python = (prefix() / settings.at("python").get<std::string>()).lexically_normal();
+  fs::path python = settings.at("python").get<std::string>();
+  // CMake's package starts a wheel's command without the launcher. Only the folders of an
+  // environment, TOP/lib/python3.x/site-packages/rankcheck, tell where its interpreter is.
+  const fs::path lib = prefix().parent_path().parent_path().parent_path();
+  if (python.empty() && lib.filename().string().starts_with("lib") &&
+      prefix().parent_path().filename() == "site-packages") {
+    python = lib.parent_path() / "bin/python";
+  }
   return fs::exists(python) ? python.string() : "python3";
 }
 

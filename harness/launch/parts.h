@@ -25,6 +25,9 @@ struct Names<TorchPart> {
   static constexpr auto names = name_list("virtual-gpus", "library", "reference", "validator");
 };
 
+/// Makes a relative $RANKCHECK_CACHE mean one folder to all children, wherever they work.
+void anchor_cache();
+
 /// The interpreter that rankcheck was built or installed with. It may have no torch.
 std::string own_python();
 

@@ -18,6 +18,11 @@ if [ "$1" = --build ]; then
   touch building
   while [ -e hold ]; do sleep 0.05; done
   if [ -e fail ]; then echo 'kernels.cpp:1: error: no such member'; exit 1; fi
+elif [ "$1" = --install ]; then
+  mkdir -p "$2"
+  file=$(dirname "$2")/$4.so
+  touch "$file"
+  echo "$file" > "$2/install_manifest_$4.txt"
 fi
 """
 
@@ -25,14 +30,26 @@ fi
 class Machine:
     """Has a torch that is only a version, and tools that compile nothing."""
 
-    def __init__(self, command, folder):
-        self.command, self.folder = command, folder
+    def __init__(self, build, folder):
+        self.folder = folder
         self.tools, self.cache = folder / "tools", folder / "the cache"
         self.tools.mkdir()
         for name in ("cmake", "ninja"):
             (self.tools / name).write_text(CMAKE)
             (self.tools / name).chmod(0o755)
         self.install_torch("2.99.0")
+        self.install_rankcheck(build, folder / "prefix")
+
+    def install_rankcheck(self, build, prefix):
+        """As if its interpreter, and so its cmake, were among these tools."""
+        share = shutil.copytree(
+            build / "share/rankcheck", prefix / "share/rankcheck", symlinks=True
+        )
+        settings = json.loads((share / "installation.json").read_text())
+        settings["python"] = str(self.tools / "python")
+        (share / "installation.json").write_text(json.dumps(settings))
+        (prefix / "bin").mkdir()
+        self.command = shutil.copy(build / "bin/rankcheck", prefix / "bin")
 
     def install_torch(self, version, cuda=None, site="site"):
         self.site = self.folder / site
@@ -41,11 +58,7 @@ class Machine:
         (self.site / "torch/version.py").write_text(f"__version__ = {version!r}\ncuda = {cuda!r}\n")
 
     def start(self, *arguments, python):
-        variables = {
-            "PYTHONPATH": str(self.site),
-            "RANKCHECK_CACHE": str(self.cache),
-            "_RANKCHECK_PYTHON": str(self.tools / "python"),
-        }
+        variables = {"PYTHONPATH": str(self.site), "RANKCHECK_CACHE": str(self.cache)}
         return subprocess.Popen(
             [self.command, "build", "--python", python, *arguments],
             env=os.environ | variables,
@@ -68,7 +81,7 @@ class Machine:
 
 @pytest.fixture
 def machine(build, tmp_path):
-    return Machine(build / "bin/rankcheck", tmp_path)
+    return Machine(build, tmp_path)
 
 
 @pytest.fixture
@@ -159,6 +172,25 @@ def test_a_failed_build_shows_its_error_and_is_not_kept(machine, start):
     assert len(machine.targets()) == 2
 
 
+def test_a_part_that_has_lost_a_file_is_built_again_but_one_that_has_moved_is_not(machine, start):
+    finish(start("library"))
+    machine.cache = machine.cache.rename(machine.folder / "moved")
+    next(machine.cache.glob("*/library.so")).unlink()
+    finish(start("library"))
+    assert machine.targets()[1:] == ["part-library"]
+
+
+def test_a_cache_that_cannot_be_read(machine, start):
+    machine.cache = machine.folder / ("too long a name, which stops even root" * 10)
+    assert "RANKCHECK_CACHE names another" in finish(start(), 125)[1]
+
+
+def test_a_relative_cache_is_the_same_in_every_folder(rankcheck, tmp_path):
+    script = 'cd / && echo "$RANKCHECK_CACHE"'
+    run = rankcheck("exec", "--", "sh", "-c", script, env={"RANKCHECK_CACHE": "parts"})
+    assert run.stdout == f"{tmp_path}/parts\n"
+
+
 def test_a_cache_that_cannot_be_written(machine, start):
     machine.cache.touch()
     assert "RANKCHECK_CACHE names another" in finish(start(), 125)[1]
@@ -174,6 +206,7 @@ def test_a_missing_compiler_is_named_when_a_script_needs_it(machine, rankcheck, 
     for command in (["exec"], ["watch", "--backend=virtual", "--ranks=2"]):
         run = rankcheck(*command, *script, env=variables)
         assert (run.status, "apt-get install g++" in run.output) == (125, True), run.output
+        assert "do not support" not in run.output
     # The cache is in the working folder, but the build's files are not the script's.
     assert "build.log" not in run.output
 
@@ -181,3 +214,8 @@ def test_a_missing_compiler_is_named_when_a_script_needs_it(machine, rankcheck, 
 def test_an_unknown_part_is_refused(rankcheck):
     run = rankcheck("build", "virtual")
     assert (run.status, "virtual-gpus" in run.stderr) == (2, True)
+
+
+def test_an_absent_interpreter_is_refused(rankcheck):
+    run = rankcheck("build", "--python", "/absent")
+    assert (run.status, run.stderr.count("--python: ")) == (2, 1)

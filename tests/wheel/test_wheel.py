@@ -1,8 +1,8 @@
 """One wheel, installed outside the checkout, serves several builds of torch.
 
 These tests compile parts for real, so `make test` leaves them to ci/torches. That names the wheel
-in RANKCHECK_WHEEL, an empty RANKCHECK_CACHE, and in RANKCHECK_TORCHES the interpreters of two
-versions of torch.
+in RANKCHECK_WHEEL, with its dependencies beside it, an empty RANKCHECK_CACHE, and in
+RANKCHECK_TORCHES the interpreters of two versions of torch.
 """
 
 import json
@@ -25,13 +25,17 @@ NO_COMPILER = {"CXX": shutil.which("false")}
 WITH_EACH_TORCH = pytest.mark.parametrize("python", PYTHONS, ids=lambda each: each.parents[1].name)
 
 
+def install(python, *options):
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    subprocess.run([*pip, "--no-index", "--find-links", WHEEL.parent, *options, WHEEL], check=True)
+
+
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
-    """An environment with the wheel and nothing else, as pipx makes. cmake comes from PATH."""
+    """An environment with the wheel and its dependencies but no torch, as pipx makes."""
     folder = tmp_path_factory.mktemp("wheel") / "an environment"
     venv.create(folder, symlinks=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-    subprocess.run([*pip, "install", "--no-index", "--no-deps", WHEEL], check=True)
+    install(folder / "bin/python")
     return folder
 
 
@@ -44,6 +48,9 @@ def test_the_wheel_is_for_any_python_and_any_torch():
     with zipfile.ZipFile(WHEEL) as wheel:
         (metadata,) = (name for name in wheel.namelist() if name.endswith("/METADATA"))
         assert "Requires-Dist: torch" not in wheel.read(metadata).decode()
+        # conda's torch brings a C++ runtime of its own, which the system's must not get ahead of.
+        for name in wheel.namelist():
+            assert not name.endswith(".so") or b"libstdc++.so" not in wheel.read(name), name
 
 
 def test_the_catalog_needs_no_torch_and_a_run_says_that_it_does(rankcheck, tmp_path):
@@ -95,31 +102,38 @@ def test_the_readmes_finding(rankcheck, python, tmp_path):
 
     again = rankcheck(*arguments, env=activated(python, **NO_COMPILER))
     assert (again.status, shown in again.stdout, again.stderr) == (1, True, ""), again.output
+    assert rankcheck("report", again.out, env={"PATH": tmp_path}).status == 0
+    assert again.cases[0]["findings"][0]["kind"] in (again.out / "report.html").read_text()
 
 
-def test_no_tool_is_taken_from_near_the_working_folder(build, tmp_path):
-    """The wheel knows its interpreter as ../../../../bin/python, which starts at the package."""
-    (folder := tmp_path / "a/b/c/d").mkdir(parents=True)
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/cmake").write_text(f"#!/bin/sh\ntouch {tmp_path}/started")
-    (tmp_path / "bin/cmake").chmod(0o755)
-    packages = next(build.glob("lib/python*/site-packages"))
-    variables = {"PYTHONPATH": packages, "RANKCHECK_CACHE": tmp_path / "cache", **NO_COMPILER}
-    done = subprocess.run(
+def test_an_installation_in_any_folder_uses_its_own_tools(tmp_path):
+    """A bin/ lies three folders above site-packages, and it need not be the user's elsewhere."""
+    target = tmp_path / "a/b/target"
+    install(sys.executable, "--target", target)
+    (tools := tmp_path / "bin").mkdir()
+    for name in ("cmake", "ninja", "python"):
+        (tools / name).write_text(f"#!/bin/sh\ntouch {tmp_path}/started")
+        (tools / name).chmod(0o755)
+    variables = {"PYTHONPATH": target, "RANKCHECK_CACHE": tmp_path / "cache", **NO_COMPILER}
+    for command in (
         [PYTHONS[0], "-c", "from rankcheck import virtual_gpus; virtual_gpus.install()"],
-        cwd=folder,
-        env=activated(PYTHONS[0], **variables),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert "No C++ compiler" in done.stderr
+        [target / "rankcheck/bin/rankcheck", "build"],  # As find_package starts it.
+    ):
+        done = subprocess.run(
+            command,
+            cwd=target,
+            env=activated(PYTHONS[0], **variables),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert "No C++ compiler" in done.stderr
     assert not (tmp_path / "started").exists()
 
 
-def test_those_were_different_torches():
-    versions = {each.name.split("-")[1] for each in Path(os.environ["RANKCHECK_CACHE"]).iterdir()}
-    assert len(versions) == len(PYTHONS) == 2
+def test_the_two_torches_differ():
+    script = "import importlib.metadata as m; print(m.version('torch'))"
+    assert len({subprocess.check_output([each, "-c", script]) for each in PYTHONS}) == 2
 
 
 def test_reproduce_builds_what_it_needs_and_no_more(rankcheck, tmp_path):

@@ -37,14 +37,8 @@ def _jobs() -> int:
 
 
 def _find_tool(name: str, parts: Parts) -> str:
-    """pip installs both beside rankcheck's own interpreter, which may not be this one."""
-    installation = parts.installation
-    setting = installation.settings["python"]
-    own = os.path.normpath(installation.prefix / setting)
-    # A wheel's is relative, and so leads to where pip puts programs even with --user.
-    pythons = [] if os.path.isabs(setting) else [own]
-    pythons += [os.environ.get("_RANKCHECK_PYTHON", own), sys.executable]
-    folders = [*map(os.path.dirname, pythons), *os.get_exec_path()]
+    own = parts.installation.tool_folders
+    folders = [*map(str, own), os.path.dirname(sys.executable), *os.get_exec_path()]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
     raise PartsError(f"building needs {name}, which is not on PATH: pip install cmake ninja")
@@ -115,7 +109,9 @@ class _Build:
                 parts.receipt(name).unlink(missing_ok=True)
             for name in names:
                 self._cmake("--install", self._tree, "--component", name)
-                parts.receipt(name).touch()
+                files = (self._tree / f"install_manifest_{name}.txt").read_text().splitlines()
+                relative = [os.path.relpath(each, parts.folder) for each in files]
+                parts.receipt(name).write_text("\n".join(relative))
         finally:
             shutil.rmtree(self._tree, ignore_errors=True)
 

@@ -13,7 +13,6 @@ from rankcheck._parts.places import Installation, Parts
 from rankcheck._parts.torch_build import PartsError, find_torch
 
 _LIBRARIES = {"virtual-gpus": "librankcheck_gpus.so", "library": "librankcheck.so"}
-_KEPT_VARIABLES = (progress.VARIABLE, "_RANKCHECK_PYTHON")
 
 
 def _build_elsewhere(parts: Parts, part: str) -> None:
@@ -21,7 +20,7 @@ def _build_elsewhere(parts: Parts, part: str) -> None:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name in _KEPT_VARIABLES or not name.startswith(("_RANKCHECK_", "LD_PRELOAD"))
+        if name == progress.VARIABLE or not name.startswith(("_RANKCHECK_", "LD_PRELOAD"))
     }
     path = [parts.installation.share / "python", parts.torch.package.parent]
     environment["PYTHONPATH"] = os.pathsep.join(map(str, path))

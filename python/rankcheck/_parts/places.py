@@ -50,6 +50,16 @@ class Installation:
         """As cmake/installation.cmake has written them."""
         return dict(json.loads((self.share / "installation.json").read_bytes()))
 
+    @property
+    def tool_folders(self) -> list[Path]:
+        """Where the cmake and ninja are that were installed along with rankcheck."""
+        if python := self.settings["python"]:
+            return [Path(python).parent]
+        packages = self.prefix.parent
+        # `pip install --target` puts programs beside the packages, and every other way above them.
+        top = packages.parents[2] if packages.match("lib*/python3*/*-packages") else packages
+        return [packages / "cmake/data/bin", top / "bin"]
+
     def has_parts_for(self, torch: TorchBuild) -> bool:
         """`make` and CMake compile them all at once, for the torch that they find."""
         own = self.settings["torch"]
@@ -98,15 +108,22 @@ class Parts:
         return _cache() / _cache_key(self.installation, self.torch)
 
     def receipt(self, part: str) -> Path:
-        """It is written last, so a part that has one is whole."""
+        """It lists the part's files, and is written after them."""
         return self.folder / f"{part}.built"
+
+    def _is_whole(self, part: str) -> bool:
+        try:
+            names = self.receipt(part).read_text().splitlines()
+            return all((self.folder / name).exists() for name in names)
+        except OSError:  # If the cache is not ours to read, the build will say so.
+            return False
 
     def missing(self, wanted: list[str]) -> list[str]:
         """Of these and all that they need, in an order in which they can be built."""
         if self.are_installed:
             return []
         needed = {each for part in wanted for each in (part, *NEEDS[part])}
-        return [part for part in NEEDS if part in needed and not self.receipt(part).exists()]
+        return [part for part in NEEDS if part in needed and not self._is_whole(part)]
 
     def ready(self) -> list[str]:
         return [part for part in NEEDS if not self.missing([part])]
