@@ -103,7 +103,7 @@ def test_the_readmes_finding(rankcheck, python, tmp_path):
     again = rankcheck(*arguments, env=activated(python, **NO_COMPILER))
     assert (again.status, shown in again.stdout, again.stderr) == (1, True, ""), again.output
     assert rankcheck("report", again.out, env={"PATH": tmp_path}).status == 0
-    assert again.cases[0]["findings"][0]["kind"] in (again.out / "report.html").read_text()
+    assert again.cases[0]["findings"][0]["message"] in (again.out / "summary.md").read_text()
 
 
 def test_an_installation_in_any_folder_uses_its_own_tools(tmp_path):
